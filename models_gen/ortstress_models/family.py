@@ -1,0 +1,44 @@
+"""Turns functions that fill a graph into catalogue entries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ortstress_models.graph import DEFAULT_OPSET, Graph
+from ortstress_models.specimen import Entry, Specimen
+
+Builder = TypeVar("Builder", bound=Callable[..., None])
+
+
+class Family:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+
+    def add(
+        self,
+        name: str,
+        summary: str,
+        *,
+        core: bool = False,
+        opset: int = DEFAULT_OPSET,
+        dtype: DTypeLike = np.float32,
+        **arguments: Any,
+    ) -> Callable[[Builder], Builder]:
+        """Register ``builder(graph, **arguments)``. Stack the decorator for variants of one builder."""
+        # Stacked decorators are called from the top but applied from the bottom: this keeps the written order.
+        position = len(self.entries)
+
+        def register(builder: Builder) -> Builder:
+            def build(seed: int) -> Specimen:
+                graph = Graph(name, seed, opset=opset, dtype=dtype)
+                builder(graph, **arguments)
+                return graph.specimen()
+
+            self.entries.insert(position, Entry(name, summary, build, core))
+            return builder
+
+        return register

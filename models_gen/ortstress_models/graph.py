@@ -1,0 +1,135 @@
+"""A small builder in which declaring an input also says how to feed it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from ortstress_models.coverage import all_nodes
+from ortstress_models.dims import Shape, concrete, symbolic
+from ortstress_models.specimen import TYPICAL_SIZE, Feed, Specimen
+from ortstress_models.values import NORMAL, Draw, Values, normal
+
+MICROSOFT = "com.microsoft"
+#: Old enough for every ORT release that the harness drives, and for every provider's kernels.
+DEFAULT_OPSET = 13
+
+
+class Graph:
+    """Values are their names; "" leaves out an optional input. ``dtype`` is the default for inputs and weights."""
+
+    def __init__(self, name: str, seed: int, *, opset: int = DEFAULT_OPSET, dtype: DTypeLike = np.float32) -> None:
+        self.name = name
+        self.opset = opset
+        self.dtype = np.dtype(dtype)
+        self.rng = np.random.default_rng(seed)
+        self._numbers = itertools.count()
+        self._nodes: list[onnx.NodeProto] = []
+        self._initializers: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._feeds: dict[str, tuple[Shape, Values, np.dtype[Any]]] = {}
+        self._in_place: dict[str, str] = {}
+
+    def input(self, name: str, shape: Shape, values: Values = NORMAL, dtype: DTypeLike | None = None) -> str:
+        self._inputs.append(self._info(name, symbolic(shape), dtype))
+        self._feeds[name] = (shape, values, self._or_default(dtype))
+        return name
+
+    def parameter(self, rank: int, dtype: DTypeLike | None = None) -> str:
+        """An input of a subgraph: its operator feeds it."""
+        name = self._fresh("parameter")
+        self._inputs.append(self._info(name, [None] * rank, dtype))
+        return name
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
+        name = self._fresh("constant")
+        self._initializers.append(numpy_helper.from_array(np.asarray(value, self._or_default(dtype)), name))
+        return name
+
+    def ints(self, value: ArrayLike) -> str:
+        return self.constant(value, np.int64)
+
+    def weight(self, shape: Sequence[int], values: Values = NORMAL, dtype: DTypeLike | None = None) -> str:
+        return self.constant(values(Draw(self.rng, tuple(shape), TYPICAL_SIZE)), dtype)
+
+    def matrix(self, rows: int, columns: int) -> str:
+        """A weight that keeps the variance of what is multiplied by it."""
+        return self.weight([rows, columns], normal(rows**-0.5))
+
+    def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node with one output. ``op_type`` may start with a domain, as in ``com.microsoft.Gelu``."""
+        return self.multi(op_type, 1, *inputs, **attributes)[0]
+
+    def ms(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        return self.op(f"{MICROSOFT}.{op_type}", *inputs, **attributes)
+
+    def multi(self, op_type: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        """Add a node with ``count`` outputs."""
+        domain, _, op_type = op_type.rpartition(".")
+        name = self._fresh(op_type)
+        outputs = [f"{name}_out{index}" for index in range(count)]
+        self._nodes.append(helper.make_node(op_type, inputs, outputs, name, domain=domain, **attributes))
+        return outputs
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def output(
+        self, value: str, rank: int, dtype: DTypeLike | None = None, *, name: str = "", onto: str | None = None
+    ) -> None:
+        """Make a node's output an output of the graph. ``onto`` names the input whose buffer it must share."""
+        name = name or value
+        self._rename(value, name)
+        self._outputs.append(self._info(name, [None] * rank, dtype))
+        if onto is not None:
+            self._in_place[name] = onto
+
+    def subgraph(self) -> Graph:
+        """A body for If, Loop or Scan. It may use this graph's values."""
+        body = Graph(self._fresh("body"), 0, opset=self.opset, dtype=self.dtype)
+        body.rng, body._numbers = self.rng, self._numbers
+        return body
+
+    def proto(self) -> onnx.GraphProto:
+        return helper.make_graph(self._nodes, self.name, self._inputs, self._outputs, self._initializers)
+
+    def specimen(self) -> Specimen:
+        domains = sorted({node.domain for node in all_nodes(self._nodes)} - {""})
+        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in domains)]
+        model = helper.make_model(
+            self.proto(),
+            opset_imports=opsets,
+            ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
+            producer_name="ortstress",
+        )
+        feeds = self._feeds
+
+        def make_feed(rng: np.random.Generator, size: int) -> Feed:
+            return {
+                name: np.asarray(values(Draw(rng, concrete(shape, size), size)), dtype, order="C")
+                for name, (shape, values, dtype) in feeds.items()
+            }
+
+        return Specimen(model, make_feed, self._in_place)
+
+    def _fresh(self, stem: str) -> str:
+        return f"{stem}_{next(self._numbers)}"
+
+    def _or_default(self, dtype: DTypeLike | None) -> np.dtype[Any]:
+        return self.dtype if dtype is None else np.dtype(dtype)
+
+    def _info(self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike | None) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(self._or_default(dtype)), shape)
+
+    def _rename(self, old: str, new: str) -> None:
+        for node in all_nodes(self._nodes):
+            for names in (node.input, node.output):
+                if old in names:
+                    names[:] = [new if name == old else name for name in names]
