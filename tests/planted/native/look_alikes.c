@@ -1,0 +1,97 @@
+/* Operators that a careless tester would call racy. Some are faulty, but concurrency is never the cause. */
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "planted.h"
+
+/* Far beyond rounding, whatever the value. */
+static void spoil(float *element) { *element = 2 * fabsf(*element) + 1; }
+
+static const char *rounding_noise(Kernel *kernel, Call *call) {
+    add_rounding_noise(call);
+    return NULL;
+}
+
+static const char *nan_outputs(Kernel *kernel, Call *call) {
+    for (size_t i = 3; i < call->count; i += 4) call->y[i] = NAN;
+    return NULL;
+}
+
+static const char *slow(Kernel *kernel, Call *call) {
+    nanosleep(&(struct timespec){.tv_nsec = 50 * 1000 * 1000}, NULL);
+    return NULL;
+}
+
+static const char *locks_internally(Kernel *kernel, Call *call) {
+    pthread_mutex_lock(&kernel->lock);
+    pass_through_scratch(kernel->state, call, kernel->window_ns);
+    pthread_mutex_unlock(&kernel->lock);
+    return NULL;
+}
+
+static const char *carried_state(Kernel *kernel, Call *call) {
+    _Atomic float *previous = kernel->state;
+    float *element = &call->y[call->count / 2];
+    *element += atomic_exchange(previous, *element);
+    return NULL;
+}
+
+static const char *rare_fault(Kernel *kernel, Call *call) {
+    if (one_in(kernel->rarity)) spoil(&call->y[call->count / 2]);
+    return NULL;
+}
+
+/* Once it has struck, every call fails, so the rate seen says nothing about how long a control must be. */
+static const char *sticky_fault(Kernel *kernel, Call *call) {
+    atomic_bool *struck = kernel->state;
+    if (one_in(kernel->rarity)) *struck = true;
+    if (*struck) spoil(&call->y[call->count / 2]);
+    return NULL;
+}
+
+static const char *always_aborts(Kernel *kernel, Call *call) { abort(); }
+
+static const char *hangs_eventually(Kernel *kernel, Call *call) {
+    enum { HEALTHY_CALLS = 400 }; /* Enough to get through the golden runs. */
+    atomic_uint *calls = kernel->state;
+    if (atomic_fetch_add(calls, 1) < HEALTHY_CALLS) return NULL;
+    for (;;) pause();
+}
+
+static const char *writes_input(Kernel *kernel, Call *call) {
+    spoil(&call->x[call->count / 2]);
+    return NULL;
+}
+
+/* ORT does not check that dimensions with one name agree, so inputs of different lengths get this far. */
+static const char *broken_by_rejection(Kernel *kernel, Call *call) {
+    atomic_bool *left_busy = kernel->state;
+    if (*left_busy) return "the request is still busy with an earlier call";
+    if (call->second_count == call->count) return NULL;
+    *left_busy = true;
+    return "the inputs differ in size";
+}
+
+static const char *ignores_input(Kernel *kernel, Call *call) {
+    for (size_t i = 0; i < call->count; i++) call->y[i] = 1;
+    return NULL;
+}
+
+const Operator LOOK_ALIKES[] = {
+    {"RoundingNoise", rounding_noise},
+    {"NanOutputs", nan_outputs},
+    {"Slow", slow},
+    {"LocksInternally", locks_internally, sizeof(Scratch)},
+    {"CarriedState", carried_state, sizeof(_Atomic float)},
+    {"RareFault", rare_fault},
+    {"StickyFault", sticky_fault, sizeof(atomic_bool)},
+    {"AlwaysAborts", always_aborts},
+    {"HangsEventually", hangs_eventually, sizeof(atomic_uint)},
+    {"WritesInput", writes_input},
+    {"BrokenByRejection", broken_by_rejection, sizeof(atomic_bool), .has_second_input = true},
+    {"IgnoresInput", ignores_input},
+    {NULL},
+};

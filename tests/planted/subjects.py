@@ -1,0 +1,75 @@
+"""Every subject, with the verdict that a sound harness reaches. The mechanisms are explained in `native/`."""
+
+from dataclasses import dataclass, replace
+
+MICROSECOND = 1_000
+MILLISECOND = 1_000_000
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    verdict: str
+    """The right one: "race", "clean", "serial-fault" or "inconclusive"."""
+    symptoms: frozenset[str]
+    """Those that a harness may report, out of "wrong-output", "error", "crash" and "hang"."""
+    held_out: bool
+    """For measuring the harness, never for tuning it."""
+    operators: tuple[str, ...]
+    inputs: tuple[str, ...] = ("x",)
+    window_ns: int = 0
+    rarity: int = 1
+    fixed: bool = False
+
+
+def race(name, operators, symptoms, window_ns, *, held_out=False):
+    return Subject(name, "race", frozenset(symptoms), held_out, tuple(operators), window_ns=window_ns)
+
+
+def twin(subject):
+    return replace(subject, name=f"{subject.name}-twin", verdict="clean", symptoms=frozenset(), fixed=True)
+
+
+def look_alike(name, operator, verdict, *symptoms, **settings):
+    return Subject(name, verdict, frozenset(symptoms), False, (operator,), **settings)
+
+
+# A race that is open on every call gets a window of microseconds. One that opens once per session or per process
+# gets one as long as real set-up takes, which is also longer than it takes to wake a second thread.
+RACES = [
+    race("shared-scratch", ["SharedScratch"], ["wrong-output"], 20 * MICROSECOND),
+    race("shared-descriptor", ["SharedDescriptor"], ["error"], 20 * MICROSECOND),
+    race("lazy-kernel", ["LazyKernel"], ["wrong-output"], 200 * MICROSECOND),
+    race("lazy-static", ["LazyStatic"], ["wrong-output"], 5 * MILLISECOND),
+    race("regrown-buffer", ["RegrownBuffer"], ["wrong-output", "crash"], 100 * MICROSECOND),
+    race("released-workspace", ["ReleasedWorkspace"], ["crash"], 50 * MICROSECOND),
+    race("lock-order", ["LockOrder"], ["hang"], 20 * MICROSECOND),
+    race("shared-static", ["SharedStatic"], ["wrong-output"], 20 * MICROSECOND),
+    race("one-bit", ["OneBit"], ["wrong-output"], 20 * MICROSECOND),
+    race("narrow-window", ["Window"], ["wrong-output"], 100),
+    race("race-under-noise", ["RaceUnderNoise"], ["wrong-output"], 20 * MICROSECOND),
+    race("intra-op", ["IntraOp"], ["wrong-output"], 20 * MICROSECOND),  # Needs ORT 1.17; correct before that.
+    race("pair", ["PairLeft", "PairRight"], ["wrong-output"], 20 * MICROSECOND),
+    race("per-call-parameter", ["PerCallParameter"], ["wrong-output"], 2 * MICROSECOND, held_out=True),
+    race("shape-cache", ["ShapeCache"], ["wrong-output"], 50 * MICROSECOND, held_out=True),
+    race("early-return", ["EarlyReturn"], ["wrong-output"], MICROSECOND, held_out=True),
+    race("duplicate-id", ["DuplicateId"], ["error"], 300, held_out=True),
+]
+
+LOOK_ALIKES = [
+    look_alike("rounding-noise", "RoundingNoise", "clean"),
+    look_alike("nan-outputs", "NanOutputs", "clean"),
+    look_alike("slow", "Slow", "clean"),
+    look_alike("locks-internally", "LocksInternally", "clean", window_ns=20 * MICROSECOND),
+    look_alike("carried-state", "CarriedState", "serial-fault", "wrong-output"),
+    look_alike("rare-fault", "RareFault", "serial-fault", "wrong-output", rarity=5_000),
+    look_alike("sticky-fault", "StickyFault", "serial-fault", "wrong-output", rarity=5_000),
+    look_alike("always-aborts", "AlwaysAborts", "serial-fault", "crash"),
+    look_alike("hangs-eventually", "HangsEventually", "serial-fault", "hang"),
+    look_alike("writes-input", "WritesInput", "serial-fault", "wrong-output"),
+    # Shows only after a call whose two inputs differ in rows.
+    look_alike("broken-by-rejection", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z")),
+    look_alike("ignores-input", "IgnoresInput", "inconclusive"),
+]
+
+SUBJECTS: dict[str, Subject] = {subject.name: subject for subject in [*RACES, *map(twin, RACES), *LOOK_ALIKES]}
