@@ -1,0 +1,3 @@
+from ortstress.cli import main
+
+main()

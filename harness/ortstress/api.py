@@ -1,0 +1,177 @@
+"""The one function behind the command line, the pytest plugin and the Python API."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from ortstress.campaign import Campaign, Job, Observer
+from ortstress.findings import document_finding
+from ortstress.graphs.files import read_model
+from ortstress.lab import Lab
+from ortstress.machine import describe_environment, require_ort, require_provider
+from ortstress.options import check_provider_options, checked_options
+from ortstress.providers import Provider, find_provider, locate, wheel_for
+from ortstress.results import CaseResult, RunResult
+from ortstress.runtimes import choose_runtime
+from ortstress.scenarios import select_scenarios
+from ortstress.settings import Settings, check_settings
+from ortstress.store import new_run_folder, save_result
+from ortstress.targets import Target, resolve_targets
+from ortstress.worker.evidence import Installation
+from ortstress.worker.plan import CPU
+
+PathText = str | os.PathLike[str]
+Pairs = Mapping[str, Any] | Sequence[str]
+
+
+def run(
+    *targets: PathText,
+    ep: str | Sequence[str] | None = None,
+    time: float | str | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
+    scenario: str | Sequence[str] | None = None,
+    inputs: PathText | Iterable[Mapping[str, Any]] | Callable[[], Iterable[Mapping[str, Any]]] | None = None,
+    shape: Pairs | None = None,
+    in_place: Pairs | None = None,
+    custom_ops: PathText | Sequence[PathText] | None = None,
+    option: Pairs | None = None,
+    ep_option: Pairs | None = None,
+    ort: str | None = None,
+    python: PathText | None = None,
+    out: PathText | None = None,
+    workarounds: bool | None = None,
+) -> RunResult:
+    """Hunt for races in ``targets``: model files, or names and globs of the catalogue; none means the core set.
+
+    Each keyword is the flag of ``ortstress run`` with the same name, and None is its default.
+    Wrong usage or set-up raises ``SetupError``; a finding is a result, not an exception.
+    """
+    given = {name: value for name, value in locals().items() if name != "targets"}
+    settings = check_settings(given)
+    return Run([(target, settings) for target in targets], settings).execute()
+
+
+class Silent:
+    """An observer that shows nothing."""
+
+    def started(self, result: RunResult, cases: int) -> None:
+        pass
+
+    def working(self, case: str, activity: str) -> None:
+        pass
+
+    def calling(self, calls: int) -> None:
+        pass
+
+    def finished(self, result: CaseResult) -> None:
+        pass
+
+
+class Run:
+    """``result`` holds the finished cases at every moment, also after ``execute`` was interrupted."""
+
+    def __init__(
+        self, asked: Sequence[tuple[PathText, Settings]], settings: Settings, observer: Silent | None = None
+    ) -> None:
+        self._asked, self._settings = asked, settings
+        self._observer = observer or Silent()
+        self._jobs: list[Job] = []
+        self.result: RunResult | None = None
+        self.folder: Path | None = None
+
+    def execute(self) -> RunResult:
+        settings = self._settings
+        providers = list({one.name: one for one in map(find_provider, settings.ep)}.values())
+        targets = resolve_targets(self._asked, settings)
+        for target in targets:
+            select_scenarios(target.settings.scenario)
+            if isinstance(target.source, Path) and len(targets) > 1:
+                read_model(target.source)  # A bad file must not wait for the hunts before it.
+        with ExitStack() as stack:
+            lab = stack.enter_context(Lab(choose_runtime(settings.ort, settings.python, wheel_for(providers))))
+            lab.on_calls = self._observer.calling
+            installation = lab.inspect(providers)
+            self._plan_jobs(lab, installation, providers, targets)
+            started = datetime.now(UTC).isoformat(timespec="seconds")
+            self.folder = folder = new_run_folder(settings.out, started)
+            stack.callback(self._remove_folder_if_empty)
+            self.result = RunResult(
+                environment=describe_environment(installation),
+                started=started,
+                seed=settings.seed,
+                threads=settings.threads,
+                time=settings.time,
+                command=_command([os.fspath(word) for word, _ in self._asked], settings),
+            )
+            self._observer.started(self.result, len(self._jobs))
+            environment = self.result.environment
+            observer: Observer = self._observer
+            Campaign(
+                self._jobs,
+                settings.time,
+                len(environment.gpus),
+                observer,
+                lambda hunt, case: document_finding(hunt, case, environment, folder, settings),
+                self._save,
+            ).run()
+        self.result = replace(self.result, complete=True)
+        self._save()
+        return self.result
+
+    def _plan_jobs(
+        self, lab: Lab, installation: Installation, asked: Sequence[Provider], targets: Sequence[Target]
+    ) -> None:
+        require_ort(lab, installation)
+        providers = [locate(provider, installation) for provider in asked]
+        distinct = list({id(target.settings): target.settings for target in targets}.values())
+        accelerators = [provider for provider in providers if provider.ort_name != CPU]
+        options = {}
+        for settings in distinct:
+            libraries = [str(path.absolute()) for path in settings.custom_ops]
+            options[id(settings)] = checked_options(lab, installation, settings.option, libraries)
+            for provider in accelerators or providers:
+                check_provider_options(lab, provider, settings.ep_option)
+        for provider in accelerators:
+            require_provider(lab, provider, distinct[0].ep_option)
+        self._jobs = [
+            Job(target, provider, lab, options[id(target.settings)]) for provider in providers for target in targets
+        ]
+
+    def _save(self) -> None:
+        assert self.result is not None
+        assert self.folder is not None
+        self.result = replace(self.result, cases=tuple(job.result for job in self._jobs if job.result))
+        try:
+            save_result(self.folder, replace(self.result, problems=()))
+            self.result = replace(self.result, problems=())
+        except OSError as error:
+            problem = f"could not write {self.folder}/result.json ({error.strerror}); it lacks the latest cases"
+            self.result = replace(self.result, problems=(problem,))
+
+    def _remove_folder_if_empty(self) -> None:
+        if self.folder is not None and self.folder.is_dir() and not any(self.folder.iterdir()):
+            self.folder.rmdir()
+            self.folder = None
+
+
+def _command(targets: Sequence[str], settings: Settings) -> str:
+    words = ["ortstress", "run", *targets]
+    for name, value in settings:
+        flag = f"--{name.replace('_', '-')}"
+        if name == "time":
+            words += [flag, f"{value:g}s"]
+        elif isinstance(value, dict):
+            words += [word for key, text in value.items() for word in (flag, f"{key}={text}")] * (name != "inputs")
+        elif isinstance(value, tuple) and name != "inputs":
+            words += [word for item in value for word in (flag, str(item))]
+        elif isinstance(value, str | os.PathLike | int) and name not in ("out", "workarounds"):
+            words += [flag, str(value)]
+    return shlex.join(words)

@@ -1,0 +1,41 @@
+"""The ``ortstress`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
+
+from __future__ import annotations
+
+import signal
+import sys
+
+import typer
+
+from ortstress.cli import doctor, listing, run
+from ortstress.errors import SetupError
+from ortstress.wording import printable
+
+_USAGE_ERROR = 2
+
+app = typer.Typer(
+    help="Find out whether threads can really share an ONNX Runtime session.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("run")(run.run)
+app.command("list")(listing.list_)
+app.command("doctor")(doctor.doctor)
+
+
+def main() -> None:
+    # CI systems stop a job with SIGTERM. It deserves the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="ortstress")
+    except SetupError as error:
+        print(f"ortstress: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_USAGE_ERROR)
+    except OSError as error:
+        print(f"ortstress: {error}. Check the free space and permissions there.", file=sys.stderr)
+        sys.exit(_USAGE_ERROR)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(_USAGE_ERROR)  # Python's own status, 1, would read as a finding.

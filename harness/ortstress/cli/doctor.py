@@ -1,0 +1,46 @@
+"""``ortstress doctor``"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from ortstress.cli import flags
+
+_SETUP_PROBLEM = 2
+
+
+def doctor(
+    ep: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Fail unless this provider works.")] = None,
+    ort: flags.Ort = None,
+    python: flags.Python = None,
+    json: flags.Json = False,
+) -> None:
+    """Show which ORT is in use, which providers really start, and how to mend the rest."""
+    from ortstress.diagnosis import diagnose
+    from ortstress.explain import layout
+    from ortstress.lab import Lab
+    from ortstress.providers import find_provider, wheel_for
+    from ortstress.runtimes import choose_runtime
+
+    asked = [find_provider(name) for name in ep or ()]
+    with Lab(choose_runtime(ort, python, wheel_for(asked))) as lab:
+        found = diagnose(lab, asked)
+    if json:
+        flags.print_json(asdict(found))
+    else:
+        environment = found.environment
+        wheels = ", ".join(f"{name} {version}" for name, version in environment.packages.items())
+        rows = [
+            ("ortstress", environment.ortstress),
+            ("ORT", f"{environment.onnxruntime or 'none'} ({wheels or 'no wheel'})"),
+            ("Python", f"{environment.python}, {found.interpreter}"),
+            ("machine", f"{environment.platform}, {environment.machine}, {environment.cores} cores"),
+            *(("GPU", f"{gpu}, driver {environment.driver}") for gpu in environment.gpus),
+            *((one.name, f"{one.state}. {one.remedy}".strip()) for one in found.providers),
+            *(("problem", problem) for problem in found.problems),
+        ]
+        print(layout(rows))
+    raise typer.Exit(_SETUP_PROBLEM if found.problems else 0)

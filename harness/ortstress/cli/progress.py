@@ -1,0 +1,88 @@
+"""Progress and results on a terminal, and as plain lines elsewhere."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from ortstress.api import Silent
+from ortstress.explain import explain_case, headline
+from ortstress.results import FINDINGS, VERDICTS, CaseResult, RunResult
+from ortstress.wording import count, printable
+
+_COLOURS = {"race": "bold red", "serial-fault": "bold magenta", "clean": "green", "inconclusive": "yellow"}
+#: A line for each case stays a line; the whole reason is in the result.
+_HEADLINE_WIDTH = 220
+
+
+def new_console(*, stderr: bool) -> Console:
+    """Names and messages are text, never markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class Progress(Silent):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._spinner = Spinner("dots", "starting")
+        self.live = Live(self._spinner, console=console, transient=True, refresh_per_second=4, redirect_stdout=False)
+        self._start = time.monotonic()
+        self._total, self._done, self._activity = 0, set[tuple[str, str]](), ""
+
+    def started(self, result: RunResult, cases: int) -> None:
+        self._total, environment = cases, result.environment
+        self._console.print(
+            f"onnxruntime {environment.onnxruntime}, {count(cases, 'case')}, {result.threads} threads on "
+            f"{count(environment.cores, 'core')}, {result.time:g} s, seed {result.seed}"
+        )
+
+    def working(self, case: str, activity: str) -> None:
+        self._activity = printable(f"{case}: {activity}")
+        self.calling(0)
+
+    def calling(self, calls: int) -> None:
+        so_far = f", {count(calls, 'call')}" if calls else ""
+        status = f"{len(self._done)}/{self._total}, {time.monotonic() - self._start:.0f} s  {self._activity}{so_far}"
+        self._spinner.update(text=Text(status, overflow="ellipsis", no_wrap=True))
+
+    def finished(self, result: CaseResult) -> None:
+        self._done.add((result.name, result.ep))
+        self._console.print(case_line(result))
+
+    def summarise(self, result: RunResult, folder: Path | None) -> None:
+        detailed = [case for case in result.cases if len(result.cases) == 1 or case.verdict in FINDINGS]
+        for group in _by_cause(detailed):
+            if self._total > 1:
+                self._console.print("", case_line(group[0]), sep="\n")
+            if details := explain_case(group[0]):
+                self._console.print(details)
+            if group[1:]:
+                self._console.print(printable(f"  likewise    {', '.join(case.name for case in group[1:])}"))
+        verdicts = Counter(case.verdict for case in result.cases)
+        tally = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS if verdicts[verdict]) or "no case"
+        stopped = "" if result.complete else f"; stopped early, with {self._total - len(result.cases)} not judged"
+        calls = count(sum(case.calls for case in result.cases), "call")
+        self._console.print(f"\n{tally}: {calls} in {time.monotonic() - self._start:.1f} s{stopped}")
+        for problem in result.problems:
+            self._console.print(printable(f"warning: {problem}"), style="yellow")
+        if folder:
+            self._console.print(printable(f"result: {folder}\nrepeat: {result.command}"))
+
+
+def case_line(case: CaseResult) -> Text:
+    text = " ".join(headline(case).split())
+    short = text if len(text) <= _HEADLINE_WIDTH or case.verdict != "unsupported" else f"{text[:100]} ... {text[-120:]}"
+    verdict = (f"{case.verdict:<13}", _COLOURS.get(case.verdict, "dim"))
+    return Text.assemble(verdict, printable(f"{case.name} on {case.ep}").ljust(34), "  ", short)
+
+
+def _by_cause(cases: list[CaseResult]) -> list[list[CaseResult]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.ep, case.verdict, case.symptom, case.operator or case.name].append(case)
+    return list(groups.values())

@@ -1,0 +1,73 @@
+"""``ortstress run``"""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ortstress.cli import flags
+
+_INTERRUPTED = 130
+
+
+def run(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TARGET]...", help="Model files, or catalogue names and globs. [default: the core set]"
+        ),
+    ] = None,
+    ep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="cpu, cuda, tensorrt, openvino, webgpu, dml, ...; repeatable. [default: cpu]"
+        ),
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="20s", help="The hunting budget for the whole run; controls come on top.")
+    ] = None,
+    threads: flags.Threads = None,
+    seed: flags.Seed = None,
+    scenario: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run only this scenario; repeatable.")
+    ] = None,
+    inputs: flags.Inputs = None,
+    shape: flags.Shape = None,
+    in_place: Annotated[
+        list[str] | None, typer.Option(metavar="OUTPUT=INPUT", help="Bind an output onto an input's buffer.")
+    ] = None,
+    custom_ops: flags.CustomOps = None,
+    option: flags.Option = None,
+    ep_option: flags.EpOption = None,
+    ort: flags.Ort = None,
+    python: flags.Python = None,
+    out: flags.Out = None,
+    workarounds: Annotated[bool | None, typer.Option(help="Try workarounds for each race. [default: yes]")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Hammer models from many threads, and judge them.
+
+    Exit status: 0 clean; 1 a race or serial fault; 2 wrong usage or set-up; 3 inconclusive, or nothing could run.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("targets", "json") and value != []}
+    from ortstress.api import Run
+    from ortstress.cli.progress import Progress, new_console
+    from ortstress.project_file import combine
+
+    console = new_console(stderr=json)
+    progress = Progress(console)
+    hunt = Run(*combine(targets or [], given, Path.cwd()), progress)
+    try:
+        with progress.live if console.is_terminal else contextlib.nullcontext():
+            hunt.execute()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        if hunt.result is not None and hunt.result.cases:
+            progress.summarise(hunt.result, hunt.folder)
+    if json and hunt.result is not None:
+        flags.print_json(hunt.result.to_json())
+    raise typer.Exit(hunt.result.exit_status if hunt.result and hunt.result.complete else _INTERRUPTED)

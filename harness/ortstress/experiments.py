@@ -1,0 +1,190 @@
+"""Running plans on one case, each against golden runs of its own configuration."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from dataclasses import dataclass, replace
+
+from ortstress.case import Case
+from ortstress.lab import Lab
+from ortstress.supervisor import Death
+from ortstress.worker.evidence import Calibration, Evidence
+from ortstress.worker.plan import INTRA_OP, Calibrate, Plan, Scenario, SessionSpec
+
+#: After a failure, calls go on for this long to measure its rate.
+LINGER = 0.15
+_EXECUTION_MODE = "execution_mode"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A scenario with everything else that an experiment may vary."""
+
+    scenario: Scenario
+    session: SessionSpec
+    threads: int
+    take_turns: bool = False
+    warm_up: bool = False
+    devices: int = 1
+    neighbour: tuple[str, str] | None = None
+
+    def with_options(self, **options: str) -> Setup:
+        return replace(self, session=replace(self.session, options={**self.session.options, **options}))
+
+    def control(self) -> Setup:
+        """The same calls, one at a time, and without ORT's own threads."""
+        serial = replace(self, session=without_ort_threads(self.session), take_turns=True)
+        # run_async needs one thread in the pool to run on, which leaves none for the operators.
+        return serial.with_options(**{INTRA_OP: "2"}) if self.scenario.call == "async" else serial
+
+
+@dataclass(frozen=True)
+class Golden:
+    calibration: Calibration
+    path: str
+    #: The golden runs fail only with ORT's own threads, so ``path`` holds those made without them.
+    borrowed: bool = False
+
+    @property
+    def serial_failure(self) -> bool:
+        return self.calibration.failure is not None and not self.borrowed
+
+
+def setup_for(case: Case, scenario: Scenario, threads: int) -> Setup:
+    options = {INTRA_OP: str(scenario.intra_op), **case.session.options, **scenario.options}
+    return Setup(scenario, replace(case.session, options=options), threads)
+
+
+def without_ort_threads(session: SessionSpec) -> SessionSpec:
+    dropped = (_EXECUTION_MODE, "inter_op_num_threads", "session.intra_op_thread_affinities")
+    options = {key: value for key, value in session.options.items() if key not in dropped}
+    return replace(session, options={**options, INTRA_OP: "1"})
+
+
+def has_ort_threads(session: SessionSpec) -> bool:
+    return session.options.get(INTRA_OP) != "1" or session.options.get(_EXECUTION_MODE) == "ORT_PARALLEL"
+
+
+class Experiments:
+    def __init__(self, lab: Lab, case: Case, seed: int, golden_seconds: float = 0.1) -> None:
+        self.lab, self.case = lab, case
+        self._seeds = itertools.count(seed)
+        self._golden_seconds = golden_seconds
+        self._goldens: dict[str, Golden] = {}
+        #: Golden runs that failed in a worker which other cases had used, and passed in a fresh one.
+        self.unrepeated: list[Calibration] = []
+
+    def has_golden(self, session: SessionSpec) -> bool:
+        return _key(session) in self._goldens
+
+    def golden(self, session: SessionSpec) -> Golden:
+        if not self.has_golden(session):
+            self._goldens[_key(session)] = self._make_golden(session)
+        return self._goldens[_key(session)]
+
+    def _make_golden(self, session: SessionSpec) -> Golden:
+        reference = self.golden(without_ort_threads(session)) if has_ort_threads(session) else None
+        if reference and reference.serial_failure:
+            return reference
+        path = str(self.lab.new_folder() / "golden.npz")
+        request = Calibrate(
+            session,
+            self.case.feeds,
+            path,
+            next(self._seeds),
+            # Only the first configuration is searched at length for noise: the others take the rest of the budget.
+            self._golden_seconds if not self._goldens else self._golden_seconds / 4,
+            self.case.provider.rounding,
+            reference.path if reference else None,
+        )
+        trusted = self.lab.has_only_served(session.model)
+        calibration = self._calibrate(request)
+        if calibration.failure and reference:
+            return Golden(replace(reference.calibration, failure=calibration.failure), reference.path, borrowed=True)
+        if calibration.failure and not trusted:
+            suspect, calibration = calibration, self._calibrate(request)
+            if not calibration.failure:
+                self.unrepeated.append(suspect)
+        return Golden(calibration, path)
+
+    def _calibrate(self, request: Calibrate) -> Calibration:
+        reply = self.lab.ask(request)
+        if isinstance(reply, Death):
+            return Calibration(reply.calls, replace(reply.failure, in_golden_runs=True))
+        assert isinstance(reply, Calibration)
+        return reply
+
+    def run(
+        self,
+        setup: Setup,
+        seconds: float,
+        *,
+        calls: int | None = None,
+        fresh: bool = False,
+        profile: bool = False,
+        linger: float = LINGER,
+    ) -> Evidence:
+        golden = self.golden(setup.session)
+        if golden.serial_failure:
+            return evidence_of(golden.calibration)
+        plan = Plan(
+            session=setup.session,
+            scenario=setup.scenario,
+            feeds=self.case.feeds,
+            golden=golden.path,
+            loose=golden.borrowed,
+            threads=setup.threads,
+            seed=0,
+            seconds=seconds,
+            calls=calls,
+            take_turns=setup.take_turns,
+            warm_up=setup.warm_up,
+            profile=profile,
+            linger=linger,
+            devices=setup.devices,
+            neighbour=setup.neighbour,
+        )
+        if setup.scenario.age != "fresh-process":
+            return self._run_once(plan, fresh=fresh)
+        total = Evidence()
+        while True:
+            total = _joined(total, self._run_once(replace(plan, profile=profile and not total.calls), fresh=True))
+            if total.failure or total.wall_seconds >= seconds or (calls is not None and total.calls >= calls):
+                return total
+
+    def _run_once(self, plan: Plan, *, fresh: bool) -> Evidence:
+        if fresh:
+            self.lab.discard_worker()
+        start = time.monotonic()
+        reply = self.lab.ask(replace(plan, seed=next(self._seeds)))
+        wall = time.monotonic() - start
+        if isinstance(reply, Death):
+            seconds = max(0.0, wall - reply.silent_seconds)
+            reply = Evidence(reply.calls, seconds, 1, reply.failure, reply.calls, seconds)
+        assert isinstance(reply, Evidence)
+        return replace(reply, fresh_worker=fresh, wall_seconds=wall)
+
+
+def evidence_of(failed: Calibration) -> Evidence:
+    return Evidence(failed.calls, 0.0, 1, failed.failure, failed.calls, 0.0)
+
+
+def _key(session: SessionSpec) -> str:
+    return repr((session.model, sorted(session.options.items()), sorted(session.provider_options.items())))
+
+
+def _joined(earlier: Evidence, later: Evidence) -> Evidence:
+    """Fresh processes, one after another, as one experiment. Starting them is most of its time."""
+    wall = earlier.wall_seconds + later.wall_seconds
+    return replace(
+        later,
+        calls=earlier.calls + later.calls,
+        seconds=wall,
+        wall_seconds=wall,
+        cpu_seconds=0.0,
+        calls_to_failure=earlier.calls + later.calls if later.failure else None,
+        seconds_to_failure=wall if later.failure else None,
+        profiled_calls=earlier.profiled_calls + later.profiled_calls,
+        overlapped_calls=earlier.overlapped_calls + later.overlapped_calls,
+    )

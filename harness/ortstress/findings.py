@@ -1,0 +1,2 @@
+def document_finding(hunt, case, environment, folder, settings):
+    return case

@@ -1,0 +1,1 @@
+"""Reading, analysing and rewriting ONNX graphs. Nothing here runs a model."""

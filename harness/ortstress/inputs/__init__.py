@@ -1,0 +1,1 @@
+"""Where a case's feeds come from: the user's samples, the catalogue, or the graph itself."""

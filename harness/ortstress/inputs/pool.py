@@ -1,0 +1,72 @@
+"""The feeds that a case ends up with, and how many it can afford."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ortstress.inputs.trial import Trial, Tried
+from ortstress.worker.evidence import Accepted
+from ortstress.worker.feed_files import Feed
+from ortstress.worker.plan import Feeds
+
+#: Every feed is called about this often before the hunt starts: once on trial, twice in the golden runs.
+_CALLS_PER_FEED = 3
+#: Of the case's time, for each of the two groups.
+_SHARE_PER_GROUP = 0.2
+_MOST_PER_GROUP = 32
+#: Feeds and their answers are held several times over.
+_BYTES_PER_GROUP = 256 << 20
+#: Golden runs this short are affordable on any budget.
+_ALWAYS_AFFORDABLE = 0.03
+
+
+@dataclass(frozen=True)
+class Pool:
+    values: Sequence[Tried]
+    shapes: Sequence[Tried]
+    #: One line for each input, on where its values came from.
+    descriptions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def as_feeds(self) -> Feeds:
+        files = list(dict.fromkeys(tried.file for tried in (*self.values, *self.shapes)))
+        varied = len({tried.shapes for tried in self.shapes}) > 1
+        ascending = sorted(self.shapes, key=lambda tried: tried.elements) if varied else []
+        return Feeds(
+            tuple(files),
+            tuple(files.index(tried.file) for tried in self.values),
+            tuple(files.index(tried.file) for tried in ascending),
+        )
+
+
+@dataclass(frozen=True)
+class Allowance:
+    threads: int
+    seconds: float
+
+    def group_size(self, typical: Tried) -> int:
+        """Two feeds for each thread, unless that takes too long or too much memory."""
+        answer_bytes = typical.outcome.output_bytes if isinstance(typical.outcome, Accepted) else 0
+        seconds = max(_ALWAYS_AFFORDABLE, _SHARE_PER_GROUP * self.seconds)
+        by_time = seconds / (_CALLS_PER_FEED * max(typical.seconds, 1e-9))
+        by_memory = _BYTES_PER_GROUP / max(1, answer_bytes + 4 * typical.elements)
+        return max(2, int(min(max(8, 2 * self.threads), _MOST_PER_GROUP, by_time, by_memory)))
+
+
+def fill(group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: Trial) -> list[Tried]:
+    """Add accepted feeds until there are ``wanted``, or until too many were rejected."""
+    filled, misses = list(group), 0
+    while len(filled) < wanted and misses < max(2, len(filled)):
+        tried = trial(make())
+        filled += [tried] if tried.accepted else []
+        misses += not tried.accepted
+    return filled
+
+
+def spread_evenly(items: Iterable[int], wanted: int) -> list[int]:
+    """At most ``wanted`` of the items, the first and the last among them."""
+    every = list(items)
+    if len(every) <= wanted:
+        return every
+    return [every[round(step * (len(every) - 1) / (wanted - 1))] for step in range(wanted)]

@@ -1,0 +1,80 @@
+"""After a failure: repeat it and run its control, each in fresh workers, until the judge can rule."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ortstress import judge
+from ortstress.experiments import Experiments, Setup
+from ortstress.results import Control, ScenarioResult
+from ortstress.stats import chance_of_missing, rate_interval
+from ortstress.worker.evidence import Calibration, Evidence
+
+
+def investigate(experiments: Experiments, setup: Setup, so_far: Sequence[Evidence], seconds: float) -> ScenarioResult:
+    deadline = time.monotonic() + seconds
+    hunts, controls = list(so_far), list[Evidence]()
+    while True:
+        left = deadline - time.monotonic()
+        step = judge.rule_on_failure(hunts, controls, left)
+        if isinstance(step, judge.Ruling):
+            return _result(setup, step, hunts, controls)
+        if isinstance(step, judge.HuntAgain):
+            hunts.append(experiments.run(setup, min(step.seconds, left), fresh=True))
+        else:
+            controls.append(experiments.run(setup.control(), max(left, 0.1), calls=step.calls, fresh=True))
+
+
+def golden_fault(setup: Setup, calibration: Calibration) -> ScenarioResult:
+    assert calibration.failure is not None
+    return ScenarioResult(
+        setup.scenario.name,
+        "serial-fault",
+        "it fails in the golden runs, on one thread",
+        calibration.failure.symptom,
+        threads=1,
+        calls=calibration.calls,
+        failures=1,
+        rate_interval=rate_interval(1, calibration.calls),
+        episodes=1,
+        failure=calibration.failure,
+        our_options=setup.scenario.options,
+    )
+
+
+def _result(
+    setup: Setup, ruling: judge.Ruling, hunts: Sequence[Evidence], controls: Sequence[Evidence]
+) -> ScenarioResult:
+    failures = [hunt.failure for hunt in hunts if hunt.failure]
+    in_control = [control.failure for control in controls if control.failure]
+    # Golden runs know no thread and no right answer, so a failure of the hunt tells more.
+    failure = (in_control or [one for one in failures if not one.in_golden_runs] or failures)[0]
+    calls, failed_calls = sum(hunt.calls for hunt in hunts), sum(hunt.failures for hunt in hunts)
+    control = Control(
+        sum(one.calls for one in controls), sum(one.failures for one in controls), sum(one.seconds for one in controls)
+    )
+    if not in_control:
+        control = replace(control, chance=chance_of_missing(len(failures), judge.exposure(hunts), control.calls))
+    inside = ruling.verdict == "race" and (setup.scenario.one_caller or failures[0].in_golden_runs)
+    reason = ruling.reason
+    if inside:
+        reason = f"inside the operator: wrong with ORT's own threads, right in {control.calls:,} calls without them"
+    return ScenarioResult(
+        setup.scenario.name,
+        ruling.verdict,
+        reason,
+        failure.symptom,
+        threads=1 if setup.scenario.one_caller else setup.threads,
+        calls=calls,
+        seconds=sum(hunt.seconds for hunt in hunts),
+        overlap=judge.overlap_share(setup.scenario, hunts),
+        failures=failed_calls,
+        rate_interval=rate_interval(failed_calls, calls),
+        episodes=len(failures),
+        failure=failure,
+        control=control,
+        inside_operator=inside,
+        our_options=setup.scenario.options,
+    )

@@ -1,0 +1,90 @@
+"""Where requests run: one runtime, a scratch folder, and a worker that is reused for as long as it can be trusted."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from ortstress.errors import SetupError
+from ortstress.providers import Provider
+from ortstress.runtimes import Runtime
+from ortstress.supervisor import Death, Worker
+from ortstress.worker.evidence import Installation
+from ortstress.worker.plan import Inspect
+
+#: A worker that has grown past this gives its memory back between cases, by ending.
+_RETIRE_BYTES = 1 << 30
+
+
+class Lab:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.on_calls: Callable[[int], None] = lambda calls: None
+        self._scratch = tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
+        self.scratch = Path(self._scratch.name)
+        self._worker: Worker | None = None
+        self._served: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard_worker()
+        self._scratch.cleanup()
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def start_worker(self) -> Worker:
+        if self._worker is None:
+            self._worker = Worker(self.runtime, self.scratch)
+        return self._worker
+
+    def discard_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        self._served.clear()
+        if worker is not None:
+            worker.close()
+
+    def retire_if_large(self) -> None:
+        if self.resident_bytes() > _RETIRE_BYTES:
+            self.discard_worker()
+
+    def resident_bytes(self) -> int:
+        return self._worker.resident_bytes() if self._worker else 0
+
+    def last_log(self) -> str:
+        return self._worker.log() if self._worker else ""
+
+    def has_only_served(self, model: str) -> bool:
+        return self._served <= {model}
+
+    def ask(self, request: Any) -> Any:
+        """The reply, or a ``Death``. A worker that has seen a failure may be damaged, so it is never used again."""
+        worker = self.start_worker()
+        if hasattr(request, "session"):
+            self._served.add(request.session.model)
+        reply = worker.ask(request, self.on_calls)
+        if getattr(reply, "failure", None) is not None:
+            if not isinstance(reply, Death):
+                reply = replace(reply, failure=replace(reply.failure, log=worker.log()))
+            self.discard_worker()
+        return reply
+
+    def inspect(self, providers: Sequence[Provider] = ()) -> Installation:
+        reply = self.ask(
+            Inspect(
+                tuple(provider.plugin_library for provider in providers if provider.plugin_library),
+                tuple(provider.plugin_module for provider in providers if provider.plugin_module),
+            )
+        )
+        if isinstance(reply, Death):
+            raise SetupError(
+                f"{self.runtime.python} could not load ONNX Runtime: {reply.failure.message}. It must be Python 3.9 "
+                f"or later, with numpy and onnxruntime.\n{reply.failure.log[-1500:]}".strip()
+            )
+        assert isinstance(reply, Installation)
+        return reply

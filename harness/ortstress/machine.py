@@ -1,0 +1,65 @@
+"""The machine and the installation that a run took place on, and whether a provider starts there."""
+
+from __future__ import annotations
+
+import importlib.metadata
+from collections.abc import Mapping
+
+from ortstress.errors import SetupError
+from ortstress.lab import Lab
+from ortstress.neighbour import write_neighbour
+from ortstress.prepare import session_for
+from ortstress.providers import Provider
+from ortstress.results import Environment
+from ortstress.settings import usable_cores
+from ortstress.supervisor import Death
+from ortstress.worker.evidence import Installation, Refused
+from ortstress.worker.plan import Describe
+
+
+def require_ort(lab: Lab, installation: Installation) -> None:
+    if installation.problem:
+        raise SetupError(
+            f"{lab.runtime.python} cannot load ONNX Runtime ({installation.problem}). "
+            "Install it there with `pip install onnxruntime`, or add --ort latest."
+        )
+
+
+def require_provider(lab: Lab, provider: Provider, provider_options: Mapping[str, str]) -> None:
+    """ORT lists every provider that it was built with, whether or not it can start."""
+    reply = lab.ask(Describe(session_for(provider, write_neighbour(lab.scratch)[0], {}, provider_options)))
+    if isinstance(reply, Death | Refused):
+        said = f"{reply.failure.message}\n{reply.failure.log}" if isinstance(reply, Death) else reply.message
+        log = lab.last_log()
+        lab.discard_worker()
+        raise SetupError(
+            f"{provider.ort_name} does not start. {provider.needs}\nORT said: {said}\n{log[-1500:]}".strip()
+        )
+
+
+def describe_environment(installation: Installation) -> Environment:
+    gpus, driver = nvidia_gpus()
+    return Environment(
+        importlib.metadata.version("ortstress"),
+        installation.onnxruntime or "",
+        installation.packages,
+        installation.python,
+        installation.numpy or "",
+        installation.platform,
+        installation.machine,
+        usable_cores(),
+        gpus,
+        driver,
+    )
+
+
+def nvidia_gpus() -> tuple[tuple[str, ...], str | None]:
+    """Their names and the driver's version."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return tuple(map(pynvml.nvmlDeviceGetName, handles)), pynvml.nvmlSystemGetDriverVersion()
+    except pynvml.NVMLError:
+        return (), None

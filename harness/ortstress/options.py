@@ -1,0 +1,103 @@
+"""Checking ``--option`` and ``--ep-option``, since ORT ignores a key that it does not know."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ortstress.errors import SetupError, did_you_mean
+from ortstress.lab import Lab
+from ortstress.providers import Provider
+from ortstress.worker.evidence import Installation
+from ortstress.worker.plan import CPU, FindKeys
+
+_BOOLEANS = {"1": "True", "true": "True", "on": "True", "0": "False", "false": "False", "off": "False"}
+_CHOICES = {
+    "graph_optimization_level": {
+        **dict.fromkeys(("0", "none", "disable", "disable_all"), "ORT_DISABLE_ALL"),
+        **dict.fromkeys(("1", "basic", "enable_basic"), "ORT_ENABLE_BASIC"),
+        **dict.fromkeys(("2", "extended", "enable_extended"), "ORT_ENABLE_EXTENDED"),
+        **dict.fromkeys(("3", "layout", "enable_layout"), "ORT_ENABLE_LAYOUT"),
+        **dict.fromkeys(("99", "all", "enable_all"), "ORT_ENABLE_ALL"),
+    },
+    "execution_mode": {
+        **dict.fromkeys(("0", "sequential"), "ORT_SEQUENTIAL"),
+        **dict.fromkeys(("1", "parallel"), "ORT_PARALLEL"),
+    },
+    "execution_order": {name.lower(): name for name in ("DEFAULT", "PRIORITY_BASED", "MEMORY_EFFICIENT")},
+}
+_MOST_ORT_THREADS = 1024
+_OURS = ("enable_profiling", "profile_file_prefix")
+#: Short keys that a compiler may build in registers, so that they are no string in the library. They also serve
+#: as suggestions.
+_COMMON_KEYS = (
+    "session.disable_prepacking",
+    "session.use_env_allocators",
+    "session.load_model_format",
+    "session.set_denormal_as_zero",
+    "session.disable_quant_qdq",
+    "session.intra_op.allow_spinning",
+    "session.inter_op.allow_spinning",
+    "session.dynamic_block_base",
+    "session.force_spinning_stop",
+    "session.disable_cpu_ep_fallback",
+    "session.use_device_allocator_for_initializers",
+    "session.model_external_initializers_file_folder_path",
+    "device_id",
+    "device_type",
+    "precision",
+)
+#: Config entries under this prefix are a provider's, whose name ORT puts together at run time.
+_PROVIDER_PREFIX = "ep."
+
+
+def checked_options(
+    lab: Lab, installation: Installation, given: Mapping[str, str], libraries: Sequence[str]
+) -> dict[str, str]:
+    """The options with their values as the worker reads them."""
+    attributes = installation.session_attributes
+    entries = [key for key in given if "." in key and not key.startswith(_PROVIDER_PREFIX)]
+    for key in (
+        *(key for key in given if "." not in key and key not in attributes),
+        *_unknown(lab, entries, libraries),
+    ):
+        raise SetupError(
+            f"--option {key}: onnxruntime {installation.onnxruntime} has no such setting, and would ignore it."
+            f"{did_you_mean(key, (*attributes, *_COMMON_KEYS))} Give an attribute of SessionOptions, "
+            "or a config entry such as session.disable_prepacking."
+        )
+    return {key: _entry(value) if "." in key else _attribute(key, value) for key, value in given.items()}
+
+
+def check_provider_options(lab: Lab, provider: Provider, given: Mapping[str, str]) -> None:
+    libraries = [provider.plugin_library] if provider.plugin_library else []
+    for key in given if provider.ort_name == CPU else _unknown(lab, list(given), libraries):
+        raise SetupError(
+            f"--ep-option {key}: {provider.ort_name} has no such option, and would ignore it."
+            f"{did_you_mean(key, _COMMON_KEYS)} Correct it, or use --option for a session setting."
+        )
+
+
+def _unknown(lab: Lab, keys: Sequence[str], libraries: Sequence[str]) -> tuple[str, ...]:
+    uncommon = tuple(key for key in keys if key not in _COMMON_KEYS)
+    return tuple(lab.ask(FindKeys(uncommon, tuple(libraries)))) if uncommon else ()
+
+
+def _entry(value: str) -> str:
+    """ORT compares a switch with "1", and would take "true" for off."""
+    return {"true": "1", "false": "0"}.get(value.lower(), value)
+
+
+def _attribute(key: str, value: str) -> str:
+    if key in _OURS:
+        raise SetupError(f"--option {key}: ortstress uses the profiler itself, to prove overlap. Leave it out.")
+    choices = _CHOICES.get(key) or (_BOOLEANS if key.startswith(("enable_", "use_")) else None)
+    if choices:
+        word = value.lower().rpartition(".")[2].removeprefix("ort_")
+        if word not in choices:
+            raise SetupError(f"--option {key}={value}: give one of {', '.join(dict.fromkeys(choices.values()))}.")
+        return choices[word]
+    if key.endswith(("_threads", "_level")):
+        if not (value.isascii() and value.isdigit() and len(value) < 6 and int(value) <= _MOST_ORT_THREADS):
+            raise SetupError(f"--option {key}={value}: give a whole number from 0 to {_MOST_ORT_THREADS}.")
+        return str(int(value))
+    return value

@@ -1,0 +1,137 @@
+"""The interpreter that a worker runs in: this one, the user's, or a cached environment for a release of ORT."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from platformdirs import user_cache_path
+
+from ortstress.errors import SetupError
+
+#: Tried in turn when a release has no wheel for the Python that runs the harness.
+_OTHER_PYTHONS = ("3.12", "3.11", "3.10", "3.9")
+#: Earlier wheels were built against numpy 1, and do not say so.
+_FIRST_FOR_NUMPY_2 = Version("1.19")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    python: Path
+    #: The environment is ours, so the user's PYTHONPATH must not put another ORT in front of it.
+    isolated: bool = False
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ORTSTRESS_CACHE") or user_cache_path("ortstress"))
+
+
+def choose_runtime(ort: str | None, python: Path | None, package: str | None) -> Runtime:
+    """``package`` is the wheel that a bare version in ``ort`` stands for."""
+    interpreter = None
+    if python is not None:
+        found = shutil.which(python)
+        if found is None:
+            raise SetupError(f"--python {python}: not an executable. Give the path of a Python interpreter.")
+        interpreter = Path(found).absolute()  # Not resolved: a virtual environment's interpreter is a link.
+    if ort is None:
+        return Runtime(interpreter or Path(sys.executable))
+    return environment_for(requirements_for(ort, package or "onnxruntime"), interpreter)
+
+
+def requirements_for(spec: str, package: str) -> list[str]:
+    if spec.endswith(".whl"):
+        if not Path(spec).is_file():
+            raise SetupError(f"--ort {spec}: there is no such wheel. Check the path.")
+        return [str(Path(spec).resolve())]
+    requirements = []
+    for word in re.split(r"\s+(?=[A-Za-z])", spec.strip()):
+        text = f"{package}=={word}" if word[:1].isdigit() else package if word == "latest" else word
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            raise SetupError(
+                f"--ort {spec}: give a version such as 1.19.2, a requirement such as onnxruntime-openvino==1.24.1, "
+                "'latest', or the path of a wheel."
+            ) from None
+        requirements.append(str(requirement))
+        if canonicalize_name(requirement.name).startswith("onnxruntime") and _needs_numpy_1(requirement):
+            requirements.append("numpy<2")
+    if all(canonicalize_name(Requirement(text).name).startswith("onnxruntime-ep-") for text in requirements):
+        requirements.append("onnxruntime")  # A plugin provider needs a runtime to plug into.
+    return requirements
+
+
+def _needs_numpy_1(requirement: Requirement) -> bool:
+    if requirement.name.startswith("onnxruntime-ep-"):
+        return False
+    return any(
+        bound.operator in ("==", "<=", "<") and Version(bound.version.removesuffix(".*")) < _FIRST_FOR_NUMPY_2
+        for bound in SpecifierSet(str(requirement.specifier))
+    )
+
+
+def environment_for(requirements: Sequence[str], interpreter: Path | None = None) -> Runtime:
+    wheels = [Path(text).stat().st_mtime_ns for text in requirements if text.endswith(".whl")]
+    digest = hashlib.sha256(repr((requirements, wheels, interpreter)).encode()).hexdigest()[:10]
+    label = re.sub(r"[^\w.]+", "-", Path(requirements[0]).name)[:60]
+    folder = cache_folder() / "environments" / f"{label}-{digest}"
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    pinned = wheels or all("==" in text or text == "numpy<2" for text in requirements)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not ((folder / "ready").exists() and python.exists()):
+                _create(folder, python, requirements, [str(interpreter)] if interpreter else None)
+            elif not pinned:
+                # "The latest" changes. Offline, the one that is here will do: every result names its version.
+                _install(python, requirements, "--upgrade")
+    except OSError as error:
+        raise SetupError(f"Cannot write to {folder.parent}: {error}. Set ORTSTRESS_CACHE to another folder.") from None
+    return Runtime(python, isolated=True)
+
+
+def _create(folder: Path, python: Path, requirements: Sequence[str], interpreters: list[str] | None) -> None:
+    first_problem = None
+    for interpreter in interpreters or [sys.executable, *_OTHER_PYTHONS]:
+        problem = _uv("venv", "--clear", "--python", interpreter, str(folder)) or _install(python, requirements)
+        if problem is None:
+            (folder / "ready").touch()
+            return
+        first_problem = first_problem or problem
+        if not re.search(r"ABI|Python|interpreter", problem):
+            break
+    shutil.rmtree(folder, ignore_errors=True)
+    raise SetupError(
+        f"Cannot install {' '.join(requirements)}. Check the name and version, or give --python an interpreter "
+        f"that has it. uv said:\n{first_problem}"
+    )
+
+
+def _install(python: Path, requirements: Sequence[str], *flags: str) -> str | None:
+    # Compiled, because a run starts many workers.
+    common = ("--python", str(python), "--only-binary", ":all:", "--compile-bytecode")
+    return _uv("pip", "install", *common, *flags, "--", *requirements, "numpy")
+
+
+def _uv(*arguments: str) -> str | None:
+    """Run uv, and return its complaint, if any."""
+    done = subprocess.run(
+        [sys.executable, "-m", "uv", "--quiet", "--color", "never", *arguments],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    return (done.stderr.strip() or f"exit status {done.returncode}") if done.returncode else None

@@ -1,0 +1,178 @@
+"""Golden runs: one thread, separate sessions, every feed several times and in different orders."""
+
+from __future__ import annotations
+
+import random
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ortstress.worker.answers import Answers, InputGuard
+from ortstress.worker.calls import Call, Caller, make_call
+from ortstress.worker.compare import Tolerance, Value, as_value, describe, distance, matches, snapshot
+from ortstress.worker.evidence import Calibration, Difference, Failure
+from ortstress.worker.feed_files import load_feed
+from ortstress.worker.plan import Calibrate
+from ortstress.worker.profiles import end_profile
+from ortstress.worker.pulse import Pulse
+from ortstress.worker.sessions import blamed_node, create_session
+
+#: Enough to meet noise that shows in one call of a hundred.
+_MOST_CALLS = 500
+#: Millions of calls will reach further into the noise than these few did.
+_NOISE_MARGIN = 8
+#: Twenty units in the last place.
+_FLOAT16_ROUNDING = 0.02
+
+
+class _FailedError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def calibrate(request: Calibrate, pulse: Pulse) -> Calibration:
+    runs = _GoldenRuns(request, pulse)
+    try:
+        answers = runs.make()
+    except _FailedError as failed:
+        return Calibration(runs.calls, failed.failure)
+    answers.save(request.golden)
+    first, *others = request.feeds.values
+    return Calibration(
+        runs.calls,
+        placement=runs.placement,
+        noise={name: limit.bound for name, limit in zip(answers.names, answers.tolerances) if limit.bound},
+        sensitive=any(not _agree(answers, first, answers.values[other]) for other in others),
+        shifted=request.reference is not None and _shifted(answers, Answers.load(request.reference).loosened()),
+        call_seconds=statistics.mean(answers.seconds),
+        load_seconds=answers.load_seconds,
+    )
+
+
+def _agree(answers: Answers, feed: int, row: Sequence[Value]) -> bool:
+    return all(map(matches, answers.values[feed], row, answers.tolerances))
+
+
+def _shifted(answers: Answers, reference: Answers) -> bool:
+    return not all(_agree(reference, feed, row) for feed, row in enumerate(answers.values))
+
+
+def _tolerance(column: Sequence[Value], float32_rounding: float, *, is_random: bool) -> Tolerance:
+    floats = [part for value in column for part in value.parts if part.dtype.kind == "f" and part.size]
+    if not floats:
+        return Tolerance(random=is_random)
+    # A sample is enough for a magnitude, and the median ignores the huge values that stand for "masked".
+    samples = np.abs(np.concatenate([part.ravel()[:: 1 + part.size // 256] for part in floats]).astype(np.float64))
+    samples = samples[np.isfinite(samples) & (samples > 0)]
+    rounding = max(float32_rounding, _FLOAT16_ROUNDING) if floats[0].itemsize == 2 else float32_rounding
+    return Tolerance(scale=float(np.median(samples)) if samples.size else 0.0, rounding=rounding, random=is_random)
+
+
+class _GoldenRuns:
+    def __init__(self, request: Calibrate, pulse: Pulse) -> None:
+        self._request, self._pulse = request, pulse
+        self._feeds = dict(enumerate(map(load_feed, request.feeds.files)))
+        self._guard = InputGuard(self._feeds)
+        self._timings: dict[int, list[float]] = {number: [] for number in self._feeds}
+        self._noise: dict[int, float] = {}
+        self._load_seconds = 0.0
+        self.calls = 0
+        self.placement: dict[str, int] = {}
+
+    def make(self) -> Answers:
+        deadline = time.perf_counter() + self._request.seconds
+        answers = self._first_session()
+        # A second session, because a provider may choose other algorithms in each.
+        call = make_call("run", self._open(profile=False))
+        order = list(reversed(self._feeds))
+        rng = random.Random(self._request.seed)
+        self._repeat(call, answers, order)
+        self._pulse.expect(max(map(max, self._timings.values())))
+        while self.calls < _MOST_CALLS and time.perf_counter() < deadline:
+            self._repeat(call, answers, rng.choices(order, k=len(order)))
+        for position, noise in self._noise.items():
+            floats = [part for row in answers.values for part in row[position].parts if part.dtype.kind == "f"]
+            bound = _NOISE_MARGIN * max(noise, float(np.finfo(floats[0].dtype).eps))
+            answers.tolerances[position] = replace(answers.tolerances[position], bound=bound)
+        return replace(
+            answers,
+            seconds=[statistics.median_low(timings) for timings in self._timings.values()],
+            slowest_call=max(map(max, self._timings.values())),
+            load_seconds=self._load_seconds,
+        )
+
+    def _first_session(self) -> Answers:
+        caller = self._open(profile=True)
+        call = make_call("run", caller)
+        values, events = [], 0
+        held: Sequence[Any] = ()
+        for number in self._feeds:
+            outputs = self._call(call, number)
+            values.append([snapshot(output) for output in outputs])
+            if number == 0:
+                profile = end_profile(caller.session)
+                self.placement, events = profile.placement, profile.events
+            else:
+                self._check_unchanged(caller.outputs, held, values[number - 1], number - 1)
+            held = outputs
+        self._check_inputs()
+        tolerances = [
+            _tolerance(column, self._request.rounding, is_random=name in self._request.feeds.random_outputs)
+            for name, column in zip(caller.outputs, zip(*values))
+        ]
+        return Answers(caller.outputs, tolerances, values, [], 0.0, 0.0, events)
+
+    def _open(self, *, profile: bool) -> Caller:
+        start = time.perf_counter()
+        try:
+            session = create_session(self._request.session, profile=profile)
+        except Exception as error:
+            raise _FailedError(Failure("error", str(error), in_golden_runs=True)) from None
+        self._load_seconds = time.perf_counter() - start
+        self._pulse.step()
+        return Caller(session, self._request.session, self._request.feeds.in_place)
+
+    def _call(self, call: Call, number: int) -> Sequence[Any]:
+        self.calls += 1
+        self._pulse.vitals.calls = self._pulse.vitals.calls_bound = self.calls
+        start = time.perf_counter()
+        try:
+            outputs = call(self._feeds[number])
+        except Exception as error:
+            node, operator = blamed_node(str(error))
+            failure = Failure("error", str(error), None, self.calls, number, True, node=node, operator=operator)
+            raise _FailedError(failure) from None
+        self._timings[number].append(time.perf_counter() - start)
+        return outputs
+
+    def _repeat(self, call: Call, answers: Answers, order: Sequence[int]) -> None:
+        for number in order:
+            for position, output in enumerate(self._call(call, number)):
+                expected, seen, limit = answers.values[number][position], as_value(output), answers.tolerances[position]
+                if matches(expected, seen, limit):
+                    continue
+                gap = distance(expected, seen, limit.scale)
+                if gap > limit.rounding:
+                    self._check_inputs()
+                    loose = replace(limit, bound=limit.rounding)
+                    raise self._wrong(number, describe(answers.names[position], expected, seen, loose))
+                self._noise[position] = max(gap, self._noise.get(position, 0.0))
+        self._check_inputs()
+
+    def _check_unchanged(self, names: list[str], held: Sequence[Any], copies: list[Value], number: int) -> None:
+        for name, output, copy in zip(names, held, copies):
+            if not matches(copy, as_value(output), Tolerance()):
+                difference = describe(name, copy, as_value(output), Tolerance())
+                raise self._wrong(number, replace(difference, kind="changed-later"))
+
+    def _check_inputs(self) -> None:
+        changed = self._guard.changed()
+        if changed:
+            raise self._wrong(*changed)
+
+    def _wrong(self, number: int, difference: Difference) -> _FailedError:
+        return _FailedError(Failure("wrong-output", "", None, self.calls, number, True, difference))

@@ -1,0 +1,78 @@
+"""Facts about the ONNX Runtime that this interpreter has."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import mmap
+import platform
+import sysconfig
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from ortstress.worker.evidence import Installation
+from ortstress.worker.plan import FindKeys, Inspect
+
+
+def inspect(request: Inspect) -> Installation:
+    free_threaded = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    found = Installation(
+        python=platform.python_version() + free_threaded,
+        platform=f"{platform.system()} {platform.release()}",
+        machine=platform.machine(),
+        packages=_ort_packages(),
+    )
+    try:
+        import numpy
+        import onnxruntime as ort
+
+        from ortstress.worker.sessions import register_plugin
+
+        libraries = {library: library for library in request.plugin_libraries}
+        for module in request.plugin_modules:
+            if importlib.util.find_spec(module):
+                libraries[module] = str(importlib.import_module(module).get_library_path())
+        providers = tuple(ort.get_available_providers())
+        plugins = {asked: (register_plugin(library), library) for asked, library in libraries.items()}
+    except Exception as error:
+        return replace(found, problem=f"{type(error).__name__}: {error}")
+
+    kernels = defaultdict(set)
+    # Only some builds can list their kernels.
+    for kernel in getattr(ort.capi._pybind_state, "get_all_opkernel_def", list)():
+        kernels[kernel.provider].add((kernel.domain, kernel.op_name))
+    return replace(
+        found,
+        onnxruntime=ort.__version__,
+        numpy=numpy.__version__,
+        providers=providers,
+        plugins=plugins,
+        kernels={provider: sorted(operators) for provider, operators in kernels.items()},
+        session_attributes=tuple(
+            name for name in dir(ort.SessionOptions) if isinstance(getattr(ort.SessionOptions, name), property)
+        ),
+    )
+
+
+def _ort_packages() -> dict[str, str]:
+    named = ((package.metadata["Name"] or "", package) for package in importlib.metadata.distributions(name=None))
+    return {
+        name.lower().replace("_", "-"): package.version
+        for name, package in named
+        if name.lower().startswith("onnxruntime")
+    }
+
+
+def unknown_keys(request: FindKeys) -> tuple[str, ...]:
+    """ORT accepts any config key and lists none, but a key that it reads is a string in one of its libraries."""
+    import onnxruntime as ort
+
+    folder = Path(ort.__file__).parent / "capi"
+    libraries = [path for path in folder.iterdir() if {".so", ".dll", ".pyd", ".dylib"} & set(path.suffixes)]
+    missing = list(request.keys)
+    for library in (*libraries, *map(Path, request.libraries)):
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            missing = [key for key in missing if content.find(key.encode() + b"\0") < 0]
+    return tuple(missing)

@@ -1,0 +1,75 @@
+"""Reading ORT's profiler, the one honest witness of overlap and placement.
+
+Timestamps taken in Python include waiting for the GIL, and ``get_providers()`` lists providers that got no node.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Profile:
+    #: Start and end of each ``Run``, in microseconds on a clock that all sessions share.
+    runs: list[tuple[float, float]]
+    #: When an operator handed work to ORT's own threads.
+    splits: list[float]
+    placement: dict[str, int]
+    events: int
+
+
+def end_profile(session: Any) -> Profile:
+    """Stop the profiler. The session carries on without it."""
+    origin = session.get_profiling_start_time_ns() / 1000
+    path = Path(session.end_profiling())
+    # ORT does not escape node names, so an event is read by line and skipped when a name has broken it.
+    events = [event for event in map(_parse, path.read_bytes().splitlines()) if event]
+    path.unlink()
+    runs, splits, nodes = [], [], set()
+    for event in events:
+        details = event.get("args", {})
+        if event["name"] == "model_run":
+            runs.append((origin + event["ts"], origin + event["ts"] + event["dur"]))
+        elif "provider" in details:
+            nodes.add((details["provider"], event["name"], details.get("node_index")))
+            scheduling = details.get("thread_scheduling_stats")
+            if isinstance(scheduling, dict) and scheduling.get("main_thread", {}).get("block_size"):
+                splits.append(origin + event["ts"])
+    return Profile(runs, splits, dict(Counter(provider for provider, *_ in nodes)), len(events))
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        event = json.loads(line.rstrip(b","))
+    except ValueError:
+        return _salvage(line)
+    return event if isinstance(event, dict) else None
+
+
+def _salvage(line: bytes) -> dict[str, Any] | None:
+    """The tail of a broken event still says which provider ran the node."""
+    _, found, tail = line.rpartition(b'"args" : ')
+    try:
+        return {"name": "", "ts": 0, "args": json.loads(tail.rstrip(b",")[:-1])} if found else None
+    except ValueError:
+        return None
+
+
+def count_overlapped(runs: Sequence[tuple[float, float]]) -> int:
+    """How many of these intervals share time with another."""
+    ordered = sorted(runs)
+    overlapped, latest_end = 0, float("-inf")
+    for position, (start, end) in enumerate(ordered):
+        next_start = ordered[position + 1][0] if position + 1 < len(ordered) else float("inf")
+        overlapped += start < latest_end or next_start < end
+        latest_end = max(latest_end, end)
+    return overlapped
+
+
+def count_split(profile: Profile) -> int:
+    return sum(any(start <= moment <= end for moment in profile.splits) for start, end in profile.runs)

@@ -1,0 +1,45 @@
+"""Which feeds each thread sends, and in what order. Needs no ORT."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+
+#: Bounds on a stride: few enough calls and bytes that its outputs are still in the cache when they are checked,
+#: and short enough that a thread notices the end of a round.
+_STRIDE_CALLS = 32
+_STRIDE_BYTES = 256 * 1024
+_STRIDE_SECONDS = 0.004
+#: When threads take turns, short ones interleave their calls, yet some feeds still follow themselves.
+_TURN_CALLS = 6
+_STRIDES_PREPARED = 61
+
+
+def share_out(group: Sequence[int], threads: int) -> list[list[int]]:
+    """Give each thread feeds of its own, to expose one that gets another's data; and two, to expose a stale answer."""
+    shares = []
+    for thread in range(threads):
+        own = list(group[thread::threads]) or [group[thread % len(group)]]
+        if len(own) == 1 and len(group) > 1:
+            own.append(group[(group.index(own[0]) + len(group) // 2) % len(group)])
+        shares.append(own)
+    return shares
+
+
+def strides(
+    own: Sequence[int], seconds: Sequence[float], sizes: Sequence[int], rng: random.Random, *, take_turns: bool
+) -> list[list[int]]:
+    """Strides for one thread to cycle through."""
+    # Favour quick feeds, or the largest would take all the time and few calls would be made.
+    weights = [max(seconds[number], 1e-6) ** -0.5 for number in own]
+    prepared = []
+    for _ in range(_STRIDES_PREPARED):
+        stride: list[int] = []
+        spent, held = 0.0, 0
+        for number in rng.choices(own, weights, k=rng.randint(1, _TURN_CALLS) if take_turns else _STRIDE_CALLS):
+            stride.append(number)
+            spent, held = spent + seconds[number], held + sizes[number]
+            if spent > _STRIDE_SECONDS or held > _STRIDE_BYTES:
+                break
+        prepared.append(stride)
+    return prepared

@@ -1,0 +1,76 @@
+"""The worker's main loop: read a request, answer it."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ortstress.worker.evidence import Bug
+from ortstress.worker.installation import inspect, unknown_keys
+from ortstress.worker.plan import Calibrate, Describe, FindKeys, Inspect, Try
+from ortstress.worker.pulse import Pulse, map_vitals
+
+#: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started this process holds the pipe.
+PICKLE_PROTOCOL = 5
+
+
+def serve(folder: Path) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    _forbid_core_dumps()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever an operator prints belongs in the log, not among the replies.
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), name="listener", daemon=True).start()
+    pulse = Pulse(map_vitals(folder / "vitals"), (folder / "stacks").open("ab"))
+    os.chdir(folder)  # ORT writes profiles, and some providers write caches, to the current folder.
+    while True:
+        request = requests.get()
+        pulse.expect(None)
+        try:
+            reply = _answer(request, pulse)
+        except Exception:
+            reply = Bug(traceback.format_exc())
+        pulse.count_calls = None
+        replies.write(pickle.dumps(reply, PICKLE_PROTOCOL))
+        replies.flush()
+
+
+def _answer(request: Any, pulse: Pulse) -> object:
+    if isinstance(request, Inspect):
+        return inspect(request)
+    if isinstance(request, FindKeys):
+        return unknown_keys(request)
+
+    # Imported late, so that an interpreter with a broken ORT can still be inspected.
+    from ortstress.worker import golden, hammer, trying
+
+    if isinstance(request, Describe):
+        return trying.describe(request)
+    if isinstance(request, Try):
+        return trying.try_feed(request)
+    trying.release_session()
+    if isinstance(request, Calibrate):
+        return golden.calibrate(request, pulse)
+    return hammer.hammer(request, pulse)
+
+
+def _listen(requests: queue.SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    except EOFError:
+        os._exit(0)  # The harness is gone, perhaps killed: do not outlive it, whatever ORT is doing.
+
+
+def _forbid_core_dumps() -> None:
+    """Crashes are routine here, and each dump would cost seconds and gigabytes."""
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
