@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from onnx import helper, numpy_helper
 from ortstress_models.coverage import all_nodes
 from ortstress_models.dims import Shape, concrete, symbolic
 from ortstress_models.specimen import TYPICAL_SIZE, Feed, Specimen
-from ortstress_models.values import NORMAL, Draw, Values, normal
+from ortstress_models.values import NORMAL, Array, Draw, Values, normal
 
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 #: Old enough for every ORT release that the harness drives, and for every provider's kernels.
 DEFAULT_OPSET = 13
+_DOMAIN_VERSIONS = {MICROSOFT: 1, ML: 2}
 
 
 class Graph:
@@ -34,12 +37,19 @@ class Graph:
         self._initializers: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
-        self._feeds: dict[str, tuple[Shape, Values, np.dtype[Any]]] = {}
+        self._feeds: dict[str, Callable[[np.random.Generator, int], Any]] = {}
         self._in_place: dict[str, str] = {}
 
     def input(self, name: str, shape: Shape, values: Values = NORMAL, dtype: DTypeLike | None = None) -> str:
         self._inputs.append(self._info(name, symbolic(shape), dtype))
-        self._feeds[name] = (shape, values, self._or_default(dtype))
+        self._feeds[name] = _drawer(shape, values, self._or_default(dtype))
+        return name
+
+    def sequence_input(self, name: str, count: int, shape: Shape) -> str:
+        element = helper.np_dtype_to_tensor_dtype(self.dtype)
+        self._inputs.append(helper.make_tensor_sequence_value_info(name, element, symbolic(shape)))
+        draw = _drawer(shape, NORMAL, self.dtype)
+        self._feeds[name] = lambda rng, size: [draw(rng, size) for _ in range(count)]
         return name
 
     def parameter(self, rank: int, dtype: DTypeLike | None = None) -> str:
@@ -81,6 +91,9 @@ class Graph:
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def total(self, values: Sequence[str]) -> str:
+        return functools.reduce(lambda left, right: self.op("Add", left, right), values)
+
     def output(
         self, value: str, rank: int, dtype: DTypeLike | None = None, *, name: str = "", onto: str | None = None
     ) -> None:
@@ -90,6 +103,11 @@ class Graph:
         self._outputs.append(self._info(name, [None] * rank, dtype))
         if onto is not None:
             self._in_place[name] = onto
+
+    def container_output(self, value: str, kind: onnx.TypeProto, *, name: str) -> None:
+        """An output that is not a tensor: a sequence, or a sequence of maps."""
+        self._rename(value, name)
+        self._outputs.append(helper.make_value_info(name, kind))
 
     def subgraph(self) -> Graph:
         """A body for If, Loop or Scan. It may use this graph's values."""
@@ -102,7 +120,8 @@ class Graph:
 
     def specimen(self) -> Specimen:
         domains = sorted({node.domain for node in all_nodes(self._nodes)} - {""})
-        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in domains)]
+        versions = {"": self.opset} | {domain: _DOMAIN_VERSIONS[domain] for domain in domains}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         model = helper.make_model(
             self.proto(),
             opset_imports=opsets,
@@ -112,10 +131,7 @@ class Graph:
         feeds = self._feeds
 
         def make_feed(rng: np.random.Generator, size: int) -> Feed:
-            return {
-                name: np.asarray(values(Draw(rng, concrete(shape, size), size)), dtype, order="C")
-                for name, (shape, values, dtype) in feeds.items()
-            }
+            return {name: draw(rng, size) for name, draw in feeds.items()}
 
         return Specimen(model, make_feed, self._in_place)
 
@@ -133,3 +149,7 @@ class Graph:
             for names in (node.input, node.output):
                 if old in names:
                     names[:] = [new if name == old else name for name in names]
+
+
+def _drawer(shape: Shape, values: Values, dtype: np.dtype[Any]) -> Callable[[np.random.Generator, int], Array]:
+    return lambda rng, size: np.asarray(values(Draw(rng, concrete(shape, size), size)), dtype, order="C")

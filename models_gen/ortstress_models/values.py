@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ortstress_models.dims import Dim, concrete
 
@@ -50,8 +50,8 @@ def length_of(dim: Dim, plus: int = 0) -> Values:
     return lambda draw: np.full(draw.shape, dim.at(draw.size) + plus)
 
 
-def one_of(choices: Sequence[Any]) -> Values:
-    return lambda draw: draw.rng.choice(np.array(choices), draw.shape)
+def one_of(choices: ArrayLike) -> Values:
+    return lambda draw: draw.rng.choice(np.asarray(choices), draw.shape)
 
 
 def distinct(draw: Draw) -> Array:
@@ -68,3 +68,4 @@ def sparse_signs(fan_in: int) -> Values:
 NORMAL = normal()
 #: Sums of these are exact in any order, so atomics and a changed algorithm cause no rounding noise.
 SMALL_INTEGERS = integers(-3, 4)
+BYTES = integers(0, 256)

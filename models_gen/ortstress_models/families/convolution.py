@@ -46,7 +46,9 @@ def transpose_1d(g: Graph) -> None:
 @family.add("conv-transpose-2d", "ConvTranspose with strides, bias and output padding", core=True)
 @family.add("conv-transpose-grouped", "ConvTranspose in four groups", core=True, group=4)
 def transpose_2d(g: Graph, group: int = 1) -> None:
-    y = conv_transpose(g, _image(g, 64, 24), (64, 24), [3, 3], group, strides=[2, 2], pads=[1] * 4, output_padding=[1, 1])
+    y = conv_transpose(
+        g, _image(g, 64, 24), (64, 24), [3, 3], group, strides=[2, 2], pads=[1] * 4, output_padding=[1, 1]
+    )
     g.output(y, 4, name="y")
 
 

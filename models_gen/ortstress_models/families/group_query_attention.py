@@ -48,7 +48,7 @@ def _attend(g: Graph, inputs: list[str], total: Dim, shared: bool = False, **att
 @family.add("gqa-packed", "Packed QKV with interleaved rotary", packed=True, do_rotary=1, rotary_interleaved=1)
 @family.add("gqa-rotary-fp16", "GroupQueryAttention with rotary in half precision", dtype=np.float16, do_rotary=1)
 def prompt(g: Graph, packed: bool = False, **attributes: Any) -> None:
-    tokens = growing("tokens", 64, 320)
+    tokens = growing("tokens", 80, 384)
     inputs = _projections(g, 1, tokens, packed)
     last_position = g.input("last_position", [1], length_of(tokens, -1), np.int32)
     _attend(g, [*inputs, "", "", last_position], tokens, **attributes)

@@ -1,0 +1,1 @@
+"""Cases made from ONNX's own node tests."""

@@ -1,0 +1,1 @@
+"""Graphs generated with Hypothesis."""
