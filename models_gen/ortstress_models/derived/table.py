@@ -70,11 +70,12 @@ _MOVEMENT = [
     *_each("gather_elements_0", MEDIUM, grow={0: 0, 1: 0}),
     *_each("gathernd_example_float32", MEDIUM, grow={1: 0}, values={0: NORMAL}),
     *_each("onehot_with_axis", MEDIUM, grow=_FIRST),
-    *_each("reversesequence_batch", MEDIUM, grow={0: 0, 1: 0}),
+    # The example has a length of 0, for which the outputs of ORT 1.19 and older do not repeat.
+    *_each("reversesequence_batch", MEDIUM, grow={0: 0, 1: 0}, values={1: integers(1, 5)}),
     # The shapes of these outputs depend on the values, so rounds could not be added up.
     *_each("compress_0", Effort(40_000), grow={0: 0, 1: 0}),
     *_each("nonzero_example", HEAVY),
-    *_each("unique_sorted_without_axis", VERY_HEAVY, values={0: integers(0, 500)}),
+    *_each("unique_sorted_without_axis", VERY_HEAVY, values={0: integers(0, 5000)}),
 ]
 
 # With a reduction, duplicate indices are defined, and growing the updates makes them many.

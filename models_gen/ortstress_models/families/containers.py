@@ -19,7 +19,7 @@ def edit(g: Graph) -> None:
     x = g.input("x", [growing("rows", 256), _WIDTH])
     sequence = g.op("SequenceEmpty")
     for activation in ("Sin", "Tanh", "Erf", "Cos"):
-        sequence = g.op("SequenceInsert", sequence, g.op(activation, x), g.ints(0))
+        sequence = g.op("SequenceInsert", sequence, g.op(activation, x))
     sequence = g.op("SequenceErase", sequence, g.ints(1))
     last = g.op("SequenceAt", sequence, g.op("Sub", g.op("SequenceLength", sequence), g.ints(1)))
     g.output(g.op("Mul", g.op("ConcatFromSequence", sequence, axis=0, new_axis=1), last), 3, name="y")

@@ -72,7 +72,7 @@ def decoder(g: Graph) -> None:
 @family.add("conv-transpose-weight-inputs", "ConvTranspose whose weights, and so its kernel size, come with each call")
 @family.add("conv-weight-inputs", "Conv whose weights, and so its kernel size, come with each call", op_type="Conv")
 def weight_inputs(g: Graph, op_type: str = "ConvTranspose") -> None:
-    side = stepping("size", 0).map("kernel", lambda size: 2 + size % 2)
+    side = stepping("size", 0).map("kernel", lambda size: 2 + size // 3)
     x = _image(g, 32, 24)
     w, b = g.input("w", [32, 32, side, side], SMALL_INTEGERS), g.input("b", [32], SMALL_INTEGERS)
     g.output(g.op(op_type, x, w, b), 4, name="y")

@@ -101,7 +101,9 @@ def scaled_matmul(g: Graph) -> None:
     g.output(g.op("Mul", g.op("MatMul", _tokens(g), keys), g.constant(0.125)), 3, name="y")
 
 
-@family.add("fused-residual-conv", "Conv, BatchNormalization, Add, Relu and pools, which move to a blocked layout")
+@family.add(
+    "fused-residual-conv", "Conv, BatchNormalization, Add, Relu and pools, which move to a blocked layout", opset=15
+)
 def residual_conv(g: Graph) -> None:
     x = g.op("Relu", conv(g, _image(g), (16, 32), [3, 3], pads=[1] * 4))
     statistics = [*(g.weight([32]) for _ in range(3)), g.weight([32], uniform(0.5, 2))]

@@ -82,7 +82,7 @@ def einsum(g: Graph) -> None:
         mixing = g.weight([_CHANNELS, _CHANNELS], sparse_signs(_CHANNELS))
         return _clipped(g, g.op("Einsum", x, mixing, equation="nchw,kc->nkhw"))
 
-    _chain(g, _IMAGE, layer, 8, SMALL_INTEGERS, _MANY_TILES)
+    _chain(g, _IMAGE, layer, 5, SMALL_INTEGERS, _MANY_TILES)
 
 
 @family.add("lag-sequence", "Sequence operators, which copy their tensors")
