@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.campaign import Campaign, Job, Observer
-from ortstress.findings import document_finding
+from ortstress.findings import Documenter
 from ortstress.graphs.files import read_model
 from ortstress.lab import Lab
 from ortstress.machine import describe_environment, require_ort, require_provider
@@ -119,7 +119,7 @@ class Run:
                 settings.time,
                 len(environment.gpus),
                 observer,
-                lambda hunt, case: document_finding(hunt, case, environment, folder, settings),
+                Documenter(environment, folder, workarounds=settings.workarounds),
                 self._save,
             ).run()
         self.result = replace(self.result, complete=True)

@@ -25,6 +25,7 @@ class Setup:
     session: SessionSpec
     threads: int
     take_turns: bool = False
+    locked: bool = False
     warm_up: bool = False
     devices: int = 1
     neighbour: tuple[str, str] | None = None
@@ -139,6 +140,7 @@ class Experiments:
             seconds=seconds,
             calls=calls,
             take_turns=setup.take_turns,
+            locked=setup.locked,
             warm_up=setup.warm_up,
             profile=profile,
             linger=linger,
@@ -168,6 +170,10 @@ class Experiments:
 
 def evidence_of(failed: Calibration) -> Evidence:
     return Evidence(failed.calls, 0.0, 1, failed.failure, failed.calls, 0.0)
+
+
+def seconds_exposed(evidence: Evidence) -> float:
+    return evidence.seconds if evidence.seconds_to_failure is None else evidence.seconds_to_failure
 
 
 def _key(session: SessionSpec) -> str:

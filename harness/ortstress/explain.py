@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ortstress.results import CaseResult, ScenarioResult
+from ortstress.results import VERDICTS, CaseResult, ScenarioResult, Workaround
 from ortstress.wording import count, one_in, printable
 from ortstress.worker.evidence import Difference, Element, Failure
 
+_WORKAROUND_LABELS = {"helps": "workaround", "fails": "no help"}
 _LOG_LINES = 6
 _STACK_LINES = 14
 
@@ -19,6 +20,11 @@ def headline(case: CaseResult) -> str:
     if case.verdict == "clean":
         return f"{count(case.calls, 'call')}; {case.reason}"
     return printable(f"{case.symptom} in {case.reason}" if case.symptom else case.reason)
+
+
+def tally(cases: Sequence[CaseResult]) -> str:
+    verdicts = Counter(case.verdict for case in cases)
+    return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS if verdicts[verdict]) or "no case"
 
 
 def explain_case(case: CaseResult) -> str:
@@ -32,12 +38,18 @@ def explain_case(case: CaseResult) -> str:
     if case.operator:
         lines.append(("operator", case.operator))
     lines += [("note", note) for note in case.notes]
-    for workaround in case.workarounds:
-        cost = f", at {workaround.throughput:.2f} times the throughput" if workaround.throughput else ""
-        lines.append(("workaround", f"{workaround.name} {workaround.outcome}: {workaround.evidence}{cost}"))
+    lines += workaround_rows(case.workarounds)
     if case.bundle:
         lines.append(("bundle", case.bundle))
     return layout(lines)
+
+
+def workaround_rows(workarounds: Sequence[Workaround]) -> list[tuple[str, str]]:
+    rows = []
+    for one in sorted(workarounds, key=lambda one: one.outcome != "helps"):
+        cost = f"; {one.throughput:.2f} times the throughput" if one.throughput else ""
+        rows.append((_WORKAROUND_LABELS.get(one.outcome, one.outcome), f"{one.name}: {one.evidence}{cost}"))
+    return rows
 
 
 def layout(rows: Sequence[tuple[str, str]]) -> str:
@@ -109,7 +121,7 @@ def rate_sentence(scenario: ScenarioResult) -> str:
     rate = one_in(scenario.failures / max(1, scenario.calls))
     return (
         f"{scenario.failures:,} of {count(scenario.calls, 'call')}: {rate} (95%: {one_in(low)} to {one_in(high)}), "
-        f"in {count(scenario.episodes, 'separate process').replace('processs', 'processes')}"
+        f"in {count(scenario.episodes, 'separate worker')}"
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ortstress import judge
-from ortstress.experiments import Experiments, Setup
+from ortstress.experiments import Experiments, Setup, seconds_exposed
 from ortstress.results import Control, ScenarioResult
 from ortstress.stats import chance_of_missing, rate_interval
 from ortstress.worker.evidence import Calibration, Evidence
@@ -39,6 +39,8 @@ def golden_fault(setup: Setup, calibration: Calibration) -> ScenarioResult:
         failures=1,
         rate_interval=rate_interval(1, calibration.calls),
         episodes=1,
+        calls_to_failure=calibration.calls,
+        seconds_to_failure=0.0,
         failure=calibration.failure,
         our_options=setup.scenario.options,
     )
@@ -73,6 +75,8 @@ def _result(
         failures=failed_calls,
         rate_interval=rate_interval(failed_calls, calls),
         episodes=len(failures),
+        calls_to_failure=judge.exposure(hunts) // len(failures),
+        seconds_to_failure=sum(map(seconds_exposed, hunts)) / len(failures),
         failure=failure,
         control=control,
         inside_operator=inside,

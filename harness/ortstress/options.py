@@ -25,6 +25,11 @@ _CHOICES = {
     },
     "execution_order": {name.lower(): name for name in ("DEFAULT", "PRIORITY_BASED", "MEMORY_EFFICIENT")},
 }
+ENUM_CLASSES = {
+    "graph_optimization_level": "GraphOptimizationLevel",
+    "execution_mode": "ExecutionMode",
+    "execution_order": "ExecutionOrder",
+}
 _MOST_ORT_THREADS = 1024
 _OURS = ("enable_profiling", "profile_file_prefix")
 #: Short keys that a compiler may build in registers, so that they are no string in the library. They also serve
@@ -54,18 +59,26 @@ def checked_options(
     lab: Lab, installation: Installation, given: Mapping[str, str], libraries: Sequence[str]
 ) -> dict[str, str]:
     """The options with their values as the worker reads them."""
-    attributes = installation.session_attributes
     entries = [key for key in given if "." in key and not key.startswith(_PROVIDER_PREFIX)]
-    for key in (
-        *(key for key in given if "." not in key and key not in attributes),
-        *_unknown(lab, entries, libraries),
-    ):
-        raise SetupError(
-            f"--option {key}: onnxruntime {installation.onnxruntime} has no such setting, and would ignore it."
-            f"{did_you_mean(key, (*attributes, *_COMMON_KEYS))} Give an attribute of SessionOptions, "
-            "or a config entry such as session.disable_prepacking."
-        )
+    for key in _unknown(lab, entries, libraries):
+        raise _no_such_setting(key, installation)
+    return checked_attributes(installation, given)
+
+
+def checked_attributes(installation: Installation, given: Mapping[str, str]) -> dict[str, str]:
+    """Like ``checked_options``, but a config entry that this release would ignore passes."""
+    for key in given:
+        if "." not in key and key not in installation.session_attributes:
+            raise _no_such_setting(key, installation)
     return {key: _entry(value) if "." in key else _attribute(key, value) for key, value in given.items()}
+
+
+def _no_such_setting(key: str, installation: Installation) -> SetupError:
+    return SetupError(
+        f"--option {key}: onnxruntime {installation.onnxruntime} has no such setting, and would ignore it."
+        f"{did_you_mean(key, (*installation.session_attributes, *_COMMON_KEYS))} Give an attribute of "
+        "SessionOptions, or a config entry such as session.disable_prepacking."
+    )
 
 
 def check_provider_options(lab: Lab, provider: Provider, given: Mapping[str, str]) -> None:

@@ -43,8 +43,10 @@ class ScenarioResult:
     failures: int = 0
     #: The 95% interval of ``failures / calls``.
     rate_interval: tuple[float, float] | None = None
-    #: Separate workers in which it failed.
+    #: Separate workers in which it failed, and how long one took to, on average.
     episodes: int = 0
+    calls_to_failure: int | None = None
+    seconds_to_failure: float | None = None
     failure: Failure | None = None
     control: Control | None = None
     #: One caller is enough, as the race is among ORT's own threads.
@@ -96,6 +98,11 @@ class CaseResult:
         """The scenario that gave this case its ``race`` or ``serial-fault``."""
         matching = [one for one in self.scenarios if one.verdict == self.verdict and one.verdict in FINDINGS]
         return min(matching, key=lambda one: bool(one.our_options), default=None)
+
+    @property
+    def cause(self) -> tuple[str, str, str, str | None]:
+        """Equal for findings that one defect is likely to explain."""
+        return self.ep, self.operator or self.name, self.verdict, self.symptom
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,8 +18,13 @@ from ortstress.results import FORMAT, RunResult
 RESULT_FILE = "result.json"
 
 
+def run_folder_name(started: str, tag: str) -> str:
+    """The tag keeps runs that start in the same second apart."""
+    return f"{started[:19].replace(':', '').replace('-', '')}-{tag}"
+
+
 def new_run_folder(out: Path, started: str) -> Path:
-    folder = out / f"{started[:19].replace(':', '').replace('-', '')}-{secrets.token_hex(3)}"
+    folder = out / run_folder_name(started, secrets.token_hex(3))
     try:
         folder.mkdir(parents=True)
     except OSError as error:
@@ -24,18 +32,20 @@ def new_run_folder(out: Path, started: str) -> Path:
     return folder
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a run that is killed here, sees the old file or the new one and never a part."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then becomes ``path``. A reader sees the old file or the new one, and never a part."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(3)}.part")
     try:
-        partial.write_bytes(content)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def save_result(folder: Path, result: RunResult) -> None:
-    write_atomically(folder / RESULT_FILE, json.dumps(result.to_json()).encode())
+    with replacing(folder / RESULT_FILE) as partial:
+        partial.write_text(json.dumps(result.to_json()))
 
 
 def load_result(path: str | os.PathLike[str]) -> RunResult:
@@ -46,7 +56,7 @@ def load_result(path: str | os.PathLike[str]) -> RunResult:
         written_in = document.get("format") if isinstance(document, dict) else None
         if isinstance(written_in, int) and written_in > FORMAT:
             raise SetupError(f"{file} is in format {written_in}, and this release reads {FORMAT}. Upgrade ortstress.")
-        return _RESULT.validate_python(document)
+        return parse_result(document)
     except ValidationError as invalid:
         where = ".".join(map(str, invalid.errors()[0]["loc"])) or "the document"
         raise SetupError(f"{file} is no ortstress result ({where}: {invalid.errors()[0]['msg']}).") from None
@@ -54,4 +64,11 @@ def load_result(path: str | os.PathLike[str]) -> RunResult:
         raise SetupError(f"Cannot read {file}: {error}. Copy it again, or repeat the run.") from None
 
 
-_RESULT = TypeAdapter(RunResult)
+def parse_result(document: object) -> RunResult:
+    return _adapter().validate_python(document)
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[RunResult]:
+    """Built on first use, as that takes a noticeable part of a short run."""
+    return TypeAdapter(RunResult)

@@ -46,6 +46,15 @@ class Death:
     silent_seconds: float = 0.0
 
 
+def worker_environment(runtime: Runtime) -> dict[str, str]:
+    hidden = ("PYTHONPATH", "PYTHONHOME") if runtime.isolated else ()
+    inherited = {name: value for name, value in os.environ.items() if name not in hidden}
+    if "PYTHONPATH" in inherited:  # The worker changes its folder.
+        entries = inherited["PYTHONPATH"].split(os.pathsep)
+        inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+    return {**inherited, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
 class Worker:
     def __init__(self, runtime: Runtime, scratch: Path) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
@@ -53,18 +62,13 @@ class Worker:
         (self._folder / "stacks").touch()
         self._vitals = map_vitals(self._folder / "vitals")
         self._log = (self._folder / "log").open("a+b")
-        hidden = ("PYTHONPATH", "PYTHONHOME") if runtime.isolated else ()
-        inherited = {name: value for name, value in os.environ.items() if name not in hidden}
-        if "PYTHONPATH" in inherited:  # The worker changes its folder.
-            entries = inherited["PYTHONPATH"].split(os.pathsep)
-            inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
         try:
             self._process = subprocess.Popen(
                 [runtime.python, Path(__file__).parent / "worker" / "boot.py", self._folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env={**inherited, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env=worker_environment(runtime),
                 # A group of its own, or Ctrl-C would reach it first and look like a crash.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

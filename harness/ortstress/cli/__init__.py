@@ -7,11 +7,9 @@ import sys
 
 import typer
 
-from ortstress.cli import doctor, listing, run
-from ortstress.errors import SetupError
+from ortstress.cli import bundles, doctor, flags, listing, run
+from ortstress.errors import SetupError, UnsupportedError
 from ortstress.wording import printable
-
-_USAGE_ERROR = 2
 
 app = typer.Typer(
     help="Find out whether threads can really share an ONNX Runtime session.",
@@ -23,6 +21,8 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("list")(listing.list_)
 app.command("doctor")(doctor.doctor)
+for command in (bundles.replay, bundles.shrink, bundles.workarounds, bundles.bisect):
+    app.command()(command)
 
 
 def main() -> None:
@@ -32,10 +32,13 @@ def main() -> None:
         app(prog_name="ortstress")
     except SetupError as error:
         print(f"ortstress: {printable(str(error))}", file=sys.stderr)
-        sys.exit(_USAGE_ERROR)
+        sys.exit(flags.SET_UP)
+    except UnsupportedError as error:
+        print(f"ortstress: unsupported: {printable(str(error))}", file=sys.stderr)
+        sys.exit(flags.INCONCLUSIVE)
     except OSError as error:
         print(f"ortstress: {error}. Check the free space and permissions there.", file=sys.stderr)
-        sys.exit(_USAGE_ERROR)
+        sys.exit(flags.SET_UP)
     except Exception:
         sys.excepthook(*sys.exc_info())
-        sys.exit(_USAGE_ERROR)  # Python's own status, 1, would read as a finding.
+        sys.exit(flags.SET_UP)  # Python's own status, 1, would read as a finding.

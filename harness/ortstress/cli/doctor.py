@@ -9,8 +9,6 @@ import typer
 
 from ortstress.cli import flags
 
-_SETUP_PROBLEM = 2
-
 
 def doctor(
     ep: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Fail unless this provider works.")] = None,
@@ -43,4 +41,4 @@ def doctor(
             *(("problem", problem) for problem in found.problems),
         ]
         print(layout(rows))
-    raise typer.Exit(_SETUP_PROBLEM if found.problems else 0)
+    raise typer.Exit(flags.SET_UP if found.problems else 0)

@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+#: Exit statuses.
+FINDING, SET_UP, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout, and nothing else there.")]
 Ort = Annotated[
     str | None,

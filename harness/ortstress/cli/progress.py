@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from rich.console import Console
@@ -12,8 +12,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ortstress.api import Silent
-from ortstress.explain import explain_case, headline
-from ortstress.results import FINDINGS, VERDICTS, CaseResult, RunResult
+from ortstress.explain import explain_case, headline, tally
+from ortstress.results import FINDINGS, CaseResult, RunResult
 from ortstress.wording import count, printable
 
 _COLOURS = {"race": "bold red", "serial-fault": "bold magenta", "clean": "green", "inconclusive": "yellow"}
@@ -63,11 +63,9 @@ class Progress(Silent):
                 self._console.print(details)
             if group[1:]:
                 self._console.print(printable(f"  likewise    {', '.join(case.name for case in group[1:])}"))
-        verdicts = Counter(case.verdict for case in result.cases)
-        tally = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS if verdicts[verdict]) or "no case"
         stopped = "" if result.complete else f"; stopped early, with {self._total - len(result.cases)} not judged"
         calls = count(sum(case.calls for case in result.cases), "call")
-        self._console.print(f"\n{tally}: {calls} in {time.monotonic() - self._start:.1f} s{stopped}")
+        self._console.print(f"\n{tally(result.cases)}: {calls} in {time.monotonic() - self._start:.1f} s{stopped}")
         for problem in result.problems:
             self._console.print(printable(f"warning: {problem}"), style="yellow")
         if folder:
@@ -84,5 +82,5 @@ def case_line(case: CaseResult) -> Text:
 def _by_cause(cases: list[CaseResult]) -> list[list[CaseResult]]:
     groups = defaultdict(list)
     for case in cases:
-        groups[case.ep, case.verdict, case.symptom, case.operator or case.name].append(case)
+        groups[case.cause].append(case)
     return list(groups.values())

@@ -10,8 +10,6 @@ import typer
 
 from ortstress.cli import flags
 
-_INTERRUPTED = 130
-
 
 def run(
     targets: Annotated[
@@ -70,4 +68,4 @@ def run(
             progress.summarise(hunt.result, hunt.folder)
     if json and hunt.result is not None:
         flags.print_json(hunt.result.to_json())
-    raise typer.Exit(hunt.result.exit_status if hunt.result and hunt.result.complete else _INTERRUPTED)
+    raise typer.Exit(hunt.result.exit_status if hunt.result and hunt.result.complete else flags.INTERRUPTED)

@@ -7,6 +7,11 @@ from typing import Any
 
 import onnx
 
+_GLUE = {
+    *("Add", "Sub", "Mul", "Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Shape"),
+    *("Concat", "Split", "Slice", "Tile", "Expand", "Clip", "Relu", "Tanh"),
+}
+
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -22,6 +27,12 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(graph.node)
 
 
+def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Those of its functions too."""
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        yield from all_nodes(nodes)
+
+
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in all_nodes(graph.node):
@@ -32,11 +43,10 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for graph in all_graphs(model.graph):
         yield from graph.initializer
         yield from (sparse.values for sparse in graph.sparse_initializer)
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for attribute in (attribute for node in all_nodes(nodes) for attribute in node.attribute):
-            if attribute.HasField("t"):
-                yield attribute.t
-            yield from attribute.tensors
+    for attribute in (attribute for node in model_nodes(model) for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        yield from attribute.tensors
 
 
 def values_read(node: onnx.NodeProto) -> list[str]:
@@ -52,3 +62,10 @@ def values_read(node: onnx.NodeProto) -> list[str]:
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     return next((onnx.helper.get_attribute_value(one) for one in node.attribute if one.name == name), default)
+
+
+def suspect_operator(model: onnx.ModelProto) -> str | None:
+    """The model's only operator, or its only one besides those that join the parts of any graph."""
+    operators = {node.op_type for node in all_nodes(model.graph.node)} - {"Constant"}
+    suspects = operators if len(operators) == 1 else operators - _GLUE
+    return suspects.pop() if len(suspects) == 1 else None

@@ -125,6 +125,7 @@ def describe(name: str, expected: Value, seen: Value, tolerance: Tolerance) -> D
             f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements",
             first=_element(prefix, right, other, int(wrong.argmax())),
             worst=_element(prefix, right, other, _worst(right, other, wrong)),
+            slight=bool(relative.max() <= tolerance.rounding),
             may_be_noise=bool(tolerance.bound > 0 and relative.max() <= tolerance.rounding),
             profile=tuple(float(f"{stretch.mean():.2g}") for stretch in stretches),
         )

@@ -27,7 +27,9 @@ class Difference:
     summary: str
     first: Element | None = None
     worst: Element | None = None
-    #: Small enough for rounding, in an output whose golden runs differed by rounding too.
+    #: Small enough for rounding to explain.
+    slight: bool = False
+    #: Slight, in an output whose golden runs differed by rounding too.
     may_be_noise: bool = False
     #: The share of differing elements in each of up to 256 equal stretches of the flattened output.
     profile: tuple[float, ...] = ()

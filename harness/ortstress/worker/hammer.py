@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import math
+import os
 import random
 import threading
 import time
@@ -33,10 +34,6 @@ _ROUND_SECONDS = 0.25
 #: The profiler is slow and keeps every event, so it sees only the first calls.
 _PROFILED_CALLS = 48
 _PROFILED_EVENTS = 6000
-#: Fresh sessions that one round's threads go through in the same order. The leader is held up by each session's
-#: first call, so the others catch up, and meet more closely than a barrier can release them.
-_CONVOY = 8
-_CONVOY_SECONDS = 0.01
 
 Script = Iterator[tuple[Sequence[Call], Sequence[Step]]]
 
@@ -59,7 +56,9 @@ class _Hammer:
         feeds = {number: load_feed(plan.feeds.files[number]) for number in used}
         self.guard = InputGuard(feeds)
         self.steps = {number: Step(number, feed, self.answers.checker(number)) for number, feed in feeds.items()}
-        self.turn = Turns() if plan.take_turns else contextlib.nullcontext()
+        self.turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if plan.take_turns or plan.locked:
+            self.turn = Turns() if plan.take_turns else threading.Lock()
         callers = 1 if self.scenario.one_caller else plan.threads
         self.lanes = [Lane(thread, self.turn, self._note) for thread in range(callers)]
         self.shares = schedule.share_out(self.group, callers)
@@ -100,7 +99,9 @@ class _Hammer:
         sizes = [self.answers.size(number) for number in range(len(self.answers.values))]
         scripts: list[Script] = []
         for call, own in zip(calls, self.shares):
-            strides = schedule.strides(own, self.answers.seconds, sizes, self.rng, take_turns=plan.take_turns)
+            strides = schedule.strides(
+                own, self.answers.seconds, sizes, self.rng, take_turns=plan.take_turns or plan.locked
+            )
             scripts.append(itertools.cycle([([call] * len(one), [self.steps[n] for n in one]) for one in strides]))
         disturb = None
         if scenario.meanwhile != "nothing":
@@ -128,17 +129,20 @@ class _Hammer:
     def _cold_rounds(self) -> Iterator[None]:
         plan = self.plan
         one_round = self.scenario.age == "fresh-process"
-        convoy = 1 if one_round else int(min(_CONVOY, 1 + _CONVOY_SECONDS / max(self.answers.load_seconds, 1e-4)))
+        convoy = 1 if one_round else schedule.convoy_length(self.answers.load_seconds)
         for number in itertools.count():
             # Equal shapes keep the threads in step; growing ones make buffers grow under a reader.
             group = list(self.group if (number + plan.seed) % 2 else plan.feeds.values)
             self.shares = schedule.share_out(group, len(self.lanes))
             self.rng.shuffle(self.shares)
             profile = plan.profile and number < 2
-            sessions = [self._open(plan.session, profile=profile) for _ in range(convoy)]
+            owners = 1 if self.scenario.sharing == "shared" else len(self.lanes)
+            sessions = [self._open(plan.session, profile=profile) for _ in range(convoy * owners)]
             scripts: list[Script] = []
             for lane, own in zip(self.lanes, self.shares):
-                calls = [self._call(session, plan.session, lane) for session in sessions]
+                calls = [
+                    self._call(session, plan.session, lane) for session in sessions[lane.thread % owners :: owners]
+                ]
                 if plan.warm_up and lane.thread == 0:
                     self._warm_up(calls)
                 steps = [self.steps[feed] for feed in sorted(own, key=group.index)]
@@ -189,19 +193,22 @@ class _Hammer:
                 time.sleep(0.0002)
 
         jobs: list[Callable[[], None]] = [functools.partial(drive, *pair) for pair in zip(self.lanes, scripts)]
-        self._together([*jobs, keep_disturbing] if disturb else jobs)
+        jobs += [keep_disturbing] if disturb else []
+        self._together(jobs, [] if self.plan.take_turns or len(jobs) == 1 else spread_over_cores(self.rng))
         self._add(cpu_seconds=time.process_time() - cpu_before)
 
     @staticmethod
-    def _together(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+    def _together(jobs: Sequence[Callable[[], Any]], cores: Sequence[int] = ()) -> list[Any]:
         barrier = threading.Barrier(len(jobs))
 
-        def released(job: Callable[[], Any]) -> Any:
+        def released(job: Callable[[], Any], position: int) -> Any:
+            if cores:
+                os.sched_setaffinity(0, {cores[position % len(cores)]})
             barrier.wait()
             return job()
 
         with ThreadPoolExecutor(len(jobs), thread_name_prefix="caller") as threads:
-            return list(threads.map(released, jobs))
+            return list(threads.map(released, jobs, itertools.count()))
 
     def _spec(self, thread: int) -> SessionSpec:
         spec = self.plan.session
@@ -271,6 +278,11 @@ class _Hammer:
 
     def _is_over(self) -> bool:
         return perf_counter() > self.deadline or (self.plan.calls is not None and self._calls() >= self.plan.calls)
+
+
+def spread_over_cores(rng: random.Random) -> list[int]:
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return rng.sample(cores, len(cores))
 
 
 @contextlib.contextmanager

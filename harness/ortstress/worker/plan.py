@@ -142,6 +142,8 @@ class Plan:
     loose: bool = False
     #: The same threads make the same calls, but one at a time.
     take_turns: bool = False
+    #: Every call holds one plain lock, as a user would write it.
+    locked: bool = False
     #: Calls on one thread before the others are let at a fresh session.
     warm_up: bool = False
     #: Record the first calls with ORT's profiler, to measure their overlap.

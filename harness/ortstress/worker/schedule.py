@@ -13,6 +13,16 @@ _STRIDE_SECONDS = 0.004
 #: When threads take turns, short ones interleave their calls, yet some feeds still follow themselves.
 _TURN_CALLS = 6
 _STRIDES_PREPARED = 61
+_CONVOY, _CONVOY_SECONDS = 8, 0.01
+
+
+def convoy_length(load_seconds: float) -> int:
+    """How many fresh sessions one round's threads go through, all in the same order.
+
+    The leader is held up by each session's first call, so the others catch up, and meet it more closely than a
+    barrier can release them.
+    """
+    return int(min(_CONVOY, 1 + _CONVOY_SECONDS / max(load_seconds, 1e-4)))
 
 
 def share_out(group: Sequence[int], threads: int) -> list[list[int]]:

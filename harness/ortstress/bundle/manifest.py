@@ -1,0 +1,56 @@
+"""``manifest.json``: everything needed to run a bundle again. A stored format, so fields are only ever added."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
+
+from ortstress.results import Environment, ScenarioResult, Workaround
+from ortstress.settings import MAX_THREADS
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """What ``repro.py`` did when it was tried before being handed over."""
+
+    runs: int
+    shown: int
+    #: The mean time of a run that showed the failure.
+    seconds: float | None
+    #: Whether ``--serial`` showed it too; None when that was not tried.
+    shown_serially: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    name: str
+    #: The provider's short name, and ORT's.
+    ep: str
+    provider: str
+    environment: Environment
+    finding: ScenarioResult
+    operator: str | None = None
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)]
+    options: dict[str, str]
+    provider_options: dict[str, str] = field(default_factory=dict)
+    #: These are all names within the zip.
+    model: str
+    inputs: Annotated[tuple[str, ...], Field(min_length=1)]
+    invalid_inputs: tuple[str, ...] = ()
+    custom_ops: tuple[str, ...] = ()
+    plugin_library: str | None = None
+    #: Positions in ``inputs``: those of one shape, and those of different shapes.
+    values: Annotated[tuple[int, ...], Field(min_length=1)]
+    shapes: tuple[int, ...] = ()
+    in_place: dict[str, str] = field(default_factory=dict)
+    random_outputs: tuple[str, ...] = ()
+    #: False for a model of the catalogue, and once weights and inputs were replaced with random ones.
+    holds_user_data: bool
+    reproduction: Reproduction | None = None
+    workarounds: tuple[Workaround, ...] = ()

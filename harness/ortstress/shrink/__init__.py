@@ -1,0 +1,1 @@
+"""Making a finding smaller while it still fails in the same way."""

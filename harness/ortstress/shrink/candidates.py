@@ -1,0 +1,180 @@
+"""Smaller versions of a finding. Each maker returns None when the change cannot be made."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ortstress.bundle.write import Finding
+from ortstress.experiments import Experiments, without_ort_threads
+from ortstress.graphs.cutting import ancestors, cut, loose_ends, set_output_types
+from ortstress.graphs.files import ModelFile, read_model, stage
+from ortstress.graphs.hints import Hints, read_hints
+from ortstress.graphs.randomness import find_randomness
+from ortstress.graphs.walk import all_tensors
+from ortstress.inputs.derive import resizable, resized
+from ortstress.inputs.dimensions import Dimensions
+from ortstress.inputs.values import roles_of
+from ortstress.scenarios import SCENARIOS
+from ortstress.worker.evidence import Accepted, Signature
+from ortstress.worker.feed_files import Feed, load_feed, save_feed
+from ortstress.worker.plan import INTRA_OP, Describe, Feeds, SessionSpec, Try
+
+#: Weights smaller than this go into the model file, so that the file of all the model's weights can stay behind.
+_EMBED_BELOW = 1 << 30
+
+
+def model_file(finding: Finding) -> ModelFile:
+    return read_model(Path(finding.setup.session.model))
+
+
+def feeds_of(finding: Finding) -> list[Feed]:
+    return [load_feed(file) for file in finding.experiments.case.feeds.files]
+
+
+def with_nodes(finding: Finding, keep: Collection[int]) -> Finding | None:
+    """Only these nodes, fed with the values that they saw in the whole graph."""
+    source = model_file(finding)
+    assert source.model is not None
+    needed, outputs = loose_ends(source.model, keep)
+    feeds = _with_recorded(finding, source, needed)
+    if feeds is None or not outputs:
+        return None
+    try:
+        part = cut(source.model, keep, feeds, outputs)
+    except (ValueError, IndexError, KeyError, AttributeError):  # A value whose rank varies, or that is no tensor.
+        return None
+    return with_model(finding, source, part, [{name: feed[name] for name in needed if name in feed} for feed in feeds])
+
+
+def _with_recorded(finding: Finding, source: ModelFile, names: Sequence[str]) -> list[Feed] | None:
+    assert source.model is not None
+    lab, feeds = finding.experiments.lab, feeds_of(finding)
+    inner = [name for name in names if name not in {value.name for value in source.model.graph.input}]
+    if not inner:
+        return feeds
+    # Only the nodes before the cut run, as one after it may crash.
+    before, folder = ancestors(source.model, inner), lab.new_folder()
+    inputs = loose_ends(source.model, before)[0]
+    session = _serial_session(finding, stage(source, folder, cut(source.model, before, feeds, inner)))
+    for feed in feeds:
+        save_feed(folder / "in.npz", {name: feed[name] for name in inputs if name in feed})
+        if not isinstance(lab.ask(Try(session, str(folder / "in.npz"), {}, str(folder / "out.npz"))), Accepted):
+            return None
+        feed.update(load_feed(folder / "out.npz"))
+    return feeds
+
+
+def _serial_session(finding: Finding, model: Path) -> SessionSpec:
+    return without_ort_threads(replace(finding.setup.session, model=str(model)))
+
+
+def with_model(finding: Finding, source: ModelFile, model: onnx.ModelProto, feeds: Sequence[Feed]) -> Finding | None:
+    lab, case = finding.experiments.lab, finding.experiments.case
+    folder = lab.new_folder()
+    source = _with_small_weights_embedded(source, model)
+    path = stage(source, folder, model)
+    session = _serial_session(finding, path)
+    signature = lab.ask(Describe(session))
+    if not isinstance(signature, Signature):
+        return None
+    files = _saved(feeds, folder)
+    outputs = {port.name for port in signature.outputs}
+    in_place = {out: into for out, into in case.feeds.in_place.items() if out in outputs and into in feeds[0]}
+    ranks = {}
+    if isinstance(lab.ask(Try(session, files[0], in_place, str(folder / "out.npz"))), Accepted):
+        ranks = {
+            name: np.ndim(value) for name, value in load_feed(folder / "out.npz").items() if hasattr(value, "ndim")
+        }
+    set_output_types(model, signature.outputs, ranks)
+    path.write_bytes(model.SerializeToString())
+    same_inputs = [port.name for port in signature.inputs] == [port.name for port in case.signature.inputs]
+    changed = replace(
+        case.feeds,
+        files=files,
+        in_place=in_place,
+        random_outputs=find_randomness(model).outputs,
+        invalid=case.feeds.invalid if same_inputs else (),
+    )
+    if finding.setup.scenario.meanwhile == "invalid-input" and not changed.invalid:
+        return None
+    spec = replace(finding.setup.session, model=str(path))
+    smaller = replace(case, session=spec, feeds=changed, signature=signature)
+    return replace(finding, experiments=Experiments(lab, smaller, 0), setup=replace(finding.setup, session=spec))
+
+
+def _with_small_weights_embedded(source: ModelFile, model: onnx.ModelProto) -> ModelFile:
+    outside = [tensor for tensor in all_tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
+    if not outside or 8 * sum(int(np.prod(tensor.dims)) for tensor in outside) < _EMBED_BELOW:
+        for tensor in outside:
+            where = {entry.key: entry.value for entry in tensor.external_data}
+            with source.external[where["location"]].open("rb") as file:
+                file.seek(int(where.get("offset", 0)))
+                tensor.raw_data = file.read(int(where.get("length", -1)))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+        return replace(source, external={})
+    return source
+
+
+def _saved(feeds: Sequence[Feed], folder: Path) -> tuple[str, ...]:
+    for number, feed in enumerate(feeds):
+        save_feed(folder / f"{number}.npz", feed)
+    return tuple(str(folder / f"{number}.npz") for number in range(len(feeds)))
+
+
+def _with_feeds(finding: Finding, feeds: Feeds) -> Finding:
+    case = replace(finding.experiments.case, feeds=feeds)
+    return replace(finding, experiments=Experiments(finding.experiments.lab, case, 0))
+
+
+def simpler_setups(finding: Finding) -> Iterator[tuple[str, Finding]]:
+    setup, scenario = finding.setup, finding.setup.scenario
+    if scenario.name != "values" and not scenario.one_caller:
+        for name in ("values", "shapes") if scenario.name != "shapes" and scenario.inputs != "values" else ("values",):
+            yield f"the {name} scenario", replace(finding, setup=replace(setup, scenario=SCENARIOS[name]))
+    for threads in (2, 3, 4):
+        if threads < setup.threads and not scenario.one_caller:
+            yield f"{threads} threads", replace(finding, setup=replace(setup, threads=threads))
+    required = {INTRA_OP, *finding.experiments.case.provider.session_options}
+    for field in ("options", "provider_options"):
+        options = getattr(setup.session, field)
+        for key in sorted(options.keys() - required):
+            session = replace(setup.session, **{field: {name: options[name] for name in options if name != key}})  # type: ignore[arg-type]
+            yield f"no {key}", replace(finding, setup=replace(setup, session=session))
+
+
+def fewer_feeds(finding: Finding) -> Iterator[tuple[str, Finding]]:
+    feeds, inputs = finding.experiments.case.feeds, finding.setup.scenario.inputs
+    group = list(feeds.group(inputs))
+    half = max(2, (len(group) + 1) // 2)
+    options = [group[:half], group[-half:], group[::2]] if half < len(group) else []
+    for kept in options + ([group] if len(group) < len(feeds.files) else []):
+        if len(kept) < 2:
+            continue
+        numbers = tuple(range(len(kept)))
+        varied = numbers if inputs != "values" and feeds.shapes else ()
+        fewer = replace(feeds, files=tuple(feeds.files[number] for number in kept), values=numbers, shapes=varied)
+        yield f"{len(kept)} inputs", _with_feeds(finding, fewer)
+
+
+def smaller_shapes(finding: Finding) -> Iterator[tuple[str, Finding]]:
+    case, model, feeds = finding.experiments.case, model_file(finding).model, feeds_of(finding)
+    hints = read_hints(model) if model else Hints()
+    dimensions = Dimensions(case.signature.inputs, hints, {})
+    for symbols in resizable(dimensions, feeds[0], roles_of(case.signature.inputs, hints)):
+        for times, name in ((3, "an eighth"), (1, "half")):
+            smaller = feeds
+            for _ in range(times):
+                smaller = [resized(feed, dimensions, symbols, 0) for feed in smaller]
+            if _elements(smaller) < _elements(feeds):
+                files = _saved(smaller, finding.experiments.lab.new_folder())
+                yield f"inputs {name} as large", _with_feeds(finding, replace(case.feeds, files=files))
+
+
+def _elements(feeds: Sequence[Feed]) -> int:
+    return sum(np.size(value) for feed in feeds for value in feed.values() if isinstance(value, np.ndarray))

@@ -1,0 +1,41 @@
+"""Helpers that several test modules share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def ortstress_command(*words):
+    return [sys.executable, "-m", "ortstress", *map(str, words)]
+
+
+def cli(*words, cwd, **keywords):
+    """Run the real command in ``cwd``."""
+    return subprocess.run(ortstress_command(*words), cwd=cwd, capture_output=True, text=True, timeout=900, **keywords)
+
+
+def cli_json(*words, cwd, **keywords):
+    """The exit status, and the document that ``--json`` printed."""
+    done = cli(*words, "--json", cwd=cwd, **keywords)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def save_model(path, graph, opset=17):
+    """Save a graph written in ONNX's text syntax."""
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]>\n{graph}'), path)
+    return path
+
+
+def defect(name):
+    """A real defect's model and inputs, from the folder beside the checkout."""
+    folder = ROOT.parent / "shared" / "defects" / name
+    if not folder.is_dir():
+        pytest.skip(f"{name} is not beside the checkout")
+    return folder / "model.onnx", folder / "inputs"
