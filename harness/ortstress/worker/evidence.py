@@ -130,6 +130,8 @@ class Accepted:
     seconds: float
     finite: bool
     output_bytes: int
+    #: A checksum of each output, to tell whether two feeds get the same answer.
+    checksums: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,7 +86,12 @@ def try_feed(request: Try) -> Accepted | Refused:
         save_feed(request.save_outputs, dict(zip(caller.outputs, outputs)))
     parts = [part for output in outputs for part in as_value(output).parts]
     finite = all(np.isfinite(part).all() for part in parts if part.dtype.kind == "f")
-    return Accepted(seconds, finite, sum(part.nbytes for part in parts))
+    return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)))
+
+
+def _checksum(output: Any) -> int:
+    parts = (part.astype(str) if part.dtype == object else part for part in as_value(output).parts)
+    return zlib.crc32(b"".join(part.tobytes() for part in parts))
 
 
 def _time(call: Any, feed: Any) -> float:
