@@ -90,8 +90,7 @@ def try_feed(request: Try) -> Accepted | Refused:
 
 
 def _checksum(output: Any) -> int:
-    parts = (part.astype(str) if part.dtype == object else part for part in as_value(output).parts)
-    return zlib.crc32(b"".join(part.tobytes() for part in parts))
+    return zlib.crc32(b"".join(part.tobytes() for part in as_value(output).parts))
 
 
 def _time(call: Any, feed: Any) -> float:
