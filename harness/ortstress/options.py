@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from ortstress.errors import SetupError, did_you_mean
@@ -51,17 +52,18 @@ _COMMON_KEYS = (
     "device_type",
     "precision",
 )
-#: Config entries under this prefix are a provider's, whose name ORT puts together at run time.
-_PROVIDER_PREFIX = "ep."
+#: ORT puts these keys together at run time, from a provider's name and one of its options.
+_PROVIDER_ENTRY = r"ep\.\w+\.(.+)"
 
 
 def checked_options(
     lab: Lab, installation: Installation, given: Mapping[str, str], libraries: Sequence[str]
 ) -> dict[str, str]:
     """The options with their values as the worker reads them."""
-    entries = [key for key in given if "." in key and not key.startswith(_PROVIDER_PREFIX)]
-    for key in _unknown(lab, entries, libraries):
-        raise _no_such_setting(key, installation)
+    for key in _unknown(lab, [key for key in given if "." in key], libraries):
+        of_provider = re.fullmatch(_PROVIDER_ENTRY, key)
+        if not of_provider or _unknown(lab, [of_provider[1]], libraries):
+            raise _no_such_setting(key, installation)
     return checked_attributes(installation, given)
 
 

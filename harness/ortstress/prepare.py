@@ -18,6 +18,7 @@ from ortstress.graphs.hints import Hints, read_hints
 from ortstress.graphs.randomness import find_randomness, random_operators_in_ort_format
 from ortstress.inputs.dimensions import parse_shapes
 from ortstress.inputs.guessed import Guesser
+from ortstress.inputs.guesses import Guesses
 from ortstress.inputs.pool import Allowance, Pool
 from ortstress.inputs.readers import read_samples
 from ortstress.inputs.sampled import sampled_pool
@@ -86,13 +87,13 @@ def prepare(lab: Lab, target: Target, provider: Provider, options: Mapping[str, 
     signature = _describe(lab, serial, target)
     session_bytes = max(model.disk_bytes, lab.resident_bytes() - resident)
     in_place = dict(model.specimen.in_place) if model.specimen else _checked_in_place(settings.in_place, signature)
-    trial = Trial(lab, serial, in_place)
+    outputs = [port.name for port in signature.outputs]
+    random_outputs = tuple(outputs) if model.random_outputs is None else model.random_outputs
+    trial = Trial(lab, serial, in_place, [at for at, name in enumerate(outputs) if name not in random_outputs])
     pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds))
     if trial.rejected:
         lab.discard_worker()  # What the model rejected may have left damage.
 
-    outputs = [port.name for port in signature.outputs]
-    random_outputs = tuple(outputs) if model.random_outputs is None else model.random_outputs
     if random_outputs:
         compared = ", ".join(name for name in outputs if name not in random_outputs) or "nothing"
         model.notes.append(f"random, so checked only for type: {', '.join(random_outputs)}; compared: {compared}")
@@ -120,12 +121,12 @@ def _from_file(path: Path, folder: Path) -> _Model:
         prepared.random_outputs = None if random_operators_in_ort_format(file.path.read_bytes()) else ()
         return prepared
     prepared.hints = read_hints(file.model)
-    widened = cast_at_boundary(file.model)
-    if widened:
-        prepared.notes.append(f"numpy has no type for {', '.join(widened)}, so a Cast carries each in a wider one")
     randomness = find_randomness(file.model)
     prepared.random_outputs = randomness.outputs
     expose(file.model, randomness.frontier)
+    widened = cast_at_boundary(file.model)
+    if widened:
+        prepared.notes.append(f"numpy has no type for {', '.join(widened)}, so a Cast carries each in a wider one")
     if randomness.outputs:
         exposed = "; the values that feed the random part were made outputs" if randomness.frontier else ""
         prepared.notes.append(f"the model has {', '.join(randomness.operators)}{exposed}")
@@ -187,4 +188,8 @@ def _pool(target: Target, model: _Model, signature: Signature, trial: Trial, all
         samples = read_samples(settings.inputs, signature.inputs)
         return sampled_pool(samples, signature, model.hints, trial, allowance, rng)
     given = parse_shapes(settings.shape, signature.inputs)
-    return Guesser(signature.inputs, model.hints, given, trial, rng).pool(allowance)
+    ports = [
+        port if port.dims or port.name in given else replace(port, dims=model.hints.dims.get(port.name, ()))
+        for port in signature.inputs
+    ]
+    return Guesser(Guesses(ports, model.hints, given, rng, in_place=bool(trial.in_place)), trial, allowance).pool()

@@ -22,8 +22,10 @@ _CARRIERS: dict[int, int] = {
 
 
 def expose(model: onnx.ModelProto, names: Sequence[str]) -> None:
-    """Make inner values outputs too. ORT works out their types."""
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    """Make inner values outputs too. ORT works out their types, but those that need a Cast must be known here."""
+    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info if names else ()
+    narrow = {value.name: value for value in inferred if value.type.tensor_type.elem_type in _CARRIERS}
+    model.graph.output.extend(narrow.get(name, onnx.ValueInfoProto(name=name)) for name in names)
 
 
 def cast_at_boundary(model: onnx.ModelProto) -> list[str]:

@@ -13,7 +13,8 @@ import onnx
 
 from ortstress.graphs.walk import all_graphs, all_nodes, attribute
 
-RoleKind = Literal["index", "scatter-index", "mask", "length", "last-position", "total-length"]
+RoleKind = Literal["index", "scatter-index", "mask", "length", "last-position", "total-length", "setting"]
+Dims = tuple[int | str | None, ...]
 
 #: Operators through which an input's values pass unchanged, as far as their meaning goes.
 _KEEPS_VALUES = {
@@ -32,6 +33,7 @@ _TABLES = {
     ("RotaryEmbedding", 1): 2,
     ("RotaryEmbedding", 3): 1,
 }
+_RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM", "ReverseSequence")
 _BY_POSITION: dict[tuple[str, int], RoleKind] = {
     **{(name, 4): "length" for name in ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")},
     ("ReverseSequence", 1): "length",
@@ -43,6 +45,9 @@ _BY_POSITION: dict[tuple[str, int], RoleKind] = {
     ("Attention", 3): "mask",
     ("MultiHeadAttention", 4): "mask",
 }
+_WHOLE = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+#: Guesses reach the numbers up to this anyway, and graphs compare sizes with them for other reasons.
+_LARGEST_GUESS = 9
 _VOCABULARIES = ("pool_strings", "keys_strings", "cats_strings", "string_vocabulary")
 _CHANNEL_WEIGHTS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
 
@@ -50,7 +55,8 @@ _CHANNEL_WEIGHTS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 
 @dataclass(frozen=True)
 class Role:
     kind: RoleKind
-    #: For indices: the size of the indexed axis, or the input and axis that give it, or None when unknown.
+    #: For indices and lengths: the size of their axis, or the input and axis that give it, or None when unknown.
+    #: For a setting: its value.
     limit: int | tuple[str, int] | None = None
 
 
@@ -69,6 +75,10 @@ class Hints:
     tokenises: bool = False
     #: Sizes that occur in the weights, for a free dimension that in truth allows only one.
     weight_sizes: list[int] = field(default_factory=list)
+    #: Dimensions that ORT does not report: of the tensors in a sequence, and of inputs that declare no rank.
+    dims: dict[str, Dims] = field(default_factory=dict)
+    #: A kernel takes a mask's sum for a position in its cache, unchecked, so padding could send it out of bounds.
+    counts_mask: bool = False
 
 
 def read_hints(model: onnx.ModelProto) -> Hints:
@@ -82,16 +92,20 @@ class _Reader:
         self._inputs = {value.name: value for value in graph.input}
         self._producers = {name: node for node in self._nodes for name in node.output}
         self._consumers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-        self._shapes = {tensor.name: tuple(tensor.dims) for one in all_graphs(graph) for tensor in one.initializer}
+        self._constants = {tensor.name: tensor for one in all_graphs(graph) for tensor in one.initializer}
         for node in self._nodes:
             for position, name in enumerate(node.input):
                 self._consumers[name].append((node, position))
             if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-                self._shapes[node.output[0]] = tuple(node.attribute[0].t.dims)
+                self._constants[node.output[0]] = node.attribute[0].t
+        self._shapes = {name: tuple(tensor.dims) for name, tensor in self._constants.items()}
 
     def read(self) -> Hints:
         hints = Hints()
         for name in self._inputs:
+            if name in self._constants:  # Older exporters list every weight as an input too.
+                continue
+            hints.dims[name] = self._dims(name)
             if role := self._role(name):
                 hints.roles[name] = role
             hints.sizes.update(self._demanded_sizes(name))
@@ -102,6 +116,7 @@ class _Reader:
                 hints.vocabulary += [word.decode(errors="replace") for word in attribute(node, key, ())]
             hints.integer_keys += attribute(node, "int64_vocabulary", ())
             hints.tokenises |= node.op_type in ("Tokenizer", "StringSplit")
+            hints.counts_mask |= node.op_type in ("GroupQueryAttention", "SparseAttention")
         hints.weight_sizes = sorted({size for shape in self._shapes.values() for size in shape}, reverse=True)
         return hints
 
@@ -126,11 +141,39 @@ class _Reader:
             return Role("scatter-index" if unique else "index", min(known) if known else next(iter(limits), None))
         kinds = [_BY_POSITION[node.op_type, at] for node, at in uses if (node.op_type, at) in _BY_POSITION]
         rank = len(self._inputs[name].type.tensor_type.shape.dim)
-        if "mask" in name.lower() and rank > 1:
-            return Role("mask")
         if kinds and (kinds[0] == "mask") == (rank > 1):
-            return Role(kinds[0])
-        return Role("length") if "len" in name.lower() and rank <= 1 else None
+            return Role(kinds[0], next(filter(None, (self._time_axis(node) for node, _ in uses)), None))
+        return self._setting(uses) if all(dim == 1 for dim in self._dims(name)) else None
+
+    def _time_axis(self, node: onnx.NodeProto) -> tuple[str, int] | None:
+        """The input and axis that a recurrent node steps along."""
+        if node.op_type not in _RECURRENT:
+            return None
+        name, axis = self._origin(node.input[0]), attribute(node, "time_axis", attribute(node, "layout", 0))
+        if name in self._producers and (order := attribute(self._producers[name], "perm")):
+            name, axis = self._origin(self._producers[name].input[0]), order[axis]
+        return (name, axis) if name in self._inputs else None
+
+    def _setting(self, uses: list[tuple[onnx.NodeProto, int]]) -> Role | None:
+        """A single number that is compared with a constant, such as a sample rate, selects a branch."""
+        for node, at in uses:
+            other = self._constants.get(node.input[1 - at]) if node.op_type == "Equal" else None
+            if other and math.prod(other.dims) == 1 and other.data_type in _WHOLE and not other.external_data:
+                value = int(onnx.numpy_helper.to_array(other).item())
+                if value > _LARGEST_GUESS:
+                    return Role("setting", value)
+        return None
+
+    def _dims(self, name: str) -> Dims:
+        declared = self._inputs[name].type
+        while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            declared = getattr(declared, kind).elem_type
+        if kind != "tensor_type" or declared.tensor_type.HasField("shape"):
+            dims = declared.tensor_type.shape.dim
+            return tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims)
+        convolutions = (node for node, _ in self._uses(name, _ELEMENTWISE) if node.op_type in _CHANNEL_WEIGHTS)
+        weights = (self._shapes.get(node.input[_CHANNEL_WEIGHTS[node.op_type]], ()) for node in convolutions)
+        return (None,) * max((2, *map(len, weights)))
 
     def _limit(self, node: onnx.NodeProto, table: str) -> int | tuple[str, int] | None:
         axis = (

@@ -47,6 +47,9 @@ def _value(origin: str, port: Port, value: Any) -> Any:
             raise _misfit(origin, port, "a single tensor", "Give a list of tensors.")
         return [_tensor(origin, port, item) for item in value]
     array = _tensor(origin, port, value)
+    inner = port.dims[array.ndim :]
+    if not array.size and all(isinstance(dim, int) for dim in inner):
+        array = array.reshape(array.shape + inner)  # Nested lists cannot show the axes inside an empty one.
     fixed = [
         (dim, size) for dim, size in zip(port.dims, array.shape, strict=False) if isinstance(dim, int) and dim >= 0
     ]

@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.graphs.hints import Hints, Role
+from ortstress.graphs.hints import Hints
+from ortstress.inputs.expressions import evaluate
 from ortstress.inputs.ports import dtype_of, show
+from ortstress.inputs.values import roles_of
 from ortstress.worker.evidence import Port
 
 #: One input of float32 at this size is 1 GiB, and a case holds dozens of them.
@@ -28,6 +30,8 @@ class Layout:
     #: One new token at a time, as decoders with a cache may demand.
     single_step: bool = False
     empty_cache: bool = False
+    #: The cache is a buffer that also holds the new steps, as writing it in place demands.
+    cache_has_room: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,8 @@ class Dimensions:
                 elif demanded:
                     self._ranges.setdefault(symbol, (demanded, demanded))
         self._caches = {symbol for symbol in self._uses if self._is_cache(symbol)}
-        self._totals = {symbol for symbol in self._uses if self._is_total(symbol, hints)}
+        masks = {name for name, role in roles_of(ports, hints).items() if role.kind == "mask"}
+        self._totals = {symbol for symbol in self._uses if self._is_total(symbol, masks)}
         others = [symbol for symbol in self._uses if symbol not in self._totals | self._caches]
         self.batches = {symbol for symbol in others if self._is_batch(symbol)}
         self._ordinary = [symbol for symbol in others if symbol not in self.batches]
@@ -108,6 +113,11 @@ class Dimensions:
     @property
     def free(self) -> list[str]:
         return [symbol for symbol in self._uses if symbol not in self._ranges]
+
+    @property
+    def only_batches(self) -> bool:
+        """No other axis is free, so a batch has to carry the size."""
+        return set(self.free) <= self.batches
 
     @property
     def has_cache(self) -> bool:
@@ -121,11 +131,9 @@ class Dimensions:
             return False
         return "past" in symbol.lower() or all(_names_a_cache(port.name) for port, _ in self._uses[symbol])
 
-    def _is_total(self, symbol: str, hints: Hints) -> bool:
+    def _is_total(self, symbol: str, masks: set[str]) -> bool:
         """The length of the cache and the new tokens together."""
-        only_in_masks = all(
-            axis > 0 and hints.roles.get(port.name) == Role("mask") for port, axis in self._uses[symbol]
-        )
+        only_in_masks = all(axis > 0 and port.name in masks for port, axis in self._uses[symbol])
         return bool(self._caches) and ("+" in symbol or "total" in symbol.lower() or only_in_masks)
 
     def _is_batch(self, symbol: str) -> bool:
@@ -139,15 +147,21 @@ class Dimensions:
         for symbol in self._ordinary:
             sizes.setdefault(symbol, 1 if layout.single_step else extent)
         # A batch carries the size when no other axis can.
-        carries = layout.all_equal or not (set(self.free) - self.batches)
+        carries = layout.all_equal or self.only_batches
         for symbol in self.batches:
             sizes.setdefault(symbol, 1 if layout.single_batch else size.extent if carries else size.batch)
         for symbol in self._caches:
             sizes.setdefault(symbol, 0 if layout.empty_cache else extent)
         steps = min((sizes[symbol] for symbol in self._ordinary), default=0)
         total = (steps or 1) + max((sizes[symbol] for symbol in self._caches), default=0)
+        if layout.cache_has_room:
+            sizes.update({symbol: total for symbol in self._caches if symbol not in self._ranges})
+            total = min(total, max((sizes[symbol] for symbol in self._caches), default=total))
         for symbol in self._totals:
-            sizes.setdefault(symbol, total)
+            total = sizes.setdefault(symbol, total)
+        # A total is left out: exporters write "past + 1" for it, however many new steps there are.
+        for symbol in set(self.free) - self._totals:
+            sizes[symbol] = evaluate(symbol, lambda name: sizes.get(name, extent)) or sizes[symbol]
         shapes = {
             name: tuple(axis if isinstance(axis, int) else sizes[axis] for axis in axes)
             for name, axes in self.axes.items()

@@ -1,30 +1,20 @@
-"""Feeds for a model that came with no samples: guess from the graph, and keep what the model accepts."""
+"""Feeds for a model that came with no samples: try guesses, and keep what the model accepts and the budget allows."""
 
 from __future__ import annotations
 
-import itertools
 import math
-import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ortstress.errors import SetupError
-from ortstress.graphs.hints import Hints
-from ortstress.inputs.dimensions import Dimensions, Layout, Range, Size
-from ortstress.inputs.pool import Allowance, Pool, fill
-from ortstress.inputs.ports import dtype_of
+from ortstress.inputs.guesses import Guess, Guesses
+from ortstress.inputs.pool import Allowance, Pool, answers_differ, fill
 from ortstress.inputs.trial import Trial, Tried
-from ortstress.inputs.values import Filler, Style, roles_of
 from ortstress.supervisor import Death
-from ortstress.worker.evidence import Accepted, Port
-from ortstress.worker.feed_files import Feed
 
-_FIRST_EXTENT = 16
-#: What a model with a minimum size, or one size in truth, is most likely to want.
-_COMMON_EXTENTS = (64, 224, 256, 512, 1)
 #: Below this, threads spend more time waiting for the GIL than inside ORT.
 _TYPICAL_SECONDS = 60e-6
 #: The largest shape: long enough for ORT to start its own threads, or a few times the typical call.
@@ -32,89 +22,46 @@ _LARGE_SECONDS, _LARGE_FACTOR = 1e-3, 2
 _TYPICAL_ELEMENTS, _LARGE_ELEMENTS = 1 << 15, 1 << 20
 #: Shapes that the model accepts only as multiples of something are tried as multiples of this.
 _ROUND_TO = 16
+#: A shorter sequence has too few values to tell feeds apart.
+_LEAST_EXTENT = 4
+#: Other values are worth having when they cut a call to this share of its time, which noise alone rarely does.
+_MUCH_QUICKER = 0.6
 _SEARCH_SECONDS = 20.0
 #: After this many crashes with nothing accepted, the model is at fault and not the guesses.
 _MOST_DEATHS = 4
 
 
-@dataclass(frozen=True)
-class _Guess:
-    layout: Layout
-    style: Style
-    size: Size
-
-    def sized(self, extent: int, **changes: float) -> _Guess:
-        return replace(self, size=replace(self.size, extent=extent, **changes))  # type: ignore[arg-type]
-
-
 class Guesser:
-    def __init__(
-        self,
-        ports: Sequence[Port],
-        hints: Hints,
-        given_shapes: Mapping[str, Sequence[Range]],
-        trial: Trial,
-        rng: np.random.Generator,
-    ) -> None:
-        self._ports, self._hints, self._trial, self._rng = ports, hints, trial, rng
-        self._dimensions = Dimensions(ports, hints, given_shapes)
-        self._roles = roles_of(ports, hints)
-        self._ranged = any(low < high for spans in given_shapes.values() for low, high in spans)
+    def __init__(self, guesses: Guesses, trial: Trial, allowance: Allowance) -> None:
+        self._guesses, self._trial, self._allowance = guesses, trial, allowance
+        self._dimensions = guesses.dimensions
 
-    def pool(self, allowance: Allowance) -> Pool:
+    def pool(self) -> Pool:
         guess, first = self._first_accepted()
         if not first.accepted:
-            return Pool([first], [], self._describe(guess, [first]), ("every input that we tried ended the process",))
-        guess, typical = self._grow(guess, first, _TYPICAL_SECONDS, _TYPICAL_ELEMENTS)
-        wanted = allowance.group_size(typical)
-        values = fill([typical], wanted, lambda: self._feed(guess), self._trial)
-        shapes = self._varied(guess, typical, wanted)
+            note = "every input that we tried ended the process"
+            return Pool([first], [], self._guesses.describe(guess, [first]), (note,))
+        guess, typical = self._quicken(*self._finite(guess, first))
+        guess, typical = self._grow(guess, typical, _TYPICAL_SECONDS, _TYPICAL_ELEMENTS)
+        wanted = self._allowance.group_size(typical)
+        guess, values = self._telling_values(guess, typical, wanted)
+        shapes = self._varied(guess, values[0], wanted)
         deaths = [tried for tried in self._trial.rejected if isinstance(tried.outcome, Death)]
         notes = (
             [f"{len(deaths)} of our guesses, perhaps invalid, were left out: {deaths[0].complaint}"] if deaths else []
         )
-        return Pool(values, shapes, self._describe(guess, [*values, *shapes]), tuple(notes))
+        return Pool(values, shapes, self._guesses.describe(guess, [*values, *shapes]), tuple(notes))
 
-    def _filler(self, guess: _Guess) -> Filler:
-        resolved = self._dimensions.resolve(guess.layout, guess.size)
-        return Filler(self._hints, self._roles, guess.style, *resolved, self._rng)
+    def _try(self, guess: Guess) -> Tried:
+        return self._trial(self._guesses.feed(guess))
 
-    def _feed(self, guess: _Guess) -> Feed:
-        filler = self._filler(guess)
-        return {port.name: filler.value(port)[0] for port in self._ports}
-
-    def _elements(self, guess: _Guess) -> int:
-        return sum(map(math.prod, self._filler(guess).shapes.values()))
-
-    def _candidates(self) -> Iterator[_Guess]:
-        """Every distinct guess, those nearest to the default first."""
-        unexplained = {dtype_of(port).kind for port in self._ports if port.name not in self._roles}
-        layouts = [Layout(), Layout(single_step=True), Layout(all_equal=True), Layout(single_batch=True)]
-        layouts += [Layout(empty_cache=True), Layout(single_batch=True, single_step=True)]
-        layouts += [Layout(single_batch=True, empty_cache=True)]
-        styles = [Style()]
-        if unexplained & {"i", "u"}:
-            styles += [Style("binary"), Style("ones"), Style("steps")]
-        styles += [Style(flags=False)] * ("b" in unexplained) + [Style(positive_floats=True)] * ("f" in unexplained)
-        unit = self._dimensions.unit
-        extents = [_FIRST_EXTENT, *_COMMON_EXTENTS, 4 * unit]
-        extents += [size * factor for size in self._hints.weight_sizes[:16] for factor in dict.fromkeys((1, unit))]
-        choices = itertools.product(enumerate(layouts), enumerate(styles), enumerate(extents))
-        seen: set[object] = set()
-        for (_, layout), (_, style), (_, extent) in sorted(choices, key=_distance_from_default):
-            guess = _Guess(layout, style, Size(extent))
-            key = (style, *self._filler(guess).shapes.values())
-            if key not in seen and (not seen or self._elements(guess) <= 4 * _LARGE_ELEMENTS):
-                seen.add(key)
-                yield guess
-
-    def _first_accepted(self) -> tuple[_Guess, Tried]:
+    def _first_accepted(self) -> tuple[Guess, Tried]:
         deadline = time.monotonic() + _SEARCH_SECONDS
-        failed: list[tuple[_Guess, Tried]] = []
-        for guess in self._candidates():
-            tried = self._trial(self._feed(guess))
-            if isinstance(tried.outcome, Accepted):
-                return (guess, tried) if tried.outcome.finite else self._finite_instead(guess, tried)
+        failed: list[tuple[Guess, Tried]] = []
+        for guess in self._guesses.candidates():
+            tried = self._try(guess)
+            if tried.accepted:
+                return guess, tried
             failed.append((guess, tried))
             deaths = sum(isinstance(one.outcome, Death) for _, one in failed)
             if deaths >= _MOST_DEATHS or time.monotonic() > deadline:
@@ -122,83 +69,89 @@ class Guesser:
         refused = [pair for pair in failed if not isinstance(pair[1].outcome, Death)]
         if not refused:
             return failed[0]
-        raise SetupError(self._nothing_works(*refused[0], len(failed)))
+        raise SetupError(self._guesses.why_none_works(*refused[0], len(failed)))
 
-    def _finite_instead(self, guess: _Guess, tried: Tried) -> tuple[_Guess, Tried]:
+    def _finite(self, guess: Guess, tried: Tried) -> tuple[Guess, Tried]:
         """NaN equals NaN, so an output full of them would hide anything."""
-        positive = replace(guess, style=replace(guess.style, positive_floats=True))
-        other = self._trial(self._feed(positive))
-        return (positive, other) if isinstance(other.outcome, Accepted) and other.outcome.finite else (guess, tried)
+        if tried.finite or "f" not in self._guesses.unexplained:
+            return guess, tried
+        others = ((other, self._try(other)) for other in (guess.styled(floats=kind) for kind in ("positive", "faint")))
+        return next((pair for pair in others if pair[1].finite), (guess, tried))
 
-    def _nothing_works(self, guess: _Guess, tried: Tried, attempts: int) -> str:
-        free = [port.name for port in self._ports if set(self._dimensions.axes[port.name]) & {*self._dimensions.free}]
-        suspects = [port.name for port in self._ports if port.name in tried.complaint and len(port.name) > 2]
-        unexplained = [port.name for port in self._ports if dtype_of(port).kind != "f" and port.name not in self._roles]
-        names = suspects or unexplained or free or [port.name for port in self._ports]
-        shapes = self._filler(guess).shapes
-        flags = " ".join("--shape " + shlex.quote(f"{name}={','.join(map(str, shapes[name]))}") for name in free[:3])
-        return (
-            f"The model accepted none of {attempts} guesses at its inputs; look at {', '.join(map(repr, names[:5]))}. "
-            "The first guess was\n  " + "\n  ".join(self._describe(guess, [tried])) + "\n"
-            f"and ORT said: {tried.complaint.strip()}\n"
-            "Give a sample with --inputs FILE" + (f", or put the right sizes in {flags}." if flags else ".")
-        )
+    def _quicken(self, guess: Guess, tried: Tried) -> tuple[Guess, Tried]:
+        """Make the call cheaper until the budget buys enough of them, or the model takes nothing smaller."""
+        while self._allowance.is_slow(tried):
+            attempts = ((smaller, self._try(smaller)) for smaller in self._smaller(guess, tried))
+            found = next((pair for pair in attempts if pair[1].accepted and pair[1].finite >= tried.finite), None)
+            if found is None:
+                break
+            guess, tried = found
+        # Values can set the amount of work: a speech model draws a wild voice out to a hundred times the length.
+        if self._allowance.is_slow(tried) and "f" in self._guesses.unexplained and guess.style.floats == "normal":
+            faint = guess.styled(floats="faint")
+            attempt = self._try(faint)
+            shorter = attempt.answer_bytes < tried.answer_bytes or attempt.seconds < _MUCH_QUICKER * tried.seconds
+            if attempt.finite and shorter:
+                return faint, attempt
+        return guess, tried
 
-    def _grow(self, guess: _Guess, tried: Tried, seconds: float, elements: int) -> tuple[_Guess, Tried]:
+    def _smaller(self, guess: Guess, tried: Tried) -> Iterator[Guess]:
+        least = 1 if self._dimensions.only_batches else _LEAST_EXTENT
+        fitting = max(least, int(guess.size.extent * self._allowance.call_seconds / tried.seconds / 2) * 2)
+        steps = (guess.sized(extent=extent, batch=1, position=0) for extent in (fitting, guess.size.extent))
+        by_elements = {self._guesses.elements(one): one for one in steps}
+        return (one for elements, one in by_elements.items() if elements < self._guesses.elements(guess))
+
+    def _grow(self, guess: Guess, tried: Tried, seconds: float, elements: int) -> tuple[Guess, Tried]:
         """Double the size for as long as the model accepts it and a call stays under ``seconds``."""
         while tried.seconds < seconds:
-            larger = guess.sized(2 * max(guess.size.extent, self._dimensions.unit))
-            if not self._elements(guess) < self._elements(larger) <= elements:
+            larger = guess.sized(extent=2 * max(guess.size.extent, self._dimensions.unit))
+            if not self._guesses.elements(guess) < self._guesses.elements(larger) <= elements:
                 break
-            attempt = self._trial(self._feed(larger))
-            if not attempt.accepted:
+            attempt = self._try(larger)
+            if not attempt.accepted or attempt.finite < tried.finite:
                 break
             guess, tried = larger, attempt
         return guess, tried
 
-    def _varied(self, typical: _Guess, tried: Tried, wanted: int) -> list[Tried]:
-        if not self._dimensions.free and not self._ranged:
+    def _telling_values(self, guess: Guess, typical: Tried, wanted: int) -> tuple[Guess, list[Tried]]:
+        """A classifier may give one label to all noise, so other kinds of values are tried until answers differ."""
+        values = fill([typical], wanted, partial(self._guesses.feed, guess), self._trial)
+        others = [guess.styled(floats=kind) for kind in ("shifted", "wide") if "f" in self._guesses.unexplained]
+        others += [guess.styled(integers="wide")] * bool(self._guesses.unexplained & {"i", "u"})
+        others += [guess.styled(flags=not guess.style.flags)] * ("b" in self._guesses.unexplained)
+        for other in others if self._trial.compares and not answers_differ(values) else ():
+            attempts = fill([], wanted, partial(self._guesses.feed, other), self._trial)
+            if answers_differ(attempts):
+                return other, attempts
+        return guess, values
+
+    def _varied(self, typical: Guess, tried: Tried, wanted: int) -> list[Tried]:
+        if not self._dimensions.free and not self._guesses.ranged:
             return []
-        large, _ = self._grow(typical, tried, max(_LARGE_SECONDS, _LARGE_FACTOR * tried.seconds), _LARGE_ELEMENTS)
-        low, high = max(1, typical.size.extent // 4), large.size.extent
+        slow, extent = self._allowance.is_slow(tried), typical.size.extent
+        if slow:
+            high = max(extent, self._dimensions.unit) + 1
+        else:
+            seconds = max(_LARGE_SECONDS, min(self._allowance.call_seconds, _LARGE_FACTOR * tried.seconds))
+            high = self._grow(typical, tried, seconds, _LARGE_ELEMENTS)[0].size.extent
         # Most stay near the typical size, so that many calls are made; the last is the largest.
-        extents = [*np.geomspace(low, min(high, 2 * typical.size.extent), wanted - 1).round().astype(int), high]
+        extents = [*np.geomspace(max(1, extent // 4), min(high, 2 * extent), wanted - 1).round().astype(int), high]
         accepted = []
         for number, extent in enumerate(map(int, extents)):
-            batch = typical.size.batch if number == wanted - 1 else 1 + number % 3
-            guess = typical.sized(extent, batch=batch, position=number / (wanted - 1))
-            if number == 1 and self._dimensions.has_cache:
-                guess = replace(guess, layout=replace(guess.layout, empty_cache=True))
-            for attempt in self._retreats(guess, typical):
-                result = self._trial(self._feed(attempt))
-                if result.accepted:
-                    accepted.append(result)
-                    break
+            batch = typical.size.batch if number == wanted - 1 else 1 + number % (2 if slow else 3)
+            guess = typical.sized(extent=extent, batch=batch, position=number / (wanted - 1))
+            if number == (1 if wanted > 2 else 0) and self._dimensions.has_cache:
+                guess = guess.laid_out(empty_cache=True, single_step=False)
+            attempts = map(self._try, self._retreats(guess, typical))
+            if found := next((one for one in attempts if one.accepted), None):
+                accepted.append(found)
         return accepted
 
-    def _retreats(self, guess: _Guess, typical: _Guess) -> list[_Guess]:
+    def _retreats(self, guess: Guess, typical: Guess) -> list[Guess]:
         """A guess, then ever closer to the one that is known to work."""
-        rounded = guess.sized(_ROUND_TO * math.ceil(guess.size.extent / _ROUND_TO))
-        only_batch = replace(guess.sized(typical.size.extent), layout=typical.layout)
-        by_shapes = {tuple(self._filler(one).shapes.values()): one for one in (guess, rounded, only_batch)}
-        return list(by_shapes.values())
-
-    def _describe(self, guess: _Guess, feeds: Sequence[Tried]) -> tuple[str, ...]:
-        filler = self._filler(guess)
-        return tuple(
-            f"{port.name}: {dtype_of(port).name.replace('object', 'string')} {shape_range(port.name, feeds)}, "
-            f"{filler.value(port)[1]}"
-            for port in self._ports
-        )
-
-
-def _distance_from_default(choice: tuple[tuple[int, object], ...]) -> tuple[int, int]:
-    return sum(rank > 0 for rank, _ in choice), sum(rank for rank, _ in choice)
-
-
-def shape_range(name: str, feeds: Sequence[Tried]) -> str:
-    """The sizes that an input takes over some feeds, as ``--shape`` would write them."""
-    shapes = [dict(tried.shapes).get(name) or () for tried in feeds]
-    shapes = [shape[0] if shape and isinstance(shape[0], tuple) else shape for shape in shapes]
-    spans = ((min(sizes), max(sizes)) for sizes in zip(*shapes, strict=False))
-    return f"[{','.join(str(low) if low == high else f'{low}..{high}' for low, high in spans)}]"
+        rounded = guess.sized(extent=_ROUND_TO * math.ceil(guess.size.extent / _ROUND_TO))
+        only_extent = typical.sized(extent=guess.size.extent)
+        only_batch = typical.sized(batch=guess.size.batch, position=guess.size.position)
+        steps = (guess, only_extent, rounded, only_batch)
+        return list({self._guesses.shapes(one): one for one in steps}.values())

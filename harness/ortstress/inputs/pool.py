@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ortstress.inputs.trial import Trial, Tried
-from ortstress.worker.evidence import Accepted
 from ortstress.worker.feed_files import Feed
 from ortstress.worker.plan import Feeds
 
@@ -19,6 +18,10 @@ _MOST_PER_GROUP = 32
 _BYTES_PER_GROUP = 256 << 20
 #: Golden runs this short are affordable on any budget.
 _ALWAYS_AFFORDABLE = 0.03
+#: A case's time should buy this many calls: a verdict needs a hundred, and the rarer scenarios want their turn.
+_CALLS_WANTED = 600
+#: A call this quick is never made smaller, on any budget.
+_NEVER_SLOW = 0.005
 
 
 @dataclass(frozen=True)
@@ -45,23 +48,40 @@ class Allowance:
     threads: int
     seconds: float
 
+    @property
+    def call_seconds(self) -> float:
+        return max(_NEVER_SLOW, self.seconds / _CALLS_WANTED)
+
+    def is_slow(self, tried: Tried) -> bool:
+        return tried.seconds > self.call_seconds
+
     def group_size(self, typical: Tried) -> int:
         """Two feeds for each thread, unless that takes too long or too much memory."""
-        answer_bytes = typical.outcome.output_bytes if isinstance(typical.outcome, Accepted) else 0
         seconds = max(_ALWAYS_AFFORDABLE, _SHARE_PER_GROUP * self.seconds)
         by_time = seconds / (_CALLS_PER_FEED * max(typical.seconds, 1e-9))
-        by_memory = _BYTES_PER_GROUP / max(1, answer_bytes + 4 * typical.elements)
+        by_memory = _BYTES_PER_GROUP / max(1, typical.answer_bytes + 4 * typical.elements)
         return max(2, int(min(max(8, 2 * self.threads), _MOST_PER_GROUP, by_time, by_memory)))
 
 
 def fill(group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: Trial) -> list[Tried]:
-    """Add accepted feeds until there are ``wanted``, or until too many were rejected."""
-    filled, misses = list(group), 0
-    while len(filled) < wanted and misses < max(2, len(filled)):
+    """Add accepted feeds until there are ``wanted``, or until too many were rejected.
+
+    A mix-up between two calls shows only if their answers differ, so feeds with a new answer are preferred.
+    """
+    filled, repeats, misses = list(group), list[Tried](), 0
+    while len(filled) < wanted and len(repeats) < wanted and misses < max(2, len(filled) + len(repeats)):
         tried = trial(make())
-        filled += [tried] if tried.accepted else []
-        misses += not tried.accepted
-    return filled
+        if not tried.accepted:
+            misses += 1
+        elif trial.compares and any(tried.answer == other.answer for other in filled):
+            repeats.append(tried)
+        else:
+            filled.append(tried)
+    return filled + repeats[: max(0, wanted - len(filled))]
+
+
+def answers_differ(group: Sequence[Tried]) -> bool:
+    return len({tried.answer for tried in group}) > 1
 
 
 def spread_evenly(items: Iterable[int], wanted: int) -> list[int]:

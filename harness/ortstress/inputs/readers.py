@@ -80,7 +80,7 @@ def _from_folder(folder: Path, ports: Sequence[Port]) -> Iterator[Sample]:
     by_name = {entry.stem: entry for entry in arrays if entry.stem in {port.name for port in ports}}
     if by_name and len(ports) > 1:
         yield Sample(str(folder), {name: _array(file) for name, file in by_name.items()})
-    else:
+    elif len(ports) == 1 or not any(entry.is_dir() or entry.suffix.lower() in (".npz", ".json") for entry in entries):
         yield from (sample for file in arrays for sample in _from_file(file, ports))
     for entry in entries:
         if entry.is_dir() and entry.name != "__MACOSX":
@@ -117,7 +117,8 @@ def _from_file(file: Path, ports: Sequence[Port], *, stray_allowed: bool = False
         if all(isinstance(feed, dict) for feed in feeds):
             yield from _from_objects(str(file), document)
         elif not stray_allowed:
-            raise SetupError(f'{file} must hold an object like {{"{ports[0].name}": [...]}}, or a list of them.')
+            example = ports[0].name if ports else "input"
+            raise SetupError(f'{file} must hold an object like {{"{example}": [...]}}, or a list of them.')
 
 
 def _array(file: Path) -> Any:

@@ -12,12 +12,11 @@ import numpy as np
 from ortstress.errors import SetupError
 from ortstress.graphs.hints import Hints, Role
 from ortstress.inputs.conform import conform
-from ortstress.inputs.derive import other_values, resizable, resized
+from ortstress.inputs.derive import bolder_values, other_values, resizable, resized
 from ortstress.inputs.dimensions import Dimensions
-from ortstress.inputs.guessed import shape_range
-from ortstress.inputs.pool import Allowance, Pool, fill
+from ortstress.inputs.pool import Allowance, Pool, answers_differ, fill
 from ortstress.inputs.readers import MAX_SAMPLES, Sample
-from ortstress.inputs.trial import Trial, Tried
+from ortstress.inputs.trial import Trial, Tried, shape_range
 from ortstress.inputs.values import roles_of
 from ortstress.wording import count
 from ortstress.worker.evidence import Signature
@@ -39,6 +38,11 @@ def sampled_pool(
     tried: list[Tried] = []
     for sample, feed in zip(samples, feeds, strict=False):
         tried.append(trial(feed))
+        if trial.in_place and "OrtValue shape verification failed" in tried[-1].complaint:
+            raise SetupError(
+                f"--in-place: with {sample.origin}, an output has another shape than its input. "
+                f"Give a cache that has room for the new steps. ORT said: {tried[-1].complaint.strip()}"
+            )
         if "INVALID_ARGUMENT" in tried[-1].complaint:
             raise SetupError(
                 f"The model rejects {sample.origin} as invalid. Correct or remove that sample. "
@@ -56,6 +60,9 @@ def sampled_pool(
     base, wanted = load_feed(commonest[0].file), allowance.group_size(commonest[0])
     roles = roles_of(signature.inputs, hints)
     values = fill(_distinct(commonest), wanted, lambda: other_values(base, roles, rng), trial)
+    if trial.compares and not answers_differ(values):
+        bolder = fill(values[:1], wanted, lambda: bolder_values(base, roles, hints.vocabulary, rng), trial)
+        values = _distinct([*commonest, *bolder]) if answers_differ(bolder) else values
     if len(by_shape) > 1:
         shapes = [one for group in by_shape.values() for one in (group[:2] if group is commonest else group)]
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ class Tried:
     shapes: tuple[Any, ...]
     elements: int
     outcome: Accepted | Refused | Death
+    #: Equal for feeds whose compared outputs are.
+    answer: tuple[int, ...] = ()
 
     @property
     def accepted(self) -> bool:
@@ -30,6 +33,14 @@ class Tried:
         return self.outcome.seconds if isinstance(self.outcome, Accepted) else 0.0
 
     @property
+    def finite(self) -> bool:
+        return isinstance(self.outcome, Accepted) and self.outcome.finite
+
+    @property
+    def answer_bytes(self) -> int:
+        return self.outcome.output_bytes if isinstance(self.outcome, Accepted) else 0
+
+    @property
     def complaint(self) -> str:
         if isinstance(self.outcome, Death):
             return self.outcome.failure.message
@@ -37,8 +48,12 @@ class Tried:
 
 
 class Trial:
-    def __init__(self, lab: Lab, session: SessionSpec, in_place: dict[str, str]) -> None:
-        self._lab, self._session, self._in_place = lab, session, in_place
+    def __init__(
+        self, lab: Lab, session: SessionSpec, in_place: dict[str, str], compared: Collection[int] = ()
+    ) -> None:
+        """``compared`` holds the positions of the outputs that should tell feeds apart."""
+        self._lab, self._session, self._compared = lab, session, compared
+        self.in_place, self.compares = in_place, bool(compared)
         self._folder = lab.new_folder()
         self._numbers = itertools.count()
         #: Everything that the model did not accept.
@@ -47,12 +62,21 @@ class Trial:
     def __call__(self, feed: Feed) -> Tried:
         file = str(self._folder / f"{next(self._numbers)}.npz")
         save_feed(file, feed)
-        request = Try(self._session, file, self._in_place)
+        request = Try(self._session, file, self.in_place)
         trusted = self._lab.has_only_served(self._session.model) and not self.rejected
         outcome = self._lab.ask(request)
         if isinstance(outcome, Death) and not trusted:  # An earlier call may be to blame.
             outcome = self._lab.ask(request)
-        tried = Tried(file, shapes_of(feed), elements_of(feed), outcome)
+        answer = tuple(outcome.checksums[at] for at in self._compared) if isinstance(outcome, Accepted) else ()
+        tried = Tried(file, shapes_of(feed), elements_of(feed), outcome, answer)
         if not tried.accepted:
             self.rejected.append(tried)
         return tried
+
+
+def shape_range(name: str, feeds: Sequence[Tried]) -> str:
+    """The sizes that an input takes over some feeds, as ``--shape`` would write them."""
+    shapes = [dict(tried.shapes).get(name) or () for tried in feeds]
+    shapes = [shape[0] if shape and isinstance(shape[0], tuple) else shape for shape in shapes]
+    spans = ((min(sizes), max(sizes)) for sizes in zip(*shapes, strict=False))
+    return f"[{','.join(str(low) if low == high else f'{low}..{high}' for low, high in spans)}]"

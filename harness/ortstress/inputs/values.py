@@ -24,8 +24,8 @@ _FALLBACK_WORDS = tuple(f"word{number}" for number in range(64))
 class Style:
     """A guess at the values of the inputs whose role the graph does not show."""
 
-    integers: Literal["small", "binary", "ones", "steps"] = "small"
-    positive_floats: bool = False
+    integers: Literal["small", "binary", "ones", "steps", "wide"] = "small"
+    floats: Literal["normal", "positive", "faint", "shifted", "wide"] = "normal"
     flags: bool = True
 
 
@@ -35,6 +35,13 @@ def roles_of(ports: Sequence[Port], hints: Hints) -> dict[str, Role]:
         for port in ports
         if port.name in hints.roles and (dtype_of(port).kind in "iub" or hints.roles[port.name].kind == "mask")
     }
+    for port in ports:
+        # Where the graph shows nothing, or cannot be read, the name is all that there is to go by.
+        name, kind = port.name.lower(), dtype_of(port).kind
+        if "mask" in name and len(port.dims) > 1 and kind != "O":
+            roles.setdefault(port.name, Role("mask"))
+        elif "len" in name and len(port.dims) <= 1 and kind in "iu":
+            roles.setdefault(port.name, Role("length"))
     indexed = {port.dims for port in ports if port.name in roles and roles[port.name].kind == "index"}
     for port in ports:
         # Whole numbers laid out like the token ids, and indexing nothing, are their mask.
@@ -56,7 +63,8 @@ class Filler:
     def value(self, port: Port) -> tuple[Any, str]:
         """A value for the input, and what it is in a few words."""
         if key_type := map_key_type(port):
-            keys = (self.hints.vocabulary if key_type == "string" else self.hints.integer_keys) or [0, 1, 2]
+            words, numbers = self.hints.vocabulary or _FALLBACK_WORDS, self.hints.integer_keys or range(8)
+            keys: Sequence[str | int] = words if key_type == "string" else numbers
             return {key: float(self.rng.standard_normal()) for key in keys}, "a number for each key of the model's"
         if is_sequence(port):
             tensors = [self._tensor(port, self.shapes[port.name] or (self.steps,)) for _ in range(_SEQUENCE_LENGTH)]
@@ -89,11 +97,15 @@ class Filler:
             # out of range instead, so that the model rejects them.
             count = math.prod(shape)
             return self.rng.permutation(max(limit, count))[:count].reshape(shape), f"distinct {what}"
+        if role.kind == "mask" and (self.hints.counts_mask or not shape):
+            return np.ones(shape), "a mask without padding"
         if role.kind == "mask":
             lengths = self._ragged(shape[:-1], shape[-1])
             return np.arange(shape[-1]) < lengths[..., None], "a mask with ragged padding"
+        if role.kind == "setting":
+            return np.full(shape, role.limit), f"{role.limit}, which the model compares it with"
         if role.kind == "length":
-            return self._ragged(shape, self.steps), "lengths up to the sequence's"
+            return self._ragged(shape, self._limit(role) if role.limit else self.steps), "lengths up to the sequence's"
         if role.kind == "last-position":
             return np.full(shape, self.total_steps - 1), "the last position of the sequence"
         return np.full(shape, self.total_steps), "the total length of the sequence"
@@ -111,12 +123,20 @@ class Filler:
 
     def _floats(self, name: str, shape: tuple[int, ...]) -> tuple[Any, str]:
         noise = self.rng.standard_normal(shape, dtype=np.float32)
+        if self.style.floats == "shifted":
+            # Pooling averages noise away, and leaves an offset.
+            offset = self.rng.standard_normal([size if axis < 2 else 1 for axis, size in enumerate(shape)])
+            return noise + 3 * offset, "normal floats around a random level"
+        if self.style.floats == "wide":
+            return noise * 10 ** self.rng.uniform(0, 4), "floats of many magnitudes"
         if shape and (features := self.hints.features.get(name)):
             centre, spread = np.array([features.get(column, (0, 1)) for column in range(shape[-1])]).T
             return centre + spread * noise, "floats around the model's own thresholds and offsets"
         if math.prod(shape) <= _SETTING_ELEMENTS and len(shape) <= 1:
             return self.rng.uniform(0.6, 1.2, shape), "floats near 1"
-        if self.style.positive_floats:
+        if self.style.floats == "faint":
+            return noise / 10, "floats near 0"
+        if self.style.floats == "positive":
             return self.rng.uniform(0.05, 0.95, shape), "floats between 0 and 1"
         return noise, "normal floats"
 
@@ -136,4 +156,6 @@ class Filler:
             return self.rng.integers(0, 2, shape), "zeros and ones"
         if dtype.itemsize == 1:
             return self.rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape), "any bytes"
+        if self.style.integers == "wide":
+            return self.rng.integers(0, 1000, shape), "whole numbers below 1,000"
         return self.rng.integers(1, 10, shape), "whole numbers from 1 to 9"
