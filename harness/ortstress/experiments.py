@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from ortstress.case import Case
 from ortstress.lab import Lab
+from ortstress.native_loop import native_loop_library
 from ortstress.supervisor import Death
 from ortstress.worker.evidence import Calibration, Evidence
-from ortstress.worker.plan import INTRA_OP, Calibrate, Plan, Scenario, SessionSpec
+from ortstress.worker.plan import API, INTRA_OP, SHARE, SOURCE, Calibrate, Plan, Scenario, SessionSpec
 
 #: After a failure, calls go on for this long to measure its rate.
 LINGER = 0.15
@@ -77,9 +78,10 @@ class Experiments:
         self.unrepeated: list[Calibration] = []
 
     def has_golden(self, session: SessionSpec) -> bool:
-        return _key(session) in self._goldens
+        return _key(_plain(session)) in self._goldens
 
     def golden(self, session: SessionSpec) -> Golden:
+        session = _plain(session)
         if not self.has_golden(session):
             self._goldens[_key(session)] = self._make_golden(session)
         return self._goldens[_key(session)]
@@ -129,24 +131,7 @@ class Experiments:
         golden = self.golden(setup.session)
         if golden.serial_failure:
             return evidence_of(golden.calibration)
-        plan = Plan(
-            session=setup.session,
-            scenario=setup.scenario,
-            feeds=self.case.feeds,
-            golden=golden.path,
-            loose=golden.borrowed,
-            threads=setup.threads,
-            seed=0,
-            seconds=seconds,
-            calls=calls,
-            take_turns=setup.take_turns,
-            locked=setup.locked,
-            warm_up=setup.warm_up,
-            profile=profile,
-            linger=linger,
-            devices=setup.devices,
-            neighbour=setup.neighbour,
-        )
+        plan = replace(self.plan(setup, seconds), calls=calls, profile=profile, linger=linger)
         if setup.scenario.age != "fresh-process":
             return self._run_once(plan, fresh=fresh)
         total = Evidence()
@@ -154,6 +139,28 @@ class Experiments:
             total = _joined(total, self._run_once(replace(plan, profile=profile and not total.calls), fresh=True))
             if total.failure or total.wall_seconds >= seconds or (calls is not None and total.calls >= calls):
                 return total
+
+    def plan(self, setup: Setup, seconds: float) -> Plan:
+        golden = self.golden(setup.session)
+        through_c = setup.session.options.get(API) == "c" and setup.scenario.call == "native"
+        native_loop = native_loop_library() if through_c else None
+        return Plan(
+            session=setup.session,
+            # The same calls from Python, for a bundle on a machine without a compiler.
+            scenario=replace(setup.scenario, call="run") if setup.scenario.call == "native" else setup.scenario,
+            feeds=self.case.feeds,
+            golden=golden.path,
+            loose=golden.borrowed,
+            threads=setup.threads,
+            seed=next(self._seeds),
+            seconds=seconds,
+            take_turns=setup.take_turns,
+            locked=setup.locked or setup.scenario.locked,
+            warm_up=setup.warm_up,
+            devices=setup.devices,
+            neighbour=setup.neighbour,
+            native_loop=native_loop,
+        )
 
     def _run_once(self, plan: Plan, *, fresh: bool) -> Evidence:
         if fresh:
@@ -174,6 +181,14 @@ def evidence_of(failed: Calibration) -> Evidence:
 
 def seconds_exposed(evidence: Evidence) -> float:
     return evidence.seconds if evidence.seconds_to_failure is None else evidence.seconds_to_failure
+
+
+def _plain(session: SessionSpec) -> SessionSpec:
+    """What sessions share, and through which API they are made, must not change a bit. The format of the model may."""
+    ignored = (API, SHARE, SOURCE, "session.use_env_allocators", "session.use_ort_model", "session.use_memory_mapped")
+    options = {key: value for key, value in session.options.items() if not key.startswith(ignored)}
+    converted = {SOURCE: "ort-file"} if session.options.get(SOURCE, "").startswith("ort") else {}
+    return replace(session, options={**options, **converted})
 
 
 def _key(session: SessionSpec) -> str:

@@ -70,7 +70,7 @@ class Hunt:
     def _plan(self, scenario: Scenario, threads: int, gpus: int) -> _Track:
         case = self.experiments.case
         track = _Track(replace(setup_for(case, scenario, threads), devices=max(1, gpus)))
-        reason = obstacle(scenario, case, gpus)
+        reason = obstacle(scenario, case, gpus, self.experiments.lab)
         if reason:
             track.settle("unsupported", reason)
         elif sessions_needed(scenario, threads) > (fit := sessions_that_fit(case)):
@@ -216,7 +216,7 @@ class Hunt:
             overlap=judge.overlap_share(scenario, hunts),
             parallelism=cpu_seconds / seconds if cpu_seconds and seconds else None,
             excluded_rate=excluded_rate(calls) if ruling.verdict == "clean" else None,
-            our_options=scenario.options,
+            our_options=scenario.ort_options,
         )
 
     def _time_for_a_verdict(self) -> int:

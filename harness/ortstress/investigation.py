@@ -42,7 +42,7 @@ def golden_fault(setup: Setup, calibration: Calibration) -> ScenarioResult:
         calls_to_failure=calibration.calls,
         seconds_to_failure=0.0,
         failure=calibration.failure,
-        our_options=setup.scenario.options,
+        our_options=setup.scenario.ort_options,
     )
 
 
@@ -80,5 +80,5 @@ def _result(
         failure=failure,
         control=control,
         inside_operator=inside,
-        our_options=setup.scenario.options,
+        our_options=setup.scenario.ort_options,
     )

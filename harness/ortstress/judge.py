@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ortstress.results import FINDINGS, ScenarioResult, Verdict
 from ortstress.scenarios import ESSENTIAL
-from ortstress.stats import chance_of_missing, control_calls_needed, excluded_rate
+from ortstress.stats import calls_behind, chance_of_missing, control_calls_needed, excluded_rate
 from ortstress.wording import count, one_in
 from ortstress.worker.evidence import Calibration, Evidence
 from ortstress.worker.plan import Scenario
@@ -47,7 +47,8 @@ def overlap_share(scenario: Scenario, hunts: Sequence[Evidence]) -> float | None
 
 
 def concurrent_calls(scenario: Scenario, hunts: Sequence[Evidence]) -> float:
-    return sum(hunt.calls for hunt in hunts) * (overlap_share(scenario, hunts) or 0.0)
+    """Under a lock no calls can overlap, and that they take turns is what is being tested."""
+    return sum(hunt.calls for hunt in hunts) * (1.0 if scenario.locked else overlap_share(scenario, hunts) or 0.0)
 
 
 def rule_without_failure(scenario: Scenario, hunts: Sequence[Evidence], golden: Calibration, cores: int) -> Ruling:
@@ -164,6 +165,6 @@ def rule_on_case(scenarios: Sequence[ScenarioResult]) -> tuple[Ruling, float | N
         return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}"), None
     if not ran:
         return Ruling("unsupported", deciding[0].reason), None
-    calls = math.fsum(one.calls * (one.overlap or 0) for one in scenarios if one.verdict == "clean")
+    calls = math.fsum(calls_behind(one.excluded_rate) for one in scenarios if one.excluded_rate)
     rate = excluded_rate(calls)
     return Ruling("clean", f"excludes a failure rate above {one_in(rate)} at 95%"), rate

@@ -8,12 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
+
 from ortstress.errors import SetupError
+from ortstress.graphs.weights import export_weights
 from ortstress.providers import Provider
 from ortstress.runtimes import Runtime
 from ortstress.supervisor import Death, Worker
 from ortstress.worker.evidence import Installation
-from ortstress.worker.plan import Inspect
+from ortstress.worker.plan import API, SHARE, SOURCE, Inspect, SessionSpec
 
 #: A worker that has grown past this gives its memory back between cases, by ending.
 _RETIRE_BYTES = 1 << 30
@@ -23,10 +26,13 @@ class Lab:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.on_calls: Callable[[int], None] = lambda calls: None
+        self.on_checkpoint: Callable[[str, psutil.Process], None] = lambda moment, process: None
         self._scratch = tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
         self._worker: Worker | None = None
         self._served: set[str] = set()
+        self._kind: object = None
+        self._installation: Installation | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,15 +70,30 @@ class Lab:
 
     def ask(self, request: Any) -> Any:
         """The reply, or a ``Death``. A worker that has seen a failure may be damaged, so it is never used again."""
+        for part in getattr(request, "plans", [request]):
+            if hasattr(part, "session"):
+                self._admit(part.session)
         worker = self.start_worker()
-        if hasattr(request, "session"):
-            self._served.add(request.session.model)
-        reply = worker.ask(request, self.on_calls)
+        reply = worker.ask(request, self.on_calls, self.on_checkpoint)
         if getattr(reply, "failure", None) is not None:
             if not isinstance(reply, Death):
                 reply = replace(reply, failure=replace(reply.failure, log=worker.log()))
             self.discard_worker()
         return reply
+
+    def _admit(self, session: SessionSpec) -> None:
+        shares = session.options.get(SHARE, "")
+        # A global thread pool, and memory that sessions share, last as long as the process. And a library of custom
+        # operators remembers one copy of the runtime, while the C API is another.
+        lasting = session.model if shares or "bytes" in session.options.get(SOURCE, "") else None
+        kind = (lasting, shares, session.options.get(API) if session.custom_ops else None)
+        if self._served and kind != self._kind:
+            self.discard_worker()
+        self._kind = kind
+        self._served.add(session.model)
+        weights = Path(f"{session.sidecar(self.scratch)}.npz")
+        if "initializers" in shares and not weights.exists():
+            export_weights(session.model, weights)
 
     def inspect(self, providers: Sequence[Provider] = ()) -> Installation:
         reply = self.ask(
@@ -87,4 +108,9 @@ class Lab:
                 f"or later, with numpy and onnxruntime.\n{reply.failure.log[-1500:]}".strip()
             )
         assert isinstance(reply, Installation)
+        self._installation = reply
         return reply
+
+    @property
+    def installation(self) -> Installation:
+        return self._installation or self.inspect()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ortstress.arrangements import ARRANGEMENTS
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.worker.plan import Scenario
+from ortstress.worker.plan import API, Scenario
 
 #: A case is clean only when these are.
 ESSENTIAL = ("values", "shapes")
@@ -19,11 +20,19 @@ def _with_option(name: str, summary: str, **options: str) -> Scenario:
     return Scenario(name, summary, options=options, weight=_MINOR)
 
 
-SCENARIOS = {
+_BY_DEFAULT = {
     scenario.name: scenario
     for scenario in (
-        Scenario("values", "one session; every thread sends one shape with its own data", weight=6),
+        Scenario("values", "one session; every thread sends one shape with its own data", weight=5),
         Scenario("shapes", "one session; every thread sends its own shapes", inputs="shapes", weight=4),
+        Scenario(
+            "native",
+            "one session, called through the C API with no GIL between the calls, on the smallest inputs",
+            call="native",
+            inputs="small",
+            options={API: "c"},
+            weight=4,
+        ),
         Scenario(
             "cold",
             "a fresh session's first calls, released together, with equal and with growing shapes",
@@ -42,6 +51,7 @@ SCENARIOS = {
         Scenario(
             "per-thread", "a session each, for state that the whole process shares", sharing="per-thread", weight=2
         ),
+        Scenario("native-values", "like native, with one shape", call="native", options={API: "c"}, weight=2),
         Scenario("nested", "one session, many callers, and ORT's own threads", inputs="large", intra_op=_INTRA_OP),
         Scenario("invalid-input", "one more caller sends input that the model rejects", meanwhile="invalid-input"),
         Scenario("iobinding", "an IOBinding per thread", call="iobinding", inputs="shapes", weight=_MINOR),
@@ -66,6 +76,8 @@ SCENARIOS = {
         Scenario("cold-process", "a fresh process's first calls, released together", age="fresh-process", weight=3),
     )
 }
+#: The ways of sharing that ``advise`` compares run only when they are named.
+SCENARIOS = _BY_DEFAULT | {one.name: one for one in ARRANGEMENTS if one.name not in _BY_DEFAULT}
 
 
 def select_scenarios(names: Sequence[str]) -> list[Scenario]:
@@ -75,4 +87,4 @@ def select_scenarios(names: Sequence[str]) -> list[Scenario]:
                 f"There is no scenario {name!r}.{did_you_mean(name, SCENARIOS)} "
                 "`ortstress list --scenarios` shows them all."
             )
-    return [scenario for scenario in SCENARIOS.values() if not names or scenario.name in names]
+    return [scenario for scenario in SCENARIOS.values() if scenario.name in (names or _BY_DEFAULT)]

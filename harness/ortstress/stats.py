@@ -12,6 +12,11 @@ def excluded_rate(clean_calls: float) -> float:
     return 1.0 if clean_calls < 1 else float(1 - 0.05 ** (1 / clean_calls))
 
 
+def calls_behind(rate: float) -> float:
+    """The inverse of ``excluded_rate``."""
+    return math.log(0.05) / math.log1p(-rate) if rate < 1 else 0.0
+
+
 def rate_interval(failures: int, calls: int) -> tuple[float, float]:
     """Wilson's 95% interval."""
     calls = max(calls, failures, 1)

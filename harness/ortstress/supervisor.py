@@ -23,7 +23,7 @@ import psutil
 
 from ortstress.errors import SetupError
 from ortstress.runtimes import Runtime
-from ortstress.worker.evidence import Bug, Failure
+from ortstress.worker.evidence import Bug, Checkpoint, Failure
 from ortstress.worker.pulse import UNKNOWN_PATIENCE, Vitals, map_vitals
 from ortstress.worker.serve import PICKLE_PROTOCOL
 
@@ -81,15 +81,17 @@ class Worker:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def ask(self, request: object, on_calls: Callable[[int], None] = lambda calls: None) -> Any:
+    def ask(
+        self,
+        request: object,
+        on_calls: Callable[[int], None] = lambda calls: None,
+        on_checkpoint: Callable[[str, psutil.Process], None] = lambda moment, process: None,
+    ) -> Any:
         """The worker's reply, or a ``Death``."""
-        assert self._process.stdin is not None
         self._vitals.calls = self._vitals.calls_bound = 0
         self._vitals.idle_patience, self._vitals.busy_patience = UNKNOWN_PATIENCE
         self._log.truncate(0)
-        with contextlib.suppress(OSError):  # It died early, and the listener is about to say so.
-            self._process.stdin.write(pickle.dumps(request, PICKLE_PROTOCOL))
-            self._process.stdin.flush()
+        self._send(request)
         last, silent, cpu_then = None, 0.0, 0.0
         while True:
             try:
@@ -106,9 +108,19 @@ class Worker:
                 if silent > (self._vitals.idle_patience if idle else self._vitals.busy_patience):
                     return self._hung(silent, idle=idle)
                 continue
+            if isinstance(reply, Checkpoint):
+                on_checkpoint(reply.moment, self._observed)
+                self._send(None)
+                continue
             if isinstance(reply, Bug):
                 raise _harness_error(reply)
             return self._crashed() if reply is _DIED else reply
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):  # It died early, and the listener is about to say so.
+            self._process.stdin.write(pickle.dumps(message, PICKLE_PROTOCOL))
+            self._process.stdin.flush()
 
     def log(self) -> str:
         """What ORT and its operators printed during the last request."""

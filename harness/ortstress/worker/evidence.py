@@ -87,6 +87,16 @@ class Evidence:
     fresh_worker: bool = False
     #: Time from asking to answer, set-up and the wait for a hang included.
     wall_seconds: float = 0.0
+    #: When costs are measured: the time to make all sessions, and the calls' times at evenly spaced quantiles.
+    load_seconds: float = 0.0
+    latencies: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Not a reply: the worker has trimmed its heap, and waits for the harness to measure it."""
+
+    moment: str
 
 
 @dataclass(frozen=True)
@@ -158,6 +168,9 @@ class Installation:
     #: (domain, operator) of every kernel, by provider.
     kernels: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     session_attributes: tuple[str, ...] = ()
+    #: The wheel ships ORT's C library.
+    has_c_library: bool = False
+    has_global_thread_pool: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import importlib.metadata
 import importlib.util
 import mmap
 import platform
+import re
 import sysconfig
 from collections import defaultdict
 from dataclasses import replace
@@ -28,6 +29,7 @@ def inspect(request: Inspect) -> Installation:
         import numpy
         import onnxruntime as ort
 
+        from ortstress.worker.c_api import find_library
         from ortstress.worker.sessions import register_plugin
 
         libraries = {library: library for library in request.plugin_libraries}
@@ -49,6 +51,8 @@ def inspect(request: Inspect) -> Installation:
         numpy=numpy.__version__,
         providers=providers,
         plugins=plugins,
+        has_c_library=find_library() is not None,
+        has_global_thread_pool=hasattr(ort, "set_global_thread_pool_sizes"),
         kernels={provider: sorted(operators) for provider, operators in kernels.items()},
         session_attributes=tuple(
             name for name in dir(ort.SessionOptions) if isinstance(getattr(ort.SessionOptions, name), property)
@@ -74,5 +78,13 @@ def unknown_keys(request: FindKeys) -> tuple[str, ...]:
     missing = list(request.keys)
     for library in (*libraries, *map(Path, request.libraries)):
         with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            missing = [key for key in missing if content.find(key.encode() + b"\0") < 0]
+            missing = [key for key in missing if not _holds(content, key.encode())]
     return tuple(missing)
+
+
+def _holds(content: mmap.mmap, key: bytes) -> bool:
+    """As a whole word: a key that the compiler builds from pieces may still stand in a log message."""
+    at = content.find(key)
+    while at >= 0 and re.match(rb"\w|\.\w", content[at + len(key) : at + len(key) + 2]):
+        at = content.find(key, at + 1)
+    return at >= 0

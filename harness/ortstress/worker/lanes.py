@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -45,45 +46,67 @@ class Lane:
     thread: int
     turn: AbstractContextManager[Any]
     report: Callable[[Mishap], None]
+    keeps_latencies: bool = False
     #: Calls in the strides that have ended.
     calls: int = 0
     failures: int = 0
     #: When the current stride began, and when each of its calls ended.
     stamps: list[float] = field(default_factory=list)
-    history: deque[tuple[Sequence[Step], list[float]]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
+    history: deque[tuple[Sequence[Step], Any]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
+    latencies: array[float] = field(default_factory=lambda: array("f"))
     _strides: int = 0
     _held: tuple[Step, Sequence[Any], int, float] | None = None
 
     def finished_calls(self) -> int:
         return self.calls + max(0, len(self.stamps) - 1)
 
-    def run_stride(self, calls: Sequence[Call], steps: Sequence[Step]) -> None:
+    def record(self, steps: Sequence[Step], stamps: Any) -> None:
+        self.history.append((steps, stamps))
+        self.stamps = []
+        self.calls += len(stamps) - 1
+        if self.keeps_latencies:
+            self.latencies.extend(end - start for start, end in zip(stamps, stamps[1:]))
+
+    def fail(self, mishap: Mishap) -> None:
+        self.failures += 1
+        self.report(mishap)
+
+    def run_stride(self, call: Call, steps: Sequence[Step]) -> None:
         outcomes: list[Any] = []
+        asked = perf_counter()
         with self.turn:
-            self.stamps = stamps = [perf_counter()]
-            for call, step in zip(calls, steps):
+            # A caller's latency includes its wait for a lock.
+            self.stamps = stamps = [asked if self.keeps_latencies else perf_counter()]
+            for step in steps:
                 try:
                     outcomes.append(call(step.feed))
                 except Exception as error:
                     outcomes.append(error.with_traceback(None))
                 stamps.append(perf_counter())
-        self.history.append((steps, stamps))
         first = self.calls + 1
-        self.stamps = []
-        self.calls += len(steps)
+        self.record(steps, stamps)
 
         held, self._held = self._held, None
         if held and not held[0].check(held[1]):
-            self._fail(Mishap(self.thread, held[2], held[0].number, held[1], held[3], changed_later=True))
+            self.fail(Mishap(self.thread, held[2], held[0].number, held[1], held[3], changed_later=True))
         right = True
         for position, (step, outcome) in enumerate(zip(steps, outcomes)):
             right = not isinstance(outcome, Exception) and step.check(outcome)
             if not right:
-                self._fail(Mishap(self.thread, first + position, step.number, outcome, stamps[position]))
+                self.fail(Mishap(self.thread, first + position, step.number, outcome, stamps[position]))
         self._strides += 1
         if right and self._strides % _RECHECK_EVERY == 1:
             self._held = (steps[-1], outcomes[-1], self.calls, stamps[-2])
 
-    def _fail(self, mishap: Mishap) -> None:
-        self.failures += 1
-        self.report(mishap)
+
+@dataclass(frozen=True)
+class PythonStride:
+    lane: Lane
+    call: Call
+    steps: Sequence[Step]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __call__(self) -> None:
+        self.lane.run_stride(self.call, self.steps)

@@ -42,9 +42,9 @@ def timeline(mishap: Mishap, lanes: Sequence[Lane]) -> tuple[Span, ...]:
             Span(
                 lane.thread,
                 step.number,
-                round(start - mishap.start, 7),
-                round(end - mishap.start, 7),
-                failed=lane.thread == mishap.thread and start == mishap.start,
+                round(float(start) - mishap.start, 7),
+                round(float(end) - mishap.start, 7),
+                failed=lane.thread == mishap.thread and bool(start == mishap.start),
             )
             for steps, stamps in lane.history
             for step, start, end in zip(steps, stamps, stamps[1:])

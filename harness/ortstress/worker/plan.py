@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 CPU = "CPUExecutionProvider"
 INTRA_OP = "intra_op_num_threads"
+#: Options of ours, which ``arrangements.py`` reads: through which API a session is made, from what, and sharing what.
+API, SOURCE, SHARE = "ortstress.api", "ortstress.source", "ortstress.share"
 
-Sharing = Literal["shared", "per-thread", "per-device"]
-CallStyle = Literal["run", "iobinding", "device-outputs", "ortvalues", "async", "subsets", "run-options", "shrink"]
-InputGroup = Literal["values", "shapes", "large"]
+Sharing = Literal["shared", "per-thread", "per-device", "pool", "per-process"]
+CallStyle = Literal[
+    "run", "iobinding", "device-outputs", "ortvalues", "async", "subsets", "run-options", "shrink", "native"
+]
+InputGroup = Literal["values", "shapes", "small", "large"]
 Age = Literal["warm", "fresh-session", "fresh-process"]
 Meanwhile = Literal["nothing", "invalid-input", "terminate", "session-churn", "other-model"]
 
@@ -27,6 +33,10 @@ class Scenario:
     age: Age = "warm"
     meanwhile: Meanwhile = "nothing"
     one_caller: bool = False
+    #: Every call holds one lock.
+    locked: bool = False
+    #: Sessions in a pool, on each device.
+    pool_size: int = 2
     short_lived_threads: bool = False
     #: ORT's own threads, where the user did not choose. One keeps them from crowding out the callers.
     intra_op: int = 1
@@ -34,6 +44,14 @@ class Scenario:
     options: dict[str, str] = field(default_factory=dict)
     #: Share of the budget, relative to the other scenarios.
     weight: float = 1.0
+
+    @property
+    def ort_options(self) -> dict[str, str]:
+        """Without the choice of API, which is a way of calling and not a setting."""
+        return {key: value for key, value in self.options.items() if key != API}
+
+    def sessions(self, threads: int, devices: int = 1) -> int:
+        return {"shared": 1, "pool": self.pool_size * devices}.get(self.sharing, threads)
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,10 @@ class SessionSpec:
     #: ``SessionOptions`` attributes, and config entries (the keys with a dot).
     options: dict[str, str] = field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()
+
+    def sidecar(self, scratch: Path) -> str:
+        """The stem of the files that are derived from the model, and that all of a run's workers share."""
+        return str(scratch / f"derived-{hashlib.sha256(self.model.encode(errors='replace')).hexdigest()[:12]}")
 
 
 @dataclass(frozen=True)
@@ -72,6 +94,8 @@ class Feeds:
     def group(self, name: InputGroup) -> tuple[int, ...]:
         if name == "values" or not self.shapes:
             return self.values
+        if name == "small":
+            return self.shapes[: max(2, len(self.shapes) // 2)]
         if name == "large":
             return tuple(dict.fromkeys((*self.shapes[-3:], *self.values[:2])))
         return self.shapes
@@ -153,3 +177,27 @@ class Plan:
     devices: int = 1
     #: Another model and a feed for it, for the ``other-model`` disturbance.
     neighbour: tuple[str, str] | None = None
+    #: The compiled loop, for the ``native`` way of calling.
+    native_loop: str | None = None
+    #: Time every call, and pause where memory matters, for the harness to measure it.
+    measure: bool = False
+
+    @property
+    def sessions(self) -> int:
+        return self.scenario.sessions(self.threads, self.devices if self.session.device != "cpu" else 1)
+
+
+@dataclass(frozen=True)
+class Together:
+    """Carry out several plans at once."""
+
+    plans: tuple[Plan, ...]
+
+
+@dataclass(frozen=True)
+class Prove:
+    """Show that a setting took effect, by an experiment that only then can end as it does."""
+
+    session: SessionSpec
+    feed: str
+    claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]

@@ -43,8 +43,8 @@ class Pulse:
 
     def __init__(self, vitals: Vitals, stacks: IO[bytes]) -> None:
         self.vitals = vitals
-        #: Counts finished calls without the callers having to report each one.
-        self.count_calls: Callable[[], int] | None = None
+        #: These count finished calls, without the callers having to report each one.
+        self.counters: list[Callable[[], int]] = []
         self._stacks = stacks
         faulthandler.enable(stacks, all_threads=True)
         threading.Thread(target=self._beat, name="pulse", daemon=True).start()
@@ -64,9 +64,8 @@ class Pulse:
     def _beat(self) -> None:
         last = None
         while True:
-            count_calls = self.count_calls
-            if count_calls is not None:
-                self.vitals.calls = count_calls()
+            if self.counters:
+                self.vitals.calls = sum(count() for count in list(self.counters))
             now = (self.vitals.steps, self.vitals.calls)
             if now != last:
                 last = now

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ortstress.worker.plan import Plan
 
 #: Bounds on a stride: few enough calls and bytes that its outputs are still in the cache when they are checked,
 #: and short enough that a thread notices the end of a round.
-_STRIDE_CALLS = 32
+_STRIDE_CALLS, _NATIVE_STRIDE_CALLS = 32, 512
 _STRIDE_BYTES = 256 * 1024
 _STRIDE_SECONDS = 0.004
 #: When threads take turns, short ones interleave their calls, yet some feeds still follow themselves.
-_TURN_CALLS = 6
+_TURN_CALLS, _NATIVE_TURN_CALLS = 6, 96
 _STRIDES_PREPARED = 61
 _CONVOY, _CONVOY_SECONDS = 8, 0.01
 
@@ -36,20 +41,25 @@ def share_out(group: Sequence[int], threads: int) -> list[list[int]]:
     return shares
 
 
+def longest_stride(plan: Plan) -> int:
+    if plan.locked:
+        return 1  # As users lock: around each call.
+    if plan.take_turns:
+        return _NATIVE_TURN_CALLS if plan.native_loop else _TURN_CALLS
+    return _NATIVE_STRIDE_CALLS if plan.native_loop else _STRIDE_CALLS
+
+
 def strides(
-    own: Sequence[int], seconds: Sequence[float], sizes: Sequence[int], rng: random.Random, *, take_turns: bool
-) -> list[list[int]]:
-    """Strides for one thread to cycle through."""
+    own: Sequence[int], seconds: Sequence[float], sizes: Sequence[int], rng: random.Random, longest: int
+) -> Iterator[list[int]]:
+    """Strides for one thread to cycle through. Their lengths vary, so that the threads do not fall into step."""
     # Favour quick feeds, or the largest would take all the time and few calls would be made.
     weights = [max(seconds[number], 1e-6) ** -0.5 for number in own]
-    prepared = []
+    typical = functools.partial(np.average, weights=weights)
+    affordable = _STRIDE_SECONDS / max(1e-9, typical([seconds[number] for number in own]))
+    if longest <= _STRIDE_CALLS:  # The native loop checks each output at once, and holds none.
+        affordable = min(affordable, _STRIDE_BYTES / max(1, typical([sizes[number] for number in own])))
+    most = max(1, int(min(longest, affordable)))
+    least = 1 if longest in (_TURN_CALLS, _NATIVE_TURN_CALLS) else (most + 1) // 2
     for _ in range(_STRIDES_PREPARED):
-        stride: list[int] = []
-        spent, held = 0.0, 0
-        for number in rng.choices(own, weights, k=rng.randint(1, _TURN_CALLS) if take_turns else _STRIDE_CALLS):
-            stride.append(number)
-            spent, held = spent + seconds[number], held + sizes[number]
-            if spent > _STRIDE_SECONDS or held > _STRIDE_BYTES:
-                break
-        prepared.append(stride)
-    return prepared
+        yield rng.choices(own, weights, k=rng.randint(least, most))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import os
 import pickle
 import queue
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortstress.worker.evidence import Bug
+from ortstress.worker.evidence import Bug, Checkpoint
 from ortstress.worker.installation import inspect, unknown_keys
-from ortstress.worker.plan import Calibrate, Describe, FindKeys, Inspect, Try
+from ortstress.worker.plan import Calibrate, Describe, FindKeys, Inspect, Plan, Prove, Together, Try
 from ortstress.worker.pulse import Pulse, map_vitals
 
 #: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started this process holds the pipe.
@@ -29,26 +32,37 @@ def serve(folder: Path) -> None:
     threading.Thread(target=_listen, args=(requests,), name="listener", daemon=True).start()
     pulse = Pulse(map_vitals(folder / "vitals"), (folder / "stacks").open("ab"))
     os.chdir(folder)  # ORT writes profiles, and some providers write caches, to the current folder.
+
+    def send(message: object) -> None:
+        replies.write(pickle.dumps(message, PICKLE_PROTOCOL))
+        replies.flush()
+
+    def checkpoint(moment: str) -> None:
+        _trim_heap()
+        send(Checkpoint(moment))
+        requests.get()
+
     while True:
         request = requests.get()
         pulse.expect(None)
         try:
-            reply = _answer(request, pulse)
+            reply = _answer(request, pulse, checkpoint)
         except Exception:
             reply = Bug(traceback.format_exc())
-        pulse.count_calls = None
-        replies.write(pickle.dumps(reply, PICKLE_PROTOCOL))
-        replies.flush()
+        pulse.counters.clear()
+        if isinstance(request, (Plan, Together)):
+            gc.collect()  # A session that is destroyed later would crash on another request's account.
+        send(reply)
 
 
-def _answer(request: Any, pulse: Pulse) -> object:
+def _answer(request: Any, pulse: Pulse, checkpoint: Callable[[str], None]) -> object:
     if isinstance(request, Inspect):
         return inspect(request)
     if isinstance(request, FindKeys):
         return unknown_keys(request)
 
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
-    from ortstress.worker import golden, hammer, trying
+    from ortstress.worker import golden, hammer, proofs, together, trying
 
     if isinstance(request, Describe):
         return trying.describe(request)
@@ -57,7 +71,11 @@ def _answer(request: Any, pulse: Pulse) -> object:
     trying.release_session()
     if isinstance(request, Calibrate):
         return golden.calibrate(request, pulse)
-    return hammer.hammer(request, pulse)
+    if isinstance(request, Prove):
+        return proofs.prove(request)
+    if isinstance(request, Together):
+        return together.hammer_together(request, pulse, checkpoint)
+    return hammer.hammer(request, pulse, checkpoint)
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:
@@ -66,6 +84,13 @@ def _listen(requests: queue.SimpleQueue[Any]) -> None:
             requests.put(pickle.load(sys.stdin.buffer))
     except EOFError:
         os._exit(0)  # The harness is gone, perhaps killed: do not outlive it, whatever ORT is doing.
+
+
+def _trim_heap() -> None:
+    """glibc keeps freed memory, and untrimmed the process can look six times as large as it is."""
+    gc.collect()
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: None)(0)
 
 
 def _forbid_core_dumps() -> None:

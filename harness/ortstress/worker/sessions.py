@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
+from ortstress.worker.arrangements import open_arranged
 from ortstress.worker.plan import CPU, SessionSpec
 
 _serial_numbers = itertools.count()
@@ -20,10 +22,16 @@ class ProviderMissingError(RuntimeError):
 
 
 def create_session(spec: SessionSpec, *, profile: bool = False) -> Any:
-    options = _session_options(spec)
+    options = dict(spec.options)
     if profile:
-        options.enable_profiling = True
-        options.profile_file_prefix = f"profile-{next(_serial_numbers)}"
+        options["profile_file_prefix"] = f"profile-{next(_serial_numbers)}"
+    sidecar = spec.sidecar(Path.cwd().parent)
+    return open_arranged(spec.model, options, spec.custom_ops, sidecar, functools.partial(_open_in_python, spec))
+
+
+def _open_in_python(spec: SessionSpec, model: Any, settings: Mapping[str, str], adjust: Callable[[Any], None]) -> Any:
+    options = _session_options(settings, spec.custom_ops)
+    adjust(options)
     if spec.plugin_library:
         register_plugin(spec.plugin_library)
         devices = [device for device in ort.get_ep_devices() if device.ep_name == spec.provider]
@@ -34,16 +42,17 @@ def create_session(spec: SessionSpec, *, profile: bool = False) -> Any:
         providers = [(spec.provider, spec.provider_options), *others]
     if spec.device == "cuda":
         _preload_cuda_libraries()
-    session = ort.InferenceSession(spec.model, options, providers=providers, enable_fallback=0)
+    session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
     session.disable_fallback()  # Or run() would answer a provider's failure by quietly retrying on the CPU.
     if spec.provider not in session.get_providers():
         raise ProviderMissingError(f"{spec.provider} did not start, and ORT fell back to the CPU")
     return session
 
 
-def _session_options(spec: SessionSpec) -> Any:
+def _session_options(settings: Mapping[str, str], custom_ops: Sequence[str]) -> Any:
     options = ort.SessionOptions()
-    for key, text in spec.options.items():
+    options.enable_profiling = "profile_file_prefix" in settings
+    for key, text in settings.items():
         if "." in key:
             options.add_session_config_entry(key, text)
             continue
@@ -52,7 +61,7 @@ def _session_options(spec: SessionSpec) -> Any:
             setattr(options, key, kind.__members__[text])
         else:
             setattr(options, key, text == "True" if kind is bool else kind(text))
-    for library in spec.custom_ops:
+    for library in custom_ops:
         options.register_custom_ops_library(library)
     return options
 
