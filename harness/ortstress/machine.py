@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 from collections.abc import Mapping
 
 from ortstress.errors import SetupError
@@ -60,6 +61,10 @@ def nvidia_gpus() -> tuple[tuple[str, ...], str | None]:
     try:
         pynvml.nvmlInit()
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return tuple(map(pynvml.nvmlDeviceGetName, handles)), pynvml.nvmlSystemGetDriverVersion()
+        names = tuple(map(pynvml.nvmlDeviceGetName, handles))
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:  # NVML ignores it, and ORT does not.
+            chosen = visible.replace(",", " ").split()
+            names = tuple(name for n, name in enumerate(names) if str(n) in chosen) or names[: len(chosen)]
+        return names, pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError:
         return (), None
