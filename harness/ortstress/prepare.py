@@ -185,7 +185,7 @@ def _pool(target: Target, model: _Model, signature: Signature, trial: Trial, all
     if model.specimen:
         return catalogue_pool(model.specimen, trial, allowance, rng)
     if settings.inputs is not None:
-        samples = read_samples(settings.inputs, signature.inputs)
+        samples = read_samples(settings.inputs, signature)
         return sampled_pool(samples, signature, model.hints, trial, allowance, rng)
     given = parse_shapes(settings.shape, signature.inputs)
     ports = [

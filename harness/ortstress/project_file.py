@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import ortstress_models
 from ortstress.errors import SetupError
 from ortstress.settings import Settings, check_settings
 
 _PATHS = ("inputs", "custom_ops", "python", "out")
 _MERGED = ("shape", "in_place", "option", "ep_option")
+#: These describe the project's own models, and mean nothing to those of the catalogue.
+_OF_A_FILE = ("inputs", "shape", "in_place")
 #: The rest hold for a whole run.
 _PER_TARGET = ("inputs", "custom_ops", "scenario", "threads", *_MERGED)
 
@@ -23,9 +27,16 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
     file, table = _find(start)
     source = f"{file}, [tool.ortstress]: "
     listed = table.pop("targets", [])
+    for key in table.keys() & {"target", "model", "models"}:
+        raise SetupError(f"{source}There is no setting {key}. Did you mean targets?")
     shared = _read(table, file, source)
     run = _layered(shared, flags)
     fixed = {"seed": run.seed}
+    general = _layered(fixed, {name: value for name, value in shared.items() if name not in _OF_A_FILE}, flags)
+
+    def default_for(word: str) -> Settings:
+        return general if shared.keys() & set(_OF_A_FILE) and _in_catalogue(word, start) else run
+
     own: dict[str, Settings] = {}
     targets = []
     for entry in listed if isinstance(listed, list) else [listed]:
@@ -36,12 +47,22 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
         extra = _read(fields, file, source)
         for name in extra.keys() - set(_PER_TARGET):
             raise SetupError(f"{source}{name.replace('_', '-')} holds for the whole run. Move it out of {model}.")
-        word = str(file.parent / model) if Path(model).suffix or "/" in model else model
-        targets.append((word, _layered(fixed, shared, extra, flags) if extra else run))
-        own[str(Path(word).absolute())] = targets[-1][1]
+        word = model if _in_catalogue(model, file.parent) else str(file.parent / model)
+        targets.append((word, _layered(fixed, shared, extra, flags) if extra else default_for(word)))
+        own[_place(word, start)] = targets[-1][1]
     if words:
-        targets = [(word, own.get(str(Path(word).absolute()), run)) for word in words]
+        targets = [(word, own.get(_place(word, start)) or default_for(word)) for word in words]
     return targets, run
+
+
+def _in_catalogue(word: str, folder: Path) -> bool:
+    # Path.is_file raises on a name that is too long.
+    return not os.path.isfile(folder / word) and bool(ortstress_models.select(word))  # noqa: PTH113
+
+
+def _place(word: str, start: Path) -> str:
+    """Equal for two spellings of one path. Links are not followed, as one file may serve two models."""
+    return word if _in_catalogue(word, start) else os.path.abspath(word)  # noqa: PTH100
 
 
 def _find(start: Path) -> tuple[Path, dict[str, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,11 +43,17 @@ def _pairs(value: Any) -> dict[str, str]:
             else:
                 flat[key] = ",".join(map(str, item)) if isinstance(item, list | tuple) else str(item)
         return flat
-    texts = [value] if isinstance(value, str) else list(value)
+    texts = list(value) if isinstance(value, list | tuple) else [value]
     for text in texts:
-        if not re.match(r"[^=]+=", text):
+        if not isinstance(text, str) or not re.match(r"[^=]+=", text):
             raise ValueError(f"write {text!r} as KEY=VALUE")
     return {key.strip(): item.strip() for key, _, item in (text.partition("=") for text in texts)}
+
+
+def _samples(value: object) -> object:
+    if value is not None and not isinstance(value, Iterable | os.PathLike) and not callable(value):
+        raise ValueError("give a path, or from Python the feeds themselves")
+    return value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
@@ -67,7 +73,7 @@ class Settings(BaseModel):
     seed: int = Field(default_factory=lambda: secrets.randbelow(10**6), ge=0, lt=2**63)
     scenario: Names = ()
     #: A path, or from Python the feeds themselves, or a function that yields them.
-    inputs: Any = None
+    inputs: Annotated[Any, BeforeValidator(_samples)] = None
     shape: Pairs = {}
     in_place: Pairs = {}
     custom_ops: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()

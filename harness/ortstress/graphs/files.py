@@ -33,7 +33,7 @@ class ModelFile:
 
 def read_model(path: Path) -> ModelFile:
     path = path.absolute()  # Not resolved: in a Hugging Face cache, only the link has its weights beside it.
-    if _head(path)[4:8] == _ORT_FORMAT:
+    if read_head(path)[4:8] == _ORT_FORMAT:
         return ModelFile(path, None, {})
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -47,7 +47,7 @@ def read_model(path: Path) -> ModelFile:
     return ModelFile(path, model, _external_files(path, model))
 
 
-def _head(path: Path) -> bytes:
+def read_head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             head = file.read(len(_LFS_POINTER))
@@ -76,7 +76,7 @@ def _external_files(path: Path, model: onnx.ModelProto) -> dict[str, Path]:
         file = next((one for one in beside if one.is_file()), None)
         if file is None:
             raise SetupError(f"{path} keeps its weights in {location}, which is missing. Put it beside the model.")
-        _head(file)
+        read_head(file)
         if file.stat().st_size < end:
             raise SetupError(
                 f"{file} is cut short: the model needs {end:,} bytes of it, and it has {file.stat().st_size:,}. "

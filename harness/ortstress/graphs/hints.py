@@ -45,6 +45,12 @@ _BY_POSITION: dict[tuple[str, int], RoleKind] = {
     ("Attention", 3): "mask",
     ("MultiHeadAttention", 4): "mask",
 }
+_CACHES = {
+    *(("GroupQueryAttention", at) for at in (3, 4)),
+    *(("MultiHeadAttention", at) for at in (6, 7)),
+    *(("Attention", at) for at in (4, 5)),
+}
+_ROTARY_TABLE = 7
 _WHOLE = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 #: Guesses reach the numbers up to this anyway, and graphs compare sizes with them for other reasons.
 _LARGEST_GUESS = 9
@@ -79,6 +85,10 @@ class Hints:
     dims: dict[str, Dims] = field(default_factory=dict)
     #: A kernel takes a mask's sum for a position in its cache, unchecked, so padding could send it out of bounds.
     counts_mask: bool = False
+    #: Inputs that an attention operator takes for its cache.
+    caches: set[str] = field(default_factory=set)
+    #: The positions that rotary tables have rows for. Older releases read past their end.
+    positions: int | None = None
 
 
 def read_hints(model: onnx.ModelProto) -> Hints:
@@ -106,6 +116,8 @@ class _Reader:
             if name in self._constants:  # Older exporters list every weight as an input too.
                 continue
             hints.dims[name] = self._dims(name)
+            if any((node.op_type, at) in _CACHES for node, at in self._uses(name, _KEEPS_SHAPE)):
+                hints.caches.add(name)
             if role := self._role(name):
                 hints.roles[name] = role
             hints.sizes.update(self._demanded_sizes(name))
@@ -117,6 +129,8 @@ class _Reader:
             hints.integer_keys += attribute(node, "int64_vocabulary", ())
             hints.tokenises |= node.op_type in ("Tokenizer", "StringSplit")
             hints.counts_mask |= node.op_type in ("GroupQueryAttention", "SparseAttention")
+            if node.op_type == "GroupQueryAttention" and len(node.input) > _ROTARY_TABLE:
+                hints.positions = next(iter(self._shapes.get(node.input[_ROTARY_TABLE], ())), hints.positions)
         hints.weight_sizes = sorted({size for shape in self._shapes.values() for size in shape}, reverse=True)
         return hints
 

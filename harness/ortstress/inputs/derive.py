@@ -26,7 +26,7 @@ def bolder_values(sample: Feed, roles: Mapping[str, Role], words: Sequence[str],
         if value.dtype.kind == "O" and words:
             derived[name] = _mixed_words(value, rng, words)
         elif value.dtype.kind == "f":
-            level = float(np.nanmax(np.abs(value))) * rng.standard_normal()
+            level = 3 * float(np.nanmax(np.abs(value))) * rng.standard_normal()
             derived[name] = np.asarray(value + level, value.dtype)
     return derived
 

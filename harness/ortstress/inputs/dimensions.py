@@ -88,6 +88,8 @@ class Dimensions:
         self._uses: dict[str, list[tuple[Port, int]]] = defaultdict(list)
         self._ranges: dict[str, Range] = {}
         self._given = given
+        # Half for the cache, and half for the new steps.
+        self._longest = max(1, hints.positions // 2) if hints.positions else MAX_ELEMENTS
         for port in ports:
             dims = port.dims or (None,) * len(given.get(port.name, ()))
             self.axes[port.name] = axes = [_axis(port, axis, dim) for axis, dim in enumerate(dims)]
@@ -100,7 +102,7 @@ class Dimensions:
                     self._ranges[symbol] = given[port.name][axis]
                 elif demanded:
                     self._ranges.setdefault(symbol, (demanded, demanded))
-        self._caches = {symbol for symbol in self._uses if self._is_cache(symbol)}
+        self._caches = {symbol for symbol in self._uses if self._is_cache(symbol, hints)}
         masks = {name for name, role in roles_of(ports, hints).items() if role.kind == "mask"}
         self._totals = {symbol for symbol in self._uses if self._is_total(symbol, masks)}
         others = [symbol for symbol in self._uses if symbol not in self._totals | self._caches]
@@ -126,10 +128,11 @@ class Dimensions:
     def _has_ordinary_axis(self, port: Port) -> bool:
         return any(symbol in self._ordinary and symbol not in self._ranges for symbol in self.axes[port.name])
 
-    def _is_cache(self, symbol: str) -> bool:
+    def _is_cache(self, symbol: str, hints: Hints) -> bool:
         if "+" in symbol or "total" in symbol.lower() or any(axis == 0 for _, axis in self._uses[symbol]):
             return False
-        return "past" in symbol.lower() or all(_names_a_cache(port.name) for port, _ in self._uses[symbol])
+        names = (port.name for port, _ in self._uses[symbol])
+        return "past" in symbol.lower() or all(name in hints.caches or _names_a_cache(name) for name in names)
 
     def _is_total(self, symbol: str, masks: set[str]) -> bool:
         """The length of the cache and the new tokens together."""
@@ -143,7 +146,7 @@ class Dimensions:
     def resolve(self, layout: Layout, size: Size) -> tuple[dict[str, tuple[int, ...]], int, int]:
         """Every input's shape, the number of new steps, and that number together with the cache's."""
         sizes = {symbol: _within(span, size.position) for symbol, span in self._ranges.items()}
-        extent = self.unit * math.ceil(size.extent / self.unit)
+        extent = self.unit * math.ceil(min(size.extent, self._longest) / self.unit)
         for symbol in self._ordinary:
             sizes.setdefault(symbol, 1 if layout.single_step else extent)
         # A batch carries the size when no other axis can.

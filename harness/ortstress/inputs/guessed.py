@@ -24,8 +24,6 @@ _TYPICAL_ELEMENTS, _LARGE_ELEMENTS = 1 << 15, 1 << 20
 _ROUND_TO = 16
 #: A shorter sequence has too few values to tell feeds apart.
 _LEAST_EXTENT = 4
-#: Other values are worth having when they cut a call to this share of its time, which noise alone rarely does.
-_MUCH_QUICKER = 0.6
 _SEARCH_SECONDS = 20.0
 #: After this many crashes with nothing accepted, the model is at fault and not the guesses.
 _MOST_DEATHS = 4
@@ -86,13 +84,6 @@ class Guesser:
             if found is None:
                 break
             guess, tried = found
-        # Values can set the amount of work: a speech model draws a wild voice out to a hundred times the length.
-        if self._allowance.is_slow(tried) and "f" in self._guesses.unexplained and guess.style.floats == "normal":
-            faint = guess.styled(floats="faint")
-            attempt = self._try(faint)
-            shorter = attempt.answer_bytes < tried.answer_bytes or attempt.seconds < _MUCH_QUICKER * tried.seconds
-            if attempt.finite and shorter:
-                return faint, attempt
         return guess, tried
 
     def _smaller(self, guess: Guess, tried: Tried) -> Iterator[Guess]:

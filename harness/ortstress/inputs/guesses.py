@@ -13,7 +13,7 @@ import numpy as np
 
 from ortstress.graphs.hints import Hints
 from ortstress.inputs.dimensions import Dimensions, Layout, Range, Size
-from ortstress.inputs.ports import dtype_of
+from ortstress.inputs.ports import dtype_of, map_key_type
 from ortstress.inputs.trial import Tried, shape_range
 from ortstress.inputs.values import Filler, Style, roles_of
 from ortstress.worker.evidence import Port
@@ -21,7 +21,7 @@ from ortstress.worker.feed_files import Feed
 
 _FIRST_EXTENT = 16
 #: What a model with a minimum size, or one size in truth, is most likely to want.
-_COMMON_EXTENTS = (64, 224, 256, 512, 1)
+_COMMON_EXTENTS = (64, 224, 256, 512)
 #: A first guess has a batch of one when it would be larger than this, as nothing yet says how slow a call is.
 _FIRST_ELEMENTS = 1 << 16
 _MOST_ELEMENTS = 1 << 22
@@ -79,6 +79,8 @@ class Guesses:
         layouts = [Layout(), Layout(single_step=True), Layout(all_equal=True), Layout(single_batch=True)]
         layouts += [Layout(empty_cache=True), Layout(single_batch=True, single_step=True)]
         layouts += [Layout(single_batch=True, empty_cache=True)]
+        if not self.dimensions.has_cache:
+            layouts = [layout for layout in layouts if not layout.single_step]
         if self._in_place:
             layouts = [replace(layout, cache_has_room=True) for layout in layouts] + layouts
         styles = [Style()]
@@ -89,6 +91,7 @@ class Guesses:
         unit = self.dimensions.unit
         extents = [_FIRST_EXTENT, *_COMMON_EXTENTS, 4 * unit]
         extents += [size * factor for size in self._hints.weight_sizes[:16] for factor in dict.fromkeys((1, unit))]
+        extents += [1]  # Last, as broadcasting lets it pass where it is not meant.
         choices = itertools.product(enumerate(layouts), enumerate(styles), enumerate(extents))
         seen: set[object] = set()
         for (_, layout), (_, style), (_, extent) in sorted(choices, key=_distance_from_default):
@@ -105,8 +108,8 @@ class Guesses:
         filler = self._filler(guess)
 
         def text(port: Port) -> str:
-            kind = dtype_of(port).name.replace("object", "string")
-            return f"{kind} {shape_range(port.name, feeds)}, {filler.value(port)[1]}"
+            kind = f"{dtype_of(port).name.replace('object', 'string')} {shape_range(port.name, feeds)}"
+            return f"{port.type if map_key_type(port) else kind}, {filler.value(port)[1]}"
 
         lines = []
         for what, run in itertools.groupby(self._ports, text):

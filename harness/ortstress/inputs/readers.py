@@ -11,6 +11,7 @@ import os
 import re
 import runpy
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +21,9 @@ import numpy as np
 import onnx
 
 from ortstress.errors import SetupError
+from ortstress.graphs.files import read_head
 from ortstress.inputs.ports import is_optional, is_sequence
-from ortstress.worker.evidence import Port
+from ortstress.worker.evidence import Port, Signature
 from ortstress.worker.feed_files import load_feed
 
 #: Each one costs golden runs, and more would not meet each other in any thread.
@@ -38,10 +40,10 @@ class Sample:
     values: Mapping[str, Any]
 
 
-def read_samples(source: Any, ports: Sequence[Port]) -> list[Sample]:
+def read_samples(source: Any, signature: Signature) -> list[Sample]:
     """At most one more than ``MAX_SAMPLES``, so that the caller can tell that some were left."""
     if isinstance(source, str | os.PathLike):
-        samples = _from_path(Path(source), ports)
+        samples = _from_path(Path(source), signature)
     else:
         samples = _from_objects("inputs", source)
     found = list(itertools.islice(samples, MAX_SAMPLES + 1))
@@ -56,27 +58,29 @@ def split_function(path: Path) -> tuple[Path, str | None]:
     return (Path(found[1]), found[2]) if found else (path, None)
 
 
-def _from_path(path: Path, ports: Sequence[Port]) -> Iterator[Sample]:
+def _from_path(path: Path, signature: Signature) -> Iterator[Sample]:
     file, function = split_function(path)
     if not file.exists():
         raise SetupError(f"--inputs {file}: there is no such file or folder. Check the path.")
     if file.is_dir():
-        return _from_folder(file, ports)
+        return _from_folder(file, signature)
     if file.suffix == ".py":
         return _from_script(file, function)
     if file.suffix.lower() not in (".npz", ".npy", ".json", ".pb"):
         raise SetupError(f"--inputs {file}: unknown kind of file. Give {_FORMATS}. Pickles are never read.")
-    return _from_file(file, ports)
+    return _from_file(file, signature.inputs)
 
 
-def _from_folder(folder: Path, ports: Sequence[Port]) -> Iterator[Sample]:
+def _from_folder(folder: Path, signature: Signature) -> Iterator[Sample]:
+    ports = signature.inputs
+    expected_outputs = {port.name for port in signature.outputs} - {port.name for port in ports}
     with _reading(folder):
         # Dot files are the file manager's: .DS_Store, and the ._0.npz that macOS leaves in archives.
         entries = sorted((entry for entry in folder.iterdir() if entry.name[0] not in ".~"), key=_natural_order)
     tensors = [entry for entry in entries if re.fullmatch(r"input_\d+\.pb", entry.name)]
     if tensors:
         yield _from_protos(folder, tensors, ports)
-    arrays = [entry for entry in entries if entry.suffix.lower() == ".npy"]
+    arrays = [entry for entry in entries if entry.suffix.lower() == ".npy" and entry.stem not in expected_outputs]
     by_name = {entry.stem: entry for entry in arrays if entry.stem in {port.name for port in ports}}
     if by_name and len(ports) > 1:
         yield Sample(str(folder), {name: _array(file) for name, file in by_name.items()})
@@ -84,20 +88,28 @@ def _from_folder(folder: Path, ports: Sequence[Port]) -> Iterator[Sample]:
         yield from (sample for file in arrays for sample in _from_file(file, ports))
     for entry in entries:
         if entry.is_dir() and entry.name != "__MACOSX":
-            yield from _from_folder(entry, ports)
-        elif entry.suffix.lower() == ".npz":
+            yield from _from_folder(entry, signature)
+        elif entry.suffix.lower() == ".npz" or (entry.suffix.lower() == ".json" and _names_an_input(entry, ports)):
             yield from _from_file(entry, ports)
-        elif entry.suffix.lower() == ".json":
-            # A config.json or a list of labels may lie among the samples; it names no input.
-            samples = _from_file(entry, ports, stray_allowed=True)
-            yield from (sample for sample in samples if any(port.name in sample.values for port in ports))
+
+
+def _names_an_input(file: Path, ports: Sequence[Port]) -> bool:
+    """A config.json or a list of labels may lie among the samples, and a damaged sample must not pass for one."""
+    with _reading(file):
+        content = file.read_bytes()
+    try:
+        document = json.loads(content)
+    except ValueError:
+        return any(f'"{port.name}"'.encode() in content for port in ports)
+    feeds = document if isinstance(document, list) else [document]
+    return any(isinstance(feed, dict) and port.name in feed for feed in feeds for port in ports)
 
 
 def _natural_order(path: Path) -> list[tuple[int, str]]:
     return [(int(digits or 0), text) for digits, text in re.findall(r"([0-9]+)|([^0-9]+)", path.name)]
 
 
-def _from_file(file: Path, ports: Sequence[Port], *, stray_allowed: bool = False) -> Iterator[Sample]:
+def _from_file(file: Path, ports: Sequence[Port]) -> Iterator[Sample]:
     kind = file.suffix.lower()
     if kind == ".pb":
         yield _from_protos(file, [file], ports)
@@ -112,11 +124,11 @@ def _from_file(file: Path, ports: Sequence[Port], *, stray_allowed: bool = False
         yield Sample(str(file), values)
     else:
         with _reading(file):
-            document = json.loads(file.read_bytes(), object_hook=_polygraphy_array)
+            document = json.loads(file.read_bytes(), object_pairs_hook=_json_object)
         feeds = document if isinstance(document, list) else [document]
         if all(isinstance(feed, dict) for feed in feeds):
             yield from _from_objects(str(file), document)
-        elif not stray_allowed:
+        else:
             example = ports[0].name if ports else "input"
             raise SetupError(f'{file} must hold an object like {{"{example}": [...]}}, or a list of them.')
 
@@ -126,7 +138,11 @@ def _array(file: Path) -> Any:
         return np.load(file, allow_pickle=False)
 
 
-def _polygraphy_array(fields: dict[str, Any]) -> Any:
+def _json_object(pairs: list[tuple[str, Any]]) -> Any:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        name = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"one object has {name!r} twice, where several feeds need a list of objects")
     kind = fields.get("polygraphy_class")
     if kind == "ndarray":
         return np.load(io.BytesIO(base64.b64decode(fields["array"])), allow_pickle=False)
@@ -191,6 +207,8 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # zipfile, numpy, json and protobuf each raise their own.
+        if path.is_file():
+            read_head(path)  # Explains a Git LFS pointer.
         if "pickle" in str(error).lower():
             raise SetupError(
                 f"{path} holds pickled objects, which are never read, or is no numpy file. "

@@ -24,6 +24,8 @@ from ortstress.worker.feed_files import Feed, load_feed
 
 #: The samples' trials and golden runs may take this share of a case's time.
 _SHARE_OF_TIME = 0.15
+#: The function in which ORT finds that a bound output has the wrong shape; its words vary between releases.
+_OUTPUT_DOES_NOT_FIT = "OutputMLValue"
 
 
 def sampled_pool(
@@ -38,7 +40,7 @@ def sampled_pool(
     tried: list[Tried] = []
     for sample, feed in zip(samples, feeds, strict=False):
         tried.append(trial(feed))
-        if trial.in_place and "OrtValue shape verification failed" in tried[-1].complaint:
+        if trial.in_place and _OUTPUT_DOES_NOT_FIT in tried[-1].complaint:
             raise SetupError(
                 f"--in-place: with {sample.origin}, an output has another shape than its input. "
                 f"Give a cache that has room for the new steps. ORT said: {tried[-1].complaint.strip()}"

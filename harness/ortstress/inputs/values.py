@@ -134,7 +134,10 @@ class Filler:
             return centre + spread * noise, "floats around the model's own thresholds and offsets"
         if math.prod(shape) <= _SETTING_ELEMENTS and len(shape) <= 1:
             return self.rng.uniform(0.6, 1.2, shape), "floats near 1"
-        if self.style.floats == "faint":
+        # A vector beside token ids is an embedding, such as a voice. Real ones are small, and a wild one can draw
+        # the output, and the call, out to a hundred times the length.
+        embedding = len(shape) <= 2 and any(role.kind == "index" for role in self.roles.values())
+        if self.style.floats == "faint" or (self.style.floats == "normal" and embedding):
             return noise / 10, "floats near 0"
         if self.style.floats == "positive":
             return self.rng.uniform(0.05, 0.95, shape), "floats between 0 and 1"
