@@ -10,7 +10,7 @@ pytest_plugins = ["pytester"]
 def pytest_addoption(parser):
     # The plugin leaves this name free, as users' suites often have an --ep of their own.
     parser.addoption("--ep", action="append", metavar="NAME", help="provider for the stress suite; repeatable")
-    parser.addoption("--models", metavar="GLOB", help="catalogue models for the stress suite (default: the core set)")
+    parser.addoption("--models", action="append", metavar="GLOB", help="models for the stress suite; repeatable")
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from ortstress.machine import nvidia_gpus
+from ortstress.providers import Provider
 from ortstress.runtimes import cache_folder
 from ortstress.settings import usable_cores
 
@@ -18,6 +19,8 @@ from ortstress.settings import usable_cores
 _FEW_CORES, _MANY_CORES = 2, 4
 _POLL_SECONDS = 0.05
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+#: These cannot be sent to one device among several, so they take turns.
+_ON_THE_DEFAULT_ADAPTER = ("dml", "webgpu", "coreml")
 
 Share = TypeVar("Share")
 
@@ -28,24 +31,41 @@ def core_groups(cores: Sequence[int]) -> list[list[int]]:
 
 
 @contextlib.contextmanager
-def allotted(*, gpu: bool) -> Iterator[None]:
-    """Wait for a group of cores, and for a GPU. Workers that start meanwhile inherit both."""
+def allotted(providers: Sequence[Provider]) -> Iterator[None]:
+    """Wait for the providers' devices, and for a group of cores. Workers that start meanwhile inherit both.
+
+    Everyone takes them in the same order, so that no two can wait for each other.
+    """
+    with contextlib.ExitStack() as stack:
+        if any(provider.device == "cuda" for provider in providers):
+            stack.enter_context(_one_gpu())
+        if any(provider.name in _ON_THE_DEFAULT_ADAPTER for provider in providers):
+            stack.enter_context(_first_free({"adapter": None}))
+        stack.enter_context(_one_core_group())
+        yield
+
+
+@contextlib.contextmanager
+def _one_gpu() -> Iterator[None]:
+    visible = os.environ.get(_VISIBLE_GPUS)
+    devices = list(map(str, range(len(nvidia_gpus()[0])))) if visible is None else visible.replace(",", " ").split()
+    if not devices:
+        yield  # The run itself will say that the provider does not start.
+        return
+    with _first_free({f"gpu-{name.replace('/', '-')}": name for name in devices}) as device:
+        os.environ[_VISIBLE_GPUS] = device
+        try:
+            yield
+        finally:
+            del os.environ[_VISIBLE_GPUS]
+            os.environ.update({} if visible is None else {_VISIBLE_GPUS: visible})
+
+
+@contextlib.contextmanager
+def _one_core_group() -> Iterator[None]:
     can_pin = hasattr(os, "sched_setaffinity")
     cores = sorted(os.sched_getaffinity(0)) if can_pin else list(range(usable_cores()))
-    visible = os.environ.get(_VISIBLE_GPUS)
-    devices = (
-        (visible.split(",") if visible is not None else list(map(str, range(len(nvidia_gpus()[0]))))) if gpu else []
-    )
-    with contextlib.ExitStack() as stack:
-        if devices:
-            device = stack.enter_context(_first_free({f"gpu-{name.replace('/', '-')}": name for name in devices}))
-            stack.callback(
-                lambda: (
-                    os.environ.pop(_VISIBLE_GPUS) if visible is None else os.environ.update({_VISIBLE_GPUS: visible})
-                )
-            )
-            os.environ[_VISIBLE_GPUS] = device
-        group = stack.enter_context(_first_free({f"cores-{one[0]}": one for one in core_groups(cores)}))
+    with _first_free({f"cores-{one[0]}": one for one in core_groups(cores)}) as group, contextlib.ExitStack() as stack:
         if can_pin:
             stack.callback(os.sched_setaffinity, 0, cores)
             os.sched_setaffinity(0, group)

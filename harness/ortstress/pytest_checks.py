@@ -1,11 +1,12 @@
-"""What the pytest plugin does once a test uses it: running a check, and gathering the results."""
+"""What the ``assert_thread_safe`` fixture does, in whichever process or machine runs the test."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,56 +16,68 @@ import pytest
 from ortstress.allotment import allotted
 from ortstress.api import Run
 from ortstress.errors import SetupError
-from ortstress.explain import explain_case, headline, tally
+from ortstress.explain import explain_case, headline
+from ortstress.lab import Lab
+from ortstress.machine import require_ort, require_provider
 from ortstress.project_file import combine
-from ortstress.providers import find_provider
+from ortstress.providers import find_provider, locate, wheel_for
+from ortstress.pytest_ledger import Parcel, session_folder
 from ortstress.results import CaseResult, RunResult
-from ortstress.store import parse_result, run_folder_name, save_result
+from ortstress.runtimes import choose_runtime
+from ortstress.settings import Settings
+from ortstress.wording import printable
 
-Parcel = dict[str, Any]
 _OPTIONS = ("ep", "time", "ort", "python", "seed")
-
-
-def _out(config: pytest.Config, given: str | os.PathLike[str] | None = None) -> Path:
-    asked = {"out": config.getoption("ortstress_out") or given}
-    return combine([], asked, config.rootpath)[1].out
 
 
 @dataclass(frozen=True)
 class Checker:
-    config: pytest.Config
-    session: Mapping[str, Any]
+    session: pytest.Session
+    #: The seed, start and tag that every process of one pytest run shares.
+    shared: Mapping[str, Any]
     scratch: Path
     send: Callable[[Parcel], None]
 
     def __call__(self, *targets: str | os.PathLike[str], **keywords: Any) -> RunResult:
         __tracebackhide__ = True
-        options = {name: self.config.getoption(f"ortstress_{name}") for name in _OPTIONS}
-        chosen = {name: value for name, value in options.items() if value is not None}
-        # The command line wins, except that a test which names its provider is about that provider.
-        given = {"seed": self.session["seed"], **keywords, **chosen, "ep": keywords.get("ep") or chosen.get("ep")}
-        problem = None
-        try:
-            result = self._run([os.fspath(target) for target in targets], given)
-        except SetupError as error:
-            problem = str(error)
-        if problem is not None:
-            pytest.fail(problem, pytrace=False)
+        result = self._result_or_problem([os.fspath(target) for target in targets], keywords)
+        if isinstance(result, str):
+            pytest.fail(result, pytrace=False)
         failed = [case for case in result.cases if case.verdict not in ("clean", "unsupported")]
         if failed:
             texts = [f"{one.verdict}: {one.name} on {one.ep}: {headline(one)}\n{explain_case(one)}" for one in failed]
-            pytest.fail("\n\n".join(texts) + f"\n  repeat      {result.command}", pytrace=False)
+            pytest.fail(printable("\n\n".join(texts) + f"\n  repeat      {result.command}"), pytrace=False)
         if all(case.verdict == "unsupported" for case in result.cases):
             pytest.skip(f"unsupported: {result.cases[0].reason}")
         return result
 
-    def _run(self, targets: list[str], given: dict[str, Any]) -> RunResult:
-        folder = _out(self.config, given.get("out")) / run_folder_name(self.session["started"], self.session["tag"])
-        asked, settings = combine(targets, {**given, "out": self.scratch}, self.config.rootpath)
-        needs_gpu = any(find_provider(name).device == "cuda" for name in settings.ep)
-        among_workers = hasattr(self.config, "workerinput")
-        with allotted(gpu=needs_gpu) if among_workers else contextlib.nullcontext():
-            result = Run(asked, settings).execute()
+    def _result_or_problem(self, targets: list[str], keywords: dict[str, Any]) -> RunResult | str:
+        config, settings = self.session.config, None
+        options = {name: config.getoption(f"ortstress_{name}") for name in _OPTIONS}
+        chosen = {name: value for name, value in options.items() if value is not None}
+        # The command line wins, except that a test which names its provider is about that provider.
+        given = {"seed": self.shared["seed"], **keywords, **chosen, "ep": keywords.get("ep") or chosen.get("ep")}
+        try:
+            asked, settings = combine(targets, {**given, "out": self.scratch}, config.rootpath)
+            providers = [find_provider(name) for name in settings.ep]
+            with allotted(providers) if hasattr(config, "workerinput") else contextlib.nullcontext():
+                result = Run(asked, settings).execute()
+        except SetupError as error:
+            problem = printable(re.sub(r"(?<![\w-])--(ort|python)\b", r"--ortstress-\1", str(error)))
+            missing = settings is not None and not _providers_start(settings)
+            self.send({"problem": problem.partition("\n")[0], "missing": missing})
+            if missing:
+                self.session.shouldfail = "ortstress: a provider that was asked for is missing"
+            return problem
+        except Exception as error:
+            self.send({"problem": repr(error), "missing": False})
+            raise
+        return self._sent(result, keywords.get("out"))
+
+    def _sent(self, result: RunResult, out: str | os.PathLike[str] | None) -> RunResult:
+        """The result, with its bundles where the controller will put them."""
+        out = None if out is None else os.fspath(out)
+        folder = session_folder(self.session.config, self.shared, out)
         bundles, cases = {}, list[CaseResult]()
         for case in result.cases:
             if case.bundle:
@@ -74,59 +87,19 @@ class Checker:
                 case = replace(case, bundle=str(destination))
             cases.append(case)
         result = replace(result, cases=tuple(cases))
-        self.send({"result": json.dumps(result.to_json()), "bundles": bundles, "folder": str(folder)})
+        self.send({"result": json.dumps(result.to_json()), "bundles": bundles, "out": out})
         return result
 
 
-class Ledger:
-    """One stored result for the whole pytest run; another for each further runtime or folder that tests choose."""
-
-    def __init__(self) -> None:
-        self._results: dict[Path, RunResult] = {}
-        self._problems: list[str] = []
-
-    def add(self, parcel: Parcel) -> None:
-        result, wanted = parse_result(json.loads(parcel["result"])), Path(parcel["folder"])
-        # Workers are allotted different numbers of cores, and that makes no other environment.
-        alike = (
-            folder
-            for folder, known in self._results.items()
-            if str(folder).startswith(str(wanted))
-            and replace(known.environment, cores=result.environment.cores) == result.environment
-        )
-        folder = next(alike, Path(f"{wanted}-{len(self._results)}") if wanted in self._results else wanted)
-        earlier = self._results.get(folder)
-        if earlier:
-            result = replace(earlier, cases=earlier.cases + result.cases, time=earlier.time + result.time, command="")
-        self._results[folder] = replace(result, complete=False)
-        with self._writing(folder):
-            wanted.mkdir(parents=True, exist_ok=True)
-            folder.mkdir(exist_ok=True)
-            for name, content in parcel["bundles"].items():
-                (wanted / name).write_bytes(content)
-            save_result(folder, self._results[folder])
-
-    def close(self, *, complete: bool) -> None:
-        for folder, result in self._results.items():
-            with self._writing(folder):
-                save_result(folder, replace(result, complete=complete))
-
-    def idle_providers(self) -> list[str]:
-        """Those on which every check was skipped. That must not pass for a green run."""
-        cases = [case for result in self._results.values() for case in result.cases]
-        return sorted({case.ep for case in cases} - {case.ep for case in cases if case.verdict != "unsupported"})
-
-    def summary(self) -> list[str]:
-        lines = [
-            f"onnxruntime {result.environment.onnxruntime}, seed {result.seed}: {tally(result.cases)}; result: {folder}"
-            for folder, result in self._results.items()
-        ]
-        lines += [f"nothing could run on {ep}, so this run fails; -rs shows why" for ep in self.idle_providers()]
-        return lines + list(dict.fromkeys(self._problems))
-
-    @contextlib.contextmanager
-    def _writing(self, folder: Path) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            self._problems.append(f"warning: could not write to {folder}: {error.strerror}")
+def _providers_start(settings: Settings) -> bool:
+    """If they do not, every other check would fail the same way. A bad model or option is one test's own affair."""
+    try:
+        providers = [find_provider(name) for name in settings.ep]
+        with Lab(choose_runtime(settings.ort, settings.python, wheel_for(providers))) as lab:
+            installation = lab.inspect(providers)
+            require_ort(lab, installation)
+            for provider in providers:
+                require_provider(lab, locate(provider, installation), {})
+    except SetupError:
+        return False
+    return True

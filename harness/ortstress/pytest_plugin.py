@@ -6,7 +6,6 @@ Its options carry the project's name, because an option that two plugins registe
 from __future__ import annotations
 
 import secrets
-import zlib
 from collections.abc import Callable, Generator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,11 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ortstress.errors import SetupError
+from ortstress.shards import Shard, parse_shard
+
 if TYPE_CHECKING:
-    from ortstress.pytest_checks import Ledger
+    from ortstress.pytest_ledger import Ledger
     from ortstress.results import RunResult
 
 _SESSION = pytest.StashKey[dict[str, Any]]()
+_SHARD = pytest.StashKey[Shard]()
 _PARCELS = pytest.StashKey[list[dict[str, Any]]]()
 
 
@@ -41,21 +44,19 @@ def pytest_configure(config: pytest.Config) -> None:
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "tag": secrets.token_hex(3),
     }
+    if (shard := config.getoption("ortstress_shard")) is not None:
+        try:
+            config.stash[_SHARD] = parse_shard(shard, "--ortstress-shard")
+        except SetupError as error:
+            raise pytest.UsageError(str(error)) from None
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Controller(config), "ortstress-controller")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    shard = config.getoption("ortstress_shard")
-    if shard is None:
-        return
-    number, _, total = shard.partition("/")
-    if not (number.isdecimal() and total.isdecimal() and 1 <= int(number) <= int(total)):
-        raise pytest.UsageError(f"--ortstress-shard {shard}: write I/N with I from 1 to N, such as 2/4.")
-    # By name and not by position, so that a new test moves no other to another shard.
-    others = {item for item in items if zlib.crc32(item.nodeid.encode()) % int(total) != int(number) - 1}
-    config.hook.pytest_deselected(items=list(others))
-    items[:] = [item for item in items if item not in others]
+    if shard := config.stash.get(_SHARD, None):
+        config.hook.pytest_deselected(items=[item for item in items if not shard.holds(item.nodeid)])
+        items[:] = [item for item in items if shard.holds(item.nodeid)]
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def assert_thread_safe(request: pytest.FixtureRequest, tmp_path: Path) -> Callab
     from ortstress.pytest_checks import Checker
 
     parcels = request.node.stash.setdefault(_PARCELS, [])
-    return Checker(request.config, request.config.stash[_SESSION], tmp_path, parcels.append)
+    return Checker(request.session, request.config.stash[_SESSION], tmp_path, parcels.append)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -86,21 +87,40 @@ class _Controller:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._ledger: Ledger | None = None
+        self._missing: set[str] = set()
+        self._lost_tests: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["ortstress"] = self._config.stash[_SESSION]
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for parcel in getattr(report, "ortstress", ()):
-            from ortstress.pytest_checks import Ledger
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._lost_tests.append(f"{crashitem} has no result: its pytest worker died")
 
-            self._ledger = self._ledger or Ledger()
-            self._ledger.add(parcel)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Taken off the report, which pytest keeps to the end and other plugins serialise.
+        for parcel in vars(report).pop("ortstress", ()):
+            if "result" in parcel:
+                self._opened_ledger().add(parcel)
+            elif parcel["problem"] in self._missing and report.failed:
+                # Another xdist worker met the same missing provider before it heard of the stop.
+                report.outcome, report.longrepr = "skipped", (report.location[0], 0, "the provider is missing")
+            else:
+                self._missing.update([parcel["problem"]] if parcel["missing"] and report.failed else [])
+                self._lost_tests += [f"{report.nodeid} has no result: {parcel['problem']}"] * report.failed
+
+    def _opened_ledger(self) -> Ledger:
+        from ortstress.pytest_ledger import Ledger
+
+        self._ledger = self._ledger or Ledger(self._config, self._config.stash[_SESSION])
+        return self._ledger
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._ledger:
-            self._ledger.close(complete=exitstatus != pytest.ExitCode.INTERRUPTED and not session.shouldfail)
+            finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
+            self._ledger.close(self._lost_tests, complete=finished)
             if self._ledger.idle_providers() and exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

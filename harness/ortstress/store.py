@@ -9,6 +9,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -45,7 +46,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def save_result(folder: Path, result: RunResult) -> None:
     with replacing(folder / RESULT_FILE) as partial:
-        partial.write_text(json.dumps(result.to_json()))
+        partial.write_text(json.dumps(result, default=vars))  # Far quicker than asdict, and it runs after every case.
 
 
 def load_result(path: str | os.PathLike[str]) -> RunResult:
@@ -59,13 +60,19 @@ def load_result(path: str | os.PathLike[str]) -> RunResult:
         return parse_result(document)
     except ValidationError as invalid:
         where = ".".join(map(str, invalid.errors()[0]["loc"])) or "the document"
-        raise SetupError(f"{file} is no ortstress result ({where}: {invalid.errors()[0]['msg']}).") from None
-    except (OSError, ValueError) as error:
+        complaint = f"{where}: {invalid.errors()[0]['msg']}"
+        raise SetupError(f"{file} is no ortstress result ({complaint}). Remove it, or repeat the run.") from None
+    except (OSError, ValueError, RecursionError) as error:
         raise SetupError(f"Cannot read {file}: {error}. Copy it again, or repeat the run.") from None
 
 
 def parse_result(document: object) -> RunResult:
     return _adapter().validate_python(document)
+
+
+def result_schema() -> dict[str, Any]:
+    """The stored format as a JSON Schema."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_adapter().json_schema()}
 
 
 @functools.cache

@@ -12,12 +12,15 @@ SECONDS = 3
 
 def pytest_generate_tests(metafunc):
     config = metafunc.config
-    pattern = config.getoption("models")
-    entries = ortstress_models.select(pattern) if pattern else ortstress_models.core()
-    if not entries:
-        raise pytest.UsageError(f"--models {pattern} matches nothing. `ortstress list` shows the names.")
-    metafunc.parametrize("model", [entry.name for entry in entries])
-    metafunc.parametrize("ep", config.getoption("ep") or config.getoption("ortstress_ep") or ["cpu"])
+    entries = []
+    for pattern in config.getoption("models") or ():
+        matching = ortstress_models.select(pattern)
+        if not matching:
+            pytest.fail(f"--models {pattern} matches nothing. `ortstress list` shows the names.", pytrace=False)
+        entries += matching
+    metafunc.parametrize("model", dict.fromkeys(entry.name for entry in entries or ortstress_models.core()).keys())
+    providers = config.getoption("ep") or config.getoption("ortstress_ep") or ["cpu"]
+    metafunc.parametrize("ep", dict.fromkeys(providers).keys())
 
 
 def test_threads_can_share_a_session(assert_thread_safe, model, ep):

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ortstress.cli import bundles, doctor, flags, listing, run
+from ortstress.cli import bundles, doctor, flags, listing, reports, run
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.wording import printable
 
@@ -23,6 +23,9 @@ app.command("list")(listing.list_)
 app.command("doctor")(doctor.doctor)
 for command in (bundles.replay, bundles.shrink, bundles.workarounds, bundles.bisect):
     app.command()(command)
+app.command("report")(reports.report)
+app.command("known")(reports.known)
+app.command("nightly")(reports.nightly)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Many stored results as one report: gathered, compared with what is known, then written."""
