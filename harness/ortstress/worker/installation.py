@@ -42,8 +42,9 @@ def inspect(request: Inspect) -> Installation:
         return replace(found, problem=f"{type(error).__name__}: {error}")
 
     kernels = defaultdict(set)
-    # Only some builds can list their kernels.
-    for kernel in getattr(ort.capi._pybind_state, "get_all_opkernel_def", list)():
+    # Only some builds can list their kernels, and OpenVINO's segfaults when asked.
+    list_kernels = getattr(ort.capi._pybind_state, "get_all_opkernel_def", list)
+    for kernel in [] if "OpenVINOExecutionProvider" in providers else list_kernels():
         kernels[kernel.provider].add((kernel.domain, kernel.op_name))
     return replace(
         found,
