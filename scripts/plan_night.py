@@ -18,7 +18,14 @@ def plan(gpu_runner: str, shards: int, seed: str) -> dict[str, str]:
     # With no label the GPU cells still run, and fail: leaving them out has to be somebody's decision.
     runners = HOSTED if gpu_runner == "none" else {**HOSTED, "gpu": gpu_runner or HOSTED["linux"]}
     jobs = [
-        {"cell": cell, "runner": runner, "shard": f"{n}/{shards}", "name": cell_folder_name(cell, Shard(n, shards))}
+        {
+            "cell": cell,
+            "runner": runner,
+            "shard": f"{n}/{shards}",
+            "name": cell_folder_name(cell, Shard(n, shards)),
+            # A software adapter would need hours for more than the core set.
+            "models": "" if "lavapipe" in cell else "*",
+        }
         for label, runner in runners.items()
         for cell in list_cells(label)
         for n in range(1, shards + 1)

@@ -63,10 +63,10 @@ jobs:
           CELL: ${{ matrix.cell }}
           SHARD: ${{ matrix.shard }}
           SEED: ${{ needs.plan.outputs.seed }}
-          MODELS: ${{ vars.ORTSTRESS_MODELS || '*' }}
+          MODELS: ${{ matrix.models }}
         # Shorter than the job's, so that what has finished is still uploaded.
         timeout-minutes: 165
-        run: ortstress nightly "$CELL" --shard="$SHARD" --seed="$SEED" --models="$MODELS"
+        run: ortstress nightly "$CELL" --shard="$SHARD" --seed="$SEED" ${MODELS:+--models="$MODELS"}
       - if: always()
         uses: actions/upload-artifact@v4
         with:

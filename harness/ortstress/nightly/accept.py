@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ortstress.errors import SetupError, did_you_mean
 from ortstress.nightly.known import Known, check_known, lowest_rate
 from ortstress.report.model import Finding, Report
+from ortstress.wording import printable
 
 
 def entries_for(report: Report, only: Sequence[str], releases: Sequence[str], link: str) -> list[Known]:
@@ -34,11 +35,11 @@ def _entry(finding: Finding, releases: Sequence[str], link: str) -> Known:
     failed = [entry.failed for entry in finding.entries if entry.failed]
     fields = {
         "ep": finding.ep,
-        "operator": finding.operator,
+        "operator": printable(finding.operator),
         "symptom": finding.symptom,
         "releases": list(releases) or sorted({entry.cell.release for entry in finding.entries}),
         "link": link,
-        "models": sorted({entry.case.name for entry in finding.entries}),
+        "models": sorted({printable(entry.case.name) for entry in finding.entries}),
         "scenarios": sorted({one.name for one in failed}),
         "rate": float(f"{min(map(lowest_rate, failed)):.1e}"),
     }

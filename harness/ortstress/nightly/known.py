@@ -20,6 +20,7 @@ from ortstress.results import CaseResult, ScenarioResult
 from ortstress.runtimes import cache_folder
 from ortstress.settings import Names
 from ortstress.store import replacing
+from ortstress.wording import printable
 from ortstress.worker.evidence import Symptom
 
 KNOWN_FILE = Path("results/known-findings.toml")
@@ -86,11 +87,16 @@ class Known(BaseModel):
             return False
         if self.operator == ANY_OPERATOR:
             return not self.scenarios or failed.name in self.scenarios
-        return self.operator in (case.operator, case.name) or (case.operator is None and case.name in self.models)
+        names = [printable(name).strip() for name in (case.operator, case.name) if name]
+        return self.operator in names or (case.operator is None and self.names(case))
+
+    def names(self, case: CaseResult) -> bool:
+        """Names are listed in printable form, as TOML cannot hold every file name."""
+        return printable(case.name).strip() in (self.models or (self.operator,))
 
     def is_ruled_out_by(self, case: CaseResult) -> bool:
         """Whether ``case`` made enough clean calls, of the kind that used to fail, for it to have shown."""
-        return case.name in (self.models or (self.operator,)) and rules_out(case, self.scenarios, self.rate)
+        return self.names(case) and rules_out(case, self.scenarios, self.rate)
 
 
 def symptom_of(failed: ScenarioResult) -> Symptom:

@@ -25,7 +25,9 @@ def build_report(
     # A large night is a million objects and no cycle. Searching them for one doubles the time.
     gc.disable()
     try:
-        tonight, earlier = gather(present), gather(since)
+        earlier = gather(since)
+        # The earlier run may lie within results/ too.
+        tonight = gather(present, leaving_out=earlier.runs)
         gc.freeze()
     finally:
         gc.enable()

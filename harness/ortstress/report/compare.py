@@ -24,7 +24,7 @@ def compare(tonight: Gathered, known: Sequence[Known], earlier: Gathered, expect
         fixes += _known_fixes(entries, listed)
         fixes += _changes(entries, _counterpart(cell, earlier_cells))
     missing = [reason for name in dict.fromkeys(expected) if (reason := _absence(name, tonight.runs))]
-    problems = [*tonight.damaged, *_run_problems(tonight.runs), *_cell_problems(cells)]
+    problems = [*dict.fromkeys(tonight.damaged + earlier.damaged), *_run_problems(tonight.runs), *_cell_problems(cells)]
     if not (cells or missing or problems):
         problems.append("The results hold no case.")
     return Report(tonight.runs, cells, _findings(cells), fixes, missing, problems)
@@ -58,7 +58,7 @@ def _mark_failures(entries: Sequence[Entry], listed: Sequence[Known]) -> None:
 def _known_fixes(entries: Sequence[Entry], listed: Sequence[Known]) -> Iterator[Fix]:
     failures = [(entry.case, entry.failed) for entry in entries if entry.failed]
     for known in listed:
-        if any(known.explains(case, failed) or case.name in known.models for case, failed in failures):
+        if any(known.explains(case, failed) or known.names(case) for case, failed in failures):
             continue
         if witness := next((entry for entry in entries if known.is_ruled_out_by(entry.case)), None):
             witness.standing = "fixed"
@@ -81,10 +81,10 @@ def _changes(entries: Sequence[Entry], earlier: Sequence[Entry]) -> Iterator[Fix
         if before is None or before.case.verdict == entry.case.verdict:
             continue
         entry.was, failed = before.case.verdict, before.failed
-        if failed and entry.was in FINDINGS and entry.case.name not in failing and entry.standing is None:  # noqa: SIM102
-            if rules_out(entry.case, [failed.name], lowest_rate(failed)):
-                entry.standing = "fixed"
-                yield Fix(before.case.operator or before.case.name, symptom_of(failed), "", entry)
+        gone = entry.was in FINDINGS and entry.case.name not in failing and entry.standing is None
+        if failed and gone and rules_out(entry.case, [failed.name], lowest_rate(failed)):
+            entry.standing = "fixed"
+            yield Fix(before.case.operator or before.case.name, symptom_of(failed), "", entry)
 
 
 def _findings(cells: Cells) -> list[Finding]:

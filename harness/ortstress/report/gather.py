@@ -46,7 +46,7 @@ class Gathered:
     damaged: list[str] = field(default_factory=list)
 
 
-def gather(paths: Sequence[Path]) -> Gathered:
+def gather(paths: Sequence[Path], leaving_out: Sequence[StoredRun] = ()) -> Gathered:
     """Every result in these folders, at any depth, and in these files."""
     files: dict[str, Path] = {}
     for path in paths:
@@ -54,6 +54,8 @@ def gather(paths: Sequence[Path]) -> Gathered:
             raise SetupError(f"There is no {path}. Give a folder that `ortstress run --out` wrote to.")
         for file in sorted(path.rglob(RESULT_FILE)) if path.is_dir() else [path]:
             files.setdefault(os.path.realpath(file), file)
+    for run in leaving_out:
+        files.pop(os.path.realpath(run.file), None)
     gathered = Gathered()
     for file in files.values():
         try:

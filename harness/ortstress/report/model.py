@@ -29,7 +29,7 @@ class Cell(NamedTuple):
     @classmethod
     def of(cls, ep: str, environment: Environment) -> Cell:
         python = ".".join(environment.python.split(".")[:2]) + "t" * environment.python.endswith("t")
-        return cls(ep, environment.onnxruntime, python, environment.platform.partition("-")[0])
+        return cls(ep, environment.onnxruntime, python, environment.platform.partition(" ")[0])
 
     @property
     def version(self) -> Version:

@@ -19,7 +19,7 @@ from ortstress.report.model import Cell, Entry, Report
 from ortstress.results import VERDICTS, ScenarioResult
 from ortstress.wording import count, one_in, printable
 
-#: Rows and findings shown at first. Laying out thousands at once is what makes a page slow.
+#: Rows shown at first. Laying out thousands at once is what makes a page slow.
 PAGE = 200
 #: A verdict is told by its sign and its word, and only then by its colour.
 _SIGNS = {"race": "✖", "serial-fault": "▲", "inconclusive": "?", "unsupported": "∅", "clean": "✓"}
@@ -82,4 +82,4 @@ def _facts(entry: Entry, failed: ScenarioResult) -> list[tuple[str, str]]:
         rows += explain.failure_rows(failed, with_logs=False)
     if not failed.control and entry.case.verdict == "serial-fault":
         rows.append(("control", explain.control_sentence(failed)))
-    return rows + explain.workaround_rows(entry.case.workarounds) + [("note", note) for note in entry.case.notes]
+    return rows + [("note", note) for note in entry.case.notes]
