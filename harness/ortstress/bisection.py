@@ -15,6 +15,7 @@ from ortstress.bundle.read import Bundle
 from ortstress.bundle.revive import Where, revive
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.lab import Lab
+from ortstress.prepare import LoadFailedError
 from ortstress.recurrence import EXPECTED_FAILURES, Recurrence, look_for
 from ortstress.results import Workaround
 from ortstress.workarounds import as_workaround
@@ -65,7 +66,7 @@ def bisect(
     package, _, own = pinned.partition("==")
     found_on = Version(own)
     # A plugin has version numbers of its own.
-    known = releases or [one for one in released_versions(package) if one >= OLDEST or base]
+    known = sorted(releases) or [one for one in released_versions(package) if one >= OLDEST or base]
     probes: dict[Version, Probe] = {}
 
     def probe(version: Version) -> State:
@@ -74,14 +75,20 @@ def bisect(
             report(probes[version])
         return probes[version].state
 
-    result = Bisection(package)
-    if probe(found_on) == "bad" or found_on not in known:
-        older = boundary([one for one in sorted(known, reverse=True) if one < found_on], probe)
-        newer = boundary([one for one in sorted(known) if one > found_on], probe)
-        own_if_bad = found_on if probe(found_on) == "bad" else None
-        ends = (older[0] or own_if_bad or newer[0], newer[0] or own_if_bad or older[0], newer[1], older[1])
-        if ends[0]:
-            result = Bisection(package, *(str(one) if one else None for one in ends))  # type: ignore[arg-type]
+    result, start = Bisection(package), found_on
+    if probe(found_on) == "skipped":  # A source build, say: the nearest release with the failure stands in.
+        before, after = [one for one in known if one < found_on], [one for one in known if one > found_on]
+        start = next((one for one in (*before[-1:], *after[:1]) if probe(one) == "bad"), found_on)
+    if probe(start) == "bad":
+        first_bad, last_good = boundary([one for one in reversed(known) if one < start], probe)
+        last_bad, first_fixed = boundary([one for one in known if one > start], probe)
+        result = Bisection(
+            package,
+            str(first_bad or start),
+            str(last_bad or start),
+            str(first_fixed) if first_fixed else None,
+            str(last_good) if last_good else None,
+        )
     ordered = [probes[version] for version in sorted(probes)]
     return replace(
         result,
@@ -108,8 +115,12 @@ def boundary(away: Sequence[Version], probe: Callable[[Version], State]) -> tupl
 def _probe(bundle: Bundle, requirement: str, version: str, seconds: float, seed: int) -> Probe:
     try:
         _, recurrence = _look_in(bundle, requirement, seconds, seed)
+    except LoadFailedError as error:
+        return Probe(version, "bad", f"loading the model fails: {error.failure.message}")
     except (SetupError, UnsupportedError) as error:
         return Probe(version, "skipped", " ".join(str(error).split()))
+    if recurrence is None:
+        return Probe(version, "good", "the model loads")
     if recurrence.outcome == "other":
         return Probe(version, "skipped", f"it fails in another way: {recurrence.describe()}")
     if recurrence.outcome == "unproven":
@@ -117,10 +128,13 @@ def _probe(bundle: Bundle, requirement: str, version: str, seconds: float, seed:
     return Probe(version, "bad" if recurrence.outcome == "same" else "good", recurrence.describe())
 
 
-def _look_in(bundle: Bundle, requirement: str, seconds: float, seed: int) -> tuple[str, Recurrence]:
+def _look_in(bundle: Bundle, requirement: str, seconds: float, seed: int) -> tuple[str, Recurrence | None]:
+    """The version, and what showed there: None when the failure was in loading the model, and it loads."""
     where, known = Where(ort=requirement), bundle.manifest.finding
     with Lab(where.runtime(bundle)) as lab:
         finding = revive(bundle, lab, where, seed)
+        if bundle.manifest.loading_fails:
+            return finding.environment.onnxruntime, None
         golden = finding.experiments.golden(finding.setup.session)
         if not golden.serial_failure and not golden.calibration.placement.get(finding.setup.session.provider):
             raise UnsupportedError("the provider took none of the model's nodes")
@@ -135,4 +149,5 @@ def try_newest_release(bundle: Bundle, seconds: float, seed: int) -> Workaround:
         version, recurrence = _look_in(bundle, unpinned, seconds, seed)
     except (SetupError, UnsupportedError) as error:
         return Workaround("the newest release", "untried", " ".join(str(error).split()))
+    assert recurrence is not None
     return as_workaround(f"the newest release ({version})", recurrence)

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ortstress.errors import UnsupportedError
 from ortstress.experiments import Experiments
+from ortstress.findings import hunt_without_calls
 from ortstress.hunt import Hunt
 from ortstress.lab import Lab
 from ortstress.prepare import LoadFailedError, prepare
@@ -121,7 +122,8 @@ class Campaign:
         except LoadFailedError as error:
             reason = "loading the model fails on one thread"
             load = ScenarioResult("load", "serial-fault", reason, error.failure.symptom, 1, failure=error.failure)
-            return CaseResult(name, job.provider.name, "serial-fault", reason, load.symptom, scenarios=(load,))
+            result = CaseResult(name, job.provider.name, "serial-fault", reason, load.symptom, scenarios=(load,))
+            return self._follow_up(hunt_without_calls(job.lab, job.target, job.provider, error.session), result)
         job.hunt = Hunt(
             Experiments(job.lab, case, settings.seed, golden_seconds=min(0.5, 0.05 * seconds)),
             select_scenarios(settings.scenario),

@@ -42,8 +42,8 @@ _BEYOND_THIS_ORT = re.compile(
 class LoadFailedError(Exception):
     """Loading the model crashed or hung."""
 
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
+    def __init__(self, failure: Failure, session: SessionSpec) -> None:
+        self.failure, self.session = failure, session
 
 
 @dataclass
@@ -121,7 +121,7 @@ def _from_file(path: Path, folder: Path) -> _Model:
         prepared.random_outputs = None if random_operators_in_ort_format(file.path.read_bytes()) else ()
         return prepared
     prepared.hints = read_hints(file.model)
-    randomness = find_randomness(file.model)
+    randomness, nodes = find_randomness(file.model), len(file.model.graph.node)
     prepared.random_outputs = randomness.outputs
     expose(file.model, randomness.frontier)
     widened = cast_at_boundary(file.model)
@@ -129,7 +129,10 @@ def _from_file(path: Path, folder: Path) -> _Model:
         prepared.notes.append(f"numpy has no type for {', '.join(widened)}, so a Cast carries each in a wider one")
     if randomness.outputs:
         exposed = "; the values that feed the random part were made outputs" if randomness.frontier else ""
-        prepared.notes.append(f"the model has {', '.join(randomness.operators)}{exposed}")
+        prepared.notes.append(
+            f"the model has {', '.join(randomness.operators)}, so a wrong value in {randomness.nodes:,} of its "
+            f"{nodes:,} nodes cannot show{exposed}"
+        )
     if widened or randomness.frontier:
         prepared.path = stage(file, folder, file.model)
     elif any(one.is_symlink() or not one.is_relative_to(file.path.parent) for one in file.external.values()):
@@ -143,7 +146,7 @@ def _describe(lab: Lab, session: SessionSpec, target: Target) -> Signature:
     if isinstance(reply, Death) and not trusted:
         reply = lab.ask(Describe(session))
     if isinstance(reply, Death):
-        raise LoadFailedError(replace(reply.failure, in_golden_runs=True))
+        raise LoadFailedError(replace(reply.failure, in_golden_runs=True), session)
     if not isinstance(reply, Refused):
         assert isinstance(reply, Signature)
         return reply

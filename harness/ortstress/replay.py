@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 
 from ortstress.bundle.read import Bundle
 from ortstress.bundle.revive import Where, revive
+from ortstress.bundle.write import Finding
 from ortstress.errors import UnsupportedError
 from ortstress.hunt import Hunt
 from ortstress.lab import Lab
 from ortstress.machine import describe_environment
+from ortstress.prepare import LoadFailedError
 from ortstress.recurrence import EXPECTED_FAILURES
 from ortstress.results import CaseResult, RunResult
 from ortstress.wording import count
@@ -24,24 +26,20 @@ def replay(bundle: Bundle, where: Where, seconds: float | None, seed: int) -> Ru
     low, high = _DEFAULT_SECONDS_RANGE
     seconds = seconds or min(high, max(low, 3 * EXPECTED_FAILURES * (known.seconds_to_failure or 0)))
     started = datetime.now(UTC).isoformat(timespec="seconds")
+    name, ep = manifest.name, where.provider(bundle).name
     with Lab(where.runtime(bundle)) as lab:
         try:
             finding = revive(bundle, lab, where, seed)
         except UnsupportedError as error:
-            environment = describe_environment(lab.inspect())
-            case = CaseResult(manifest.name, where.provider(bundle).name, "unsupported", str(error))
+            case = CaseResult(name, ep, "unsupported", str(error))
+        except LoadFailedError as error:
+            symptom = error.failure.symptom
+            load = replace(known, symptom=symptom, failure=error.failure)
+            case = CaseResult(name, ep, "serial-fault", known.reason, symptom, scenarios=(load,))
         else:
-            environment = finding.environment
-            hunt = Hunt(
-                finding.experiments,
-                [finding.setup.scenario],
-                threads=manifest.threads,
-                gpus=len(environment.gpus),
-                chosen_by_user=True,
-                on_scenario=lambda activity: None,
-            )
-            hunt.spend(seconds, _FOLLOW_UP_SECONDS)
-            case = _weighed(hunt.result(), EXPECTED_FAILURES * (known.calls_to_failure or 1))
+            loads = CaseResult(name, ep, "clean", "the model loads; `ortstress run` tests its calls")
+            case = loads if manifest.loading_fails else _hunted(finding, seconds)
+        environment = describe_environment(lab.inspect())
     if case.finding:
         case = replace(case, bundle=str(bundle.path), operator=manifest.operator)
     return RunResult(
@@ -53,6 +51,19 @@ def replay(bundle: Bundle, where: Where, seconds: float | None, seed: int) -> Ru
         complete=True,
         cases=(case,),
     )
+
+
+def _hunted(finding: Finding, seconds: float) -> CaseResult:
+    hunt = Hunt(
+        finding.experiments,
+        [finding.setup.scenario],
+        threads=max(2, finding.setup.threads),  # One may be enough for the fault, but proves nothing clean.
+        gpus=len(finding.environment.gpus),
+        chosen_by_user=True,
+        on_scenario=lambda activity: None,
+    )
+    hunt.spend(seconds, _FOLLOW_UP_SECONDS)
+    return _weighed(hunt.result(), EXPECTED_FAILURES * (finding.result.calls_to_failure or 1))
 
 
 def _weighed(case: CaseResult, needed: int) -> CaseResult:

@@ -60,19 +60,27 @@ def _throughput(evidence: Evidence) -> float | None:
     return evidence.calls / evidence.seconds if evidence.seconds else None
 
 
+def _other_ways_to_call(finding: Finding) -> Iterator[tuple[str, Setup]]:
+    setup, scenario, case = finding.setup, finding.setup.scenario, finding.experiments.case
+    yield "a lock", replace(setup, locked=True)
+    if scenario.sharing == "shared" and not scenario.one_caller:
+        if sessions_that_fit(case) >= setup.threads:
+            yield "a session per thread", replace(setup, scenario=replace(scenario, sharing="per-thread"))
+    elif not scenario.one_caller:
+        shared = replace(scenario, sharing="shared")
+        if not case.provider.forbids(shared, setup.session.provider_options):
+            yield "one shared session", replace(setup, scenario=shared)
+    yield "warm-up", replace(setup, warm_up=True)
+
+
 def _candidates(finding: Finding) -> Iterator[tuple[str, Setup]]:
     """The likeliest first, since time may run out."""
     setup = finding.setup
     scenario, session = setup.scenario, setup.session
-    if has_ort_threads(session) and scenario.call != "async":
+    if finding.result.verdict == "race" and has_ort_threads(session) and scenario.call != "async":
         yield "one intra-op thread", replace(setup, session=without_ort_threads(session))
-    yield "a lock", replace(setup, locked=True)
-    if scenario.sharing == "shared" and not scenario.one_caller:
-        if sessions_that_fit(finding.experiments.case) >= setup.threads:
-            yield "a session per thread", replace(setup, scenario=replace(scenario, sharing="per-thread"))
-    elif not scenario.one_caller:
-        yield "one shared session", replace(setup, scenario=replace(scenario, sharing="shared"))
-    yield "warm-up", replace(setup, warm_up=True)
+    if finding.result.verdict == "race":
+        yield from _other_ways_to_call(finding)
     if session.device == "cuda":
         unified = {**session.provider_options, "use_ep_level_unified_stream": "1"}
         if finding.experiments.case.provider.name == "cuda":

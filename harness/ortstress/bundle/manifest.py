@@ -12,6 +12,8 @@ from ortstress.settings import MAX_THREADS
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+#: Stands where a scenario's name would, when loading the model is what fails.
+LOAD = "load"
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,12 @@ class Manifest:
     provider_options: dict[str, str] = field(default_factory=dict)
     #: These are all names within the zip.
     model: str
-    inputs: Annotated[tuple[str, ...], Field(min_length=1)]
+    inputs: tuple[str, ...]
     invalid_inputs: tuple[str, ...] = ()
     custom_ops: tuple[str, ...] = ()
     plugin_library: str | None = None
     #: Positions in ``inputs``: those of one shape, and those of different shapes.
-    values: Annotated[tuple[int, ...], Field(min_length=1)]
+    values: tuple[int, ...]
     shapes: tuple[int, ...] = ()
     in_place: dict[str, str] = field(default_factory=dict)
     random_outputs: tuple[str, ...] = ()
@@ -54,3 +56,20 @@ class Manifest:
     holds_user_data: bool
     reproduction: Reproduction | None = None
     workarounds: tuple[Workaround, ...] = ()
+
+    @property
+    def loading_fails(self) -> bool:
+        return self.finding.name == LOAD
+
+    def wheels(self) -> list[str]:
+        """The pinned ORT that it was found with, and then its provider's plugin, if that came as a wheel."""
+        release, packages = self.environment.onnxruntime, self.environment.packages
+        plugin = f"onnxruntime-ep-{self.ep}"
+        own = {name: version for name, version in packages.items() if version.partition("+")[0] == release}
+        pinned = [f"{name}=={version}" for name, version in own.items() if name != plugin]
+        return (pinned or [f"onnxruntime=={release}"]) + (
+            [f"{plugin}=={packages[plugin]}"] if plugin in packages else []
+        )
+
+    def requirements(self) -> list[str]:
+        return [*self.wheels(), "numpy<2" if self.environment.numpy.startswith("1.") else "numpy"]

@@ -13,7 +13,8 @@ from pathlib import Path, PureWindowsPath
 
 import onnx
 
-from ortstress.graphs.walk import all_graphs, model_nodes
+from ortstress.graphs.files import ModelFile
+from ortstress.graphs.walk import all_graphs, all_tensors, model_nodes
 from ortstress.results import ScenarioResult
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CRED|AUTH|COOKIE|PROXY|_URL|DSN", re.IGNORECASE)
@@ -34,9 +35,25 @@ class Scrubber:
         with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
             self._names[getpass.getuser()] = "<user>"
 
-    def text(self, text: str) -> str:
+    def _without_secrets(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "<secret>")
+        return text
+
+    def options(self, options: Mapping[str, str], case_folder: Path) -> dict[str, str]:
+        """Paths become plain names, and the folder for a provider's caches becomes "."."""
+
+        def portable(value: str) -> str:
+            if value == str(case_folder):
+                return "."
+            if _ABSOLUTE_PATH.match(value) or Path(value).is_absolute():
+                return PureWindowsPath(value).name
+            return self.text(value) if self.occurs_in(value.encode()) else self._without_secrets(value)
+
+        return {key: portable(value) for key, value in options.items()}
+
+    def text(self, text: str) -> str:
+        text = self._without_secrets(text)
         for folder in self._folders:
             text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?!\w)(?:[\\/][^\s\\/'\"]+(?=[\\/]))*", "...", text)
         # Node names look like paths too, and ORT's messages name its own sources, but neither exists here.
@@ -49,7 +66,7 @@ class Scrubber:
         failure = finding.failure
         assert failure is not None
         cleaned = {field: self.text(getattr(failure, field)) for field in ("message", "log", "stacks")}
-        return replace(finding, failure=replace(failure, **cleaned))  # type: ignore[arg-type]
+        return replace(finding, reason=self.text(finding.reason), failure=replace(failure, **cleaned))  # type: ignore[arg-type]
 
     def occurs_in(self, content: bytes) -> bool:
         return any(f"{folder}{os.sep}".encode() in content for folder in self._folders)
@@ -57,17 +74,6 @@ class Scrubber:
 
 def _exists_here(path: str) -> bool:
     return os.path.isdir(Path(*Path(path).parts[:2]))  # noqa: PTH112 - Path.is_dir raises on a long name.
-
-
-def portable_options(options: Mapping[str, str], case_folder: Path) -> dict[str, str]:
-    """Paths become plain names, which the bundle's reader takes from its own folder."""
-
-    def portable(value: str) -> str:
-        if value == str(case_folder):
-            return "."
-        return PureWindowsPath(value).name if _ABSOLUTE_PATH.match(value) or Path(value).is_absolute() else value
-
-    return {key: portable(value) for key, value in options.items()}
 
 
 def strip_annotations(model: onnx.ModelProto) -> None:
@@ -79,3 +85,13 @@ def strip_annotations(model: onnx.ModelProto) -> None:
     for item in (model, *model.functions, *graphs, *nodes, *values, *tensors):
         item.ClearField("doc_string")
         item.ClearField("metadata_props")
+
+
+def with_plain_weight_names(source: ModelFile) -> ModelFile:
+    """A file of weights may be called anything: after its owner, or ``numpy.py``, which the script would import."""
+    names = {location: f"weights-{number}.bin" for number, location in enumerate(source.external)}
+    for tensor in all_tensors(source.model) if source.model else ():
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = names.get(entry.value, "")
+    return replace(source, external={names[location]: file for location, file in source.external.items()})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import lzma
 import shutil
 import tempfile
 import zipfile
@@ -16,7 +17,6 @@ from packaging.version import InvalidVersion, Version
 from pydantic import TypeAdapter, ValidationError
 
 from ortstress.bundle.manifest import FORMAT, MANIFEST, Manifest
-from ortstress.bundle.render import requirements
 from ortstress.bundle.trust import ORT_PACKAGES, is_own, needs_trust
 from ortstress.errors import SetupError
 from ortstress.graphs.files import read_model, stays_inside
@@ -30,6 +30,11 @@ MAX_STRANGER_BYTES = 1 << 30
 MAX_MEMBERS = 10_000
 _MAX_MANIFEST_BYTES = 8 << 20
 _MANIFEST = TypeAdapter(Manifest)
+#: What zipfile, json and numpy raise on content that is not what it claims to be.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotADirectoryError, IsADirectoryError, FileExistsError),
+    *(ValueError, KeyError, TypeError, AttributeError, RuntimeError, MemoryError, OverflowError),
+)
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,16 @@ class Bundle:
     def file(self, name: str) -> str:
         return str(self.folder / name)
 
+    def require_calls(self, command: str) -> None:
+        if self.manifest.loading_fails:
+            raise SetupError(
+                f"In {self.path} the model fails to load, and `{command}` needs one that runs. "
+                "`ortstress bisect` may find a release that loads it."
+            )
+
     def ort_requirements(self) -> list[str]:
         """The wheels that it was found with."""
-        pinned = requirements(self.manifest.environment, self.manifest.ep)[:-1]
+        pinned = self.manifest.wheels()
         for requirement in pinned:
             package, _, version = requirement.partition("==")
             try:
@@ -68,7 +80,7 @@ def open_bundle(path: Path, *, trust: bool) -> Iterator[Bundle]:
         trusted = trust or is_own(path)
         try:
             bundle = _unpack(path, Path(temporary), trusted=trusted)
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, MemoryError) as error:
+        except _DAMAGE as error:
             raise SetupError(f"{path} is damaged, or no bundle ({error}). Ask for it again.") from None
         reason = (
             None if trusted else needs_trust(bundle.manifest, read_model(bundle.folder / bundle.manifest.model).model)
@@ -131,12 +143,15 @@ def _manifest(path: Path, content: bytes) -> Manifest:
     except ValidationError as invalid:
         first = invalid.errors()[0]
         raise ValueError(f"{MANIFEST}, {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    if manifest.finding.name not in SCENARIOS:
+    if manifest.finding.name not in SCENARIOS and not manifest.loading_fails:
         raise SetupError(
             f"{path} uses the scenario {manifest.finding.name!r}, which is unknown here. Upgrade ortstress."
         )
     positions = range(len(manifest.inputs))
     has_finding = manifest.finding.failure and manifest.finding.verdict in FINDINGS
-    if not has_finding or any(number not in positions for number in (*manifest.values, *manifest.shapes)):
+    has_inputs = manifest.values or manifest.loading_fails
+    if not (has_finding and has_inputs) or any(
+        number not in positions for number in (*manifest.values, *manifest.shapes)
+    ):
         raise ValueError(f"{MANIFEST} contradicts itself")
     return manifest

@@ -16,7 +16,7 @@ from ortstress.lab import Lab
 from ortstress.machine import describe_environment, require_ort, require_provider
 from ortstress.neighbour import write_neighbour
 from ortstress.options import checked_attributes
-from ortstress.prepare import session_for
+from ortstress.prepare import LoadFailedError, session_for
 from ortstress.providers import Provider, find_provider, locate, wheel_for
 from ortstress.runtimes import Runtime, choose_runtime
 from ortstress.scenarios import SCENARIOS
@@ -62,7 +62,10 @@ def _installed_here(requirement: str) -> bool:
 
 
 def revive(bundle: Bundle, lab: Lab, where: Where, seed: int) -> Finding:
-    """The bundle's finding, ready to be tried in this lab. Raises ``UnsupportedError`` when the model does not load."""
+    """The bundle's finding, ready to be tried in this lab. Raises ``UnsupportedError`` when the model does not load.
+
+    When loading is the bundle's own failure and it is still there, this raises ``LoadFailedError``.
+    """
     manifest, asked = bundle.manifest, where.provider(bundle)
     installation = lab.inspect([asked])
     require_ort(lab, installation)
@@ -77,6 +80,8 @@ def revive(bundle: Bundle, lab: Lab, where: Where, seed: int) -> Finding:
         custom_ops=tuple(map(bundle.file, manifest.custom_ops)),
     )
     signature = lab.ask(Describe(without_ort_threads(session)))
+    if isinstance(signature, Death) and manifest.loading_fails:
+        raise LoadFailedError(signature.failure, session)
     if isinstance(signature, Death | Refused):
         said = signature.failure.message if isinstance(signature, Death) else signature.message
         raise UnsupportedError(f"the model does not load: {said.replace(session.model, manifest.model)}")
@@ -88,8 +93,13 @@ def revive(bundle: Bundle, lab: Lab, where: Where, seed: int) -> Finding:
         manifest.in_place,
         manifest.random_outputs,
     )
-    case = Case(manifest.name, provider, session, feeds, signature, folder, synthetic=not manifest.holds_user_data)
-    scenario, environment = SCENARIOS[manifest.finding.name], describe_environment(installation)
+    scenario = SCENARIOS["values" if manifest.loading_fails else manifest.finding.name]
+    # A case has only the user's options, and a scenario that finds its own among them does not run.
+    users = replace(
+        session, options={key: text for key, text in session.options.items() if key not in scenario.options}
+    )
+    case = Case(manifest.name, provider, users, feeds, signature, folder, synthetic=not manifest.holds_user_data)
+    environment = describe_environment(installation)
     setup = Setup(
         scenario,
         session,

@@ -12,6 +12,7 @@ import onnx
 from ortstress.bundle.manifest import Manifest
 from ortstress.graphs.walk import model_nodes
 from ortstress.runtimes import cache_folder
+from ortstress.worker.plan import CPU
 
 #: Wheels that ORT's makers publish. A look-alike name could be anybody's.
 ORT_PACKAGES = (
@@ -36,10 +37,6 @@ def remember_as_own(bundle: Path) -> None:
         _record(bundle).touch()
 
 
-def forget(bundle: Path) -> None:
-    _record(bundle).unlink(missing_ok=True)
-
-
 def is_own(bundle: Path) -> bool:
     return _record(bundle).exists()
 
@@ -60,6 +57,6 @@ def needs_trust(manifest: Manifest, model: onnx.ModelProto | None) -> str | None
             return f"the option {key}, which can make ORT load or write files"
     if model and any(node.op_type == "EPContext" for node in model_nodes(model)):
         return "a model with compiled code in an EPContext node"
-    if model is None and manifest.ep != "cpu":
+    if model is None and manifest.provider != CPU:
         return "an .ort model, which may hold compiled code for its provider"
     return None

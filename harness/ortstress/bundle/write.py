@@ -11,13 +11,14 @@ import time
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import psutil
 
-from ortstress.bundle import render
-from ortstress.bundle.manifest import MANIFEST, Manifest, Reproduction
-from ortstress.bundle.privacy import Scrubber, portable_options, strip_annotations
+from ortstress.bundle.issue import issue_text, summary
+from ortstress.bundle.manifest import LOAD, MANIFEST, Manifest, Reproduction
+from ortstress.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
+from ortstress.bundle.script import repro_text
 from ortstress.bundle.trust import remember_as_own
 from ortstress.case import Case
 from ortstress.experiments import Experiments, Setup
@@ -55,22 +56,22 @@ def file_stem(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9.]+", "-", re.sub(r"\.(onnx|ort)\b", "", name)).strip("-.")[:80] or "model"
 
 
-def write_bundle(finding: Finding, destination: Path, *, try_it: bool = True) -> list[str]:
-    """Returns what its finder should know before sending it."""
+def write_bundle(finding: Finding, destination: Path, *, try_it: bool = True, own: bool = True) -> list[str]:
+    """Returns what its finder should know before sending it. What came from a stranger is not ``own``."""
     experiments, setup = finding.experiments, finding.setup
     case, lab = experiments.case, experiments.lab
     folder = lab.new_folder()
     libraries = [Path(path) for path in (*setup.session.custom_ops, *filter(None, [setup.session.plugin_library]))]
     places = [lab.scratch, lab.runtime.python.parents[1], Path(setup.session.model).parent]
     scrubber = Scrubber([*places, *(library.parent for library in libraries)])
-    golden = experiments.golden(setup.session)
-    case = _only_the_feeds_used(case, setup, keep_all=golden.serial_failure or finding.result.verdict != "race")
+    golden = experiments.golden(setup.session) if finding.result.name != LOAD else None
+    case = _only_the_feeds_used(case, setup, keep_all=finding.result.verdict != "race")
     manifest = _gather(finding, case, scrubber, folder)
     failure = manifest.finding.failure
     assert failure is not None
     texts = {
-        "repro.py": render.repro_text(manifest, case, setup, golden),
-        "requirements.txt": "\n".join(render.requirements(finding.environment, manifest.ep)),
+        "repro.py": repro_text(manifest, summary(manifest, setup), case, setup, golden),
+        "requirements.txt": "\n".join(manifest.requirements()),
         "logs/ort.log": failure.log,
         "logs/stacks.txt": failure.stacks,
     }
@@ -81,14 +82,16 @@ def write_bundle(finding: Finding, destination: Path, *, try_it: bool = True) ->
         manifest = replace(
             manifest, reproduction=_try_script(folder, lab.runtime, race=finding.result.verdict == "race")
         )
-    reports = {"ISSUE.md": render.issue_text(manifest, setup), MANIFEST: json.dumps(asdict(manifest), indent=1)}
+    reports = {"ISSUE.md": issue_text(manifest, setup), MANIFEST: json.dumps(asdict(manifest), indent=1)}
     _write_texts(folder, reports)
     with replacing(destination) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
         for name in (*reports, *members):
             small = (folder / name).stat().st_size < _COMPRESS_BELOW
             archive.write(folder / name, name, zipfile.ZIP_DEFLATED if small else zipfile.ZIP_STORED)
-    remember_as_own(destination)
-    telling = [name for name in manifest.custom_ops if scrubber.occurs_in((folder / name).read_bytes())]
+    if own:
+        remember_as_own(destination)
+    binaries = (*manifest.custom_ops, *filter(None, [manifest.plugin_library]))
+    telling = [name for name in binaries if scrubber.occurs_in((folder / name).read_bytes())]
     shutil.rmtree(folder, ignore_errors=True)
     return _advice(manifest, destination, telling)
 
@@ -105,13 +108,13 @@ def _only_the_feeds_used(case: Case, setup: Setup, *, keep_all: bool) -> Case:
 def _gather(finding: Finding, case: Case, scrubber: Scrubber, folder: Path) -> Manifest:
     """Copy the model, the feeds and the libraries into ``folder``, and describe them."""
     session = finding.setup.session
-    source = read_model(Path(session.model))
+    source = with_plain_weight_names(read_model(Path(session.model)))
     if source.model is not None:
         strip_annotations(source.model)
     model = stage(source, folder, source.model)
 
     def copy(paths: Sequence[str], pattern: str) -> tuple[str, ...]:
-        names = [pattern.format(number=number, name=file_stem(Path(path).name)) for number, path in enumerate(paths)]
+        names = [pattern.format(number=number, name=Path(path).name) for number, path in enumerate(paths)]
         for path, name in zip(paths, names, strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / name)
@@ -123,15 +126,15 @@ def _gather(finding: Finding, case: Case, scrubber: Scrubber, folder: Path) -> M
     used = case.feeds.files
     result = scrubber.finding(finding.result)
     return Manifest(
-        name=case.name.rpartition("/")[2],
+        name=case.name if case.synthetic else PureWindowsPath(case.name).name,
         ep=case.provider.name,
         provider=session.provider,
         environment=finding.environment,
         finding=_renumbered(result, finding.experiments.case.feeds.files, used),
         operator=finding.operator,
         threads=finding.setup.threads,
-        options=portable_options(session.options, case.folder),
-        provider_options=portable_options(session.provider_options, case.folder),
+        options=scrubber.options(session.options, case.folder),
+        provider_options=scrubber.options(session.provider_options, case.folder),
         model=model.name,
         inputs=copy(used, "inputs/{number}.npz"),
         invalid_inputs=copy(case.feeds.invalid, "invalid-inputs/{number}.npz"),
@@ -158,7 +161,6 @@ def _renumbered(result: ScenarioResult, before: Sequence[str], after: Sequence[s
 def _write_texts(folder: Path, texts: dict[str, str]) -> None:
     for name, text in texts.items():
         (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).unlink(missing_ok=True)  # It could be a link to the user's weights, by the same name.
         (folder / name).write_text(text.rstrip("\n") + "\n" if text else "", encoding="utf-8", errors="replace")
 
 

@@ -114,7 +114,7 @@ def workarounds(
     trust: Trust = False,
     json: flags.Json = False,
 ) -> None:
-    """Try every workaround on a bundle's race, the newest release among them.
+    """Try every workaround on a bundle's failure, the newest release among them.
 
     Exit status: 0 one of them helps; 3 none does, or the failure does not show here.
     """
@@ -129,6 +129,7 @@ def workarounds(
 
     settings, where = check_settings({"time": time, "seed": seed}), Where(ort, python)
     with open_bundle(bundle, trust=trust) as opened:
+        opened.require_calls("workarounds")
         with Lab(where.runtime(opened)) as lab:
             finding = revive(opened, lab, where, settings.seed)
             # Where the failure does not show, everything would seem to help.

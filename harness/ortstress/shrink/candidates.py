@@ -103,7 +103,7 @@ def with_model(finding: Finding, source: ModelFile, model: onnx.ModelProto, feed
     if finding.setup.scenario.meanwhile == "invalid-input" and not changed.invalid:
         return None
     spec = replace(finding.setup.session, model=str(path))
-    smaller = replace(case, session=spec, feeds=changed, signature=signature)
+    smaller = replace(case, session=replace(case.session, model=str(path)), feeds=changed, signature=signature)
     return replace(finding, experiments=Experiments(lab, smaller, 0), setup=replace(finding.setup, session=spec))
 
 
@@ -134,13 +134,20 @@ def _with_feeds(finding: Finding, feeds: Feeds) -> Finding:
 
 def simpler_setups(finding: Finding) -> Iterator[tuple[str, Finding]]:
     setup, scenario = finding.setup, finding.setup.scenario
-    if scenario.name != "values" and not scenario.one_caller:
+    # While an option of the scenario's is needed, the scenario's name says that it is ours and not the user's.
+    if scenario.options:
+        options = {key: value for key, value in setup.session.options.items() if key not in scenario.options}
+        plain = replace(setup, scenario=SCENARIOS["values"], session=replace(setup.session, options=options))
+        yield "the values scenario", replace(finding, setup=plain)
+    elif scenario.name != "values" and not scenario.one_caller:
         for name in ("values", "shapes") if scenario.name != "shapes" and scenario.inputs != "values" else ("values",):
             yield f"the {name} scenario", replace(finding, setup=replace(setup, scenario=SCENARIOS[name]))
     for threads in (2, 3, 4):
         if threads < setup.threads and not scenario.one_caller:
             yield f"{threads} threads", replace(finding, setup=replace(setup, threads=threads))
-    required = {INTRA_OP, *finding.experiments.case.provider.session_options}
+    if scenario.intra_op == 1 and setup.session.options.get(INTRA_OP) != "1":
+        yield "one intra-op thread", replace(finding, setup=setup.with_options(**{INTRA_OP: "1"}))
+    required = {INTRA_OP, *scenario.options, *finding.experiments.case.provider.session_options}
     for field in ("options", "provider_options"):
         options = getattr(setup.session, field)
         for key in sorted(options.keys() - required):
@@ -149,17 +156,25 @@ def simpler_setups(finding: Finding) -> Iterator[tuple[str, Finding]]:
 
 
 def fewer_feeds(finding: Finding) -> Iterator[tuple[str, Finding]]:
-    feeds, inputs = finding.experiments.case.feeds, finding.setup.scenario.inputs
-    group = list(feeds.group(inputs))
+    """Two of one shape always stay: without them, a replay on a fixed release could not be clean."""
+    feeds = finding.experiments.case.feeds
+    shapes = feeds.shapes if finding.setup.scenario.inputs != "values" else ()
+    choices = [(half, shapes) for half in _halves(feeds.values)] + [(feeds.values, half) for half in _halves(shapes)]
+    for values, varied in [(feeds.values, shapes), *choices]:
+        kept = sorted({*values, *varied})
+        if len(kept) < len(feeds.files):
+            fewer = replace(
+                feeds,
+                files=tuple(feeds.files[number] for number in kept),
+                values=tuple(map(kept.index, values)),
+                shapes=tuple(map(kept.index, varied)),
+            )
+            yield f"{len(kept)} inputs", _with_feeds(finding, fewer)
+
+
+def _halves(group: tuple[int, ...]) -> list[tuple[int, ...]]:
     half = max(2, (len(group) + 1) // 2)
-    options = [group[:half], group[-half:], group[::2]] if half < len(group) else []
-    for kept in options + ([group] if len(group) < len(feeds.files) else []):
-        if len(kept) < 2:
-            continue
-        numbers = tuple(range(len(kept)))
-        varied = numbers if inputs != "values" and feeds.shapes else ()
-        fewer = replace(feeds, files=tuple(feeds.files[number] for number in kept), values=numbers, shapes=varied)
-        yield f"{len(kept)} inputs", _with_feeds(finding, fewer)
+    return list(dict.fromkeys([group[:half], group[-half:], group[::2]])) if half < len(group) else []
 
 
 def smaller_shapes(finding: Finding) -> Iterator[tuple[str, Finding]]:

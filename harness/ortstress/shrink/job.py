@@ -10,7 +10,6 @@ import numpy as np
 
 from ortstress.bundle.read import Bundle
 from ortstress.bundle.revive import Where, revive
-from ortstress.bundle.trust import forget
 from ortstress.bundle.write import Finding, write_bundle
 from ortstress.findings import unused_path
 from ortstress.graphs.cutting import operator_nodes
@@ -58,13 +57,12 @@ def shrink_bundle(
     random_data: bool,
     say: Callable[[str], None],
 ) -> None:
+    bundle.require_calls("shrink")
     folder.mkdir(parents=True, exist_ok=True)
     destination = unused_path(folder / f"{bundle.path.stem.removesuffix('-shrunk')}-shrunk.zip")
 
     def keep(finding: Finding, *, final: bool = False) -> None:
-        shrunk.notes = write_bundle(finding, destination, try_it=final)
-        if not bundle.trusted:
-            forget(destination)  # What came from a stranger is still theirs.
+        shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted)
         shrunk.bundle, shrunk.operator, shrunk.after = str(destination), finding.operator, _extent(finding, destination)
 
     with Lab(where.runtime(bundle)) as lab:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ortstress.applicability import obstacle
 from ortstress.bundle.write import Finding
 from ortstress.experiments import seconds_exposed
 from ortstress.graphs.cutting import operator_nodes
@@ -22,6 +23,7 @@ _FAILURES_TO_ACCEPT = 2
 #: a reproducer that fails soon is worth more than one that is merely small.
 _SLOWER_FACTOR, _QUICK_SECONDS = 2.0, 0.05
 _SHORTEST_TRY = 0.3
+_FRUITLESS_PASSES = 2
 #: Accepted steps are confirmed against the control once they add up to this much time.
 _CONFIRM_EVERY = 25.0
 _CONFIRM_SECONDS = 30.0
@@ -47,8 +49,9 @@ class Shrinker:
         return self._still_fails(self._current, max(_SHORTEST_TRY, min(left / 4, 10 * self._try_seconds()))) is not None
 
     def shrink(self) -> None:
-        """Passes repeat until one gains nothing, so a candidate that passed by luck gets another try."""
-        while not self._out_of_time():
+        """Passes repeat until two gain nothing, so a candidate that passed by luck gets another try."""
+        fruitless = 0
+        while fruitless < _FRUITLESS_PASSES and not self._out_of_time():
             before = self.best
             self._cut_nodes()
             self._confirm()
@@ -56,8 +59,7 @@ class Shrinker:
                 while any(self._adopt(*step) for step in self._in_time(make(self._current))):
                     pass
             undone = not self._confirm()
-            if self.best is before and not undone:
-                return
+            fruitless = fruitless + 1 if self.best is before and not undone else 0
 
     def adopt_confirmed(self, change: str, candidate: Finding) -> bool:
         """For a change that is wanted even if the failure becomes rarer."""
@@ -108,6 +110,8 @@ class Shrinker:
 
     def _still_fails(self, candidate: Finding, seconds: float) -> float | None:
         """The mean time to the same failure, or None when it does not come, or another does."""
+        if not _can_be_replayed(candidate, self.best):
+            return None
         spent = 0.0
         for _ in range(self._required_failures):
             found = look_for(self.best.result, candidate.experiments, candidate.setup, least=seconds, most=seconds)
@@ -131,6 +135,15 @@ class Shrinker:
             self._on_best(confirmed)
         self._seconds_to_failure = self.best.result.seconds_to_failure or 0.0
         return confirmed is not None
+
+
+def _can_be_replayed(candidate: Finding, known: Finding) -> bool:
+    """Whether its scenario still applies, and a fixed release could still be told to be clean."""
+    experiments, gpus = candidate.experiments, len(candidate.environment.gpus)
+    if obstacle(candidate.setup.scenario, experiments.case, gpus, experiments.lab):
+        return False
+    now, before = (one.experiments.golden(one.setup.session).calibration for one in (candidate, known))
+    return now.sensitive or not before.sensitive
 
 
 def _judged(candidate: Finding, known: Finding, seconds: float) -> Finding | None:
