@@ -57,8 +57,8 @@ def test_hostile_names_stay_text_and_fit_a_phone(page, tmp_path, scheme):
 def test_ten_thousand_cases_come_a_page_at_a_time(page, tmp_path):
     store_ten_thousand(tmp_path)
     show(page, tmp_path)
-    assert page.inner_text("#shown") == "200 of 1,000 models"
+    assert page.inner_text("#shown") == "100 of 1,000 models"
     page.click("#more")
-    assert page.inner_text("#shown") == "1,000 of 1,000 models"
+    assert page.inner_text("#shown") == "600 of 1,000 models"
     page.fill("#name", "model-999")
     assert page.locator(ROWS).count() == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.providers import find_provider
+from ortstress.providers import PROVIDERS, find_provider
 from ortstress.results import CaseResult, ScenarioResult
 from ortstress.runtimes import cache_folder
 from ortstress.settings import Names
@@ -52,7 +53,10 @@ def _short_name(ep: str) -> str:
     try:
         return find_provider(ep).name
     except SetupError:
-        return ep  # A plugin provider goes by the name of its library.
+        # Plugins and providers of source builds have names that we cannot list, so only a near miss is refused.
+        if not re.fullmatch(r"[\w.-]+", ep, re.ASCII) or difflib.get_close_matches(ep, PROVIDERS, cutoff=0.8):
+            raise ValueError(f"give the provider as the report names it, such as {', '.join(PROVIDERS)}") from None
+        return ep
 
 
 def _web_address(link: str) -> str:
@@ -66,7 +70,7 @@ class Known(BaseModel):
 
     ep: Annotated[str, AfterValidator(_short_name)]
     #: The model's name where no operator was singled out.
-    operator: str
+    operator: Annotated[str, Field(min_length=1)]
     symptom: Symptom
     releases: Annotated[tuple[str, ...], BeforeValidator(_checked_releases), Field(min_length=1)]
     link: Annotated[str, AfterValidator(_web_address)] = ""

@@ -34,7 +34,8 @@ class StoredRun:
         wheels = " ".join(f"{name}=={version}" for name, version in packages.items())
         # A wheel or an interpreter that was given by path may hold a build that no index has.
         own_build = any(word in command for word in (".whl", "--python", "--ortstress-python"))
-        if not command or not wheels or own_build or wheels in command:
+        pinned = wheels in command or f"{flag} {self.result.environment.onnxruntime} " in f"{command} "
+        if not command or not wheels or own_build or pinned:
             return command
         return f"{command} {flag} {shlex.quote(wheels)}"  # The last of two wins.
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from ortstress.nightly.known import Known
+from ortstress.nightly.known import ANY_OPERATOR, Known
 from ortstress.report.gather import StoredRun
 from ortstress.results import VERDICTS, CaseResult, Environment, ScenarioResult, Verdict
 from ortstress.wording import count
@@ -16,6 +16,10 @@ from ortstress.worker.evidence import Symptom
 
 #: "unproven" is a failure that no control confirmed, and that is not known.
 Standing = Literal["new", "unproven", "known", "fixed"]
+
+
+def _spelt_out(operator: str) -> str:
+    return "Any operator" if operator == ANY_OPERATOR else operator
 
 
 class Cell(NamedTuple):
@@ -79,7 +83,7 @@ class Finding:
 
     @property
     def title(self) -> str:
-        return f"{self.operator} on {self.ep}: {self.symptom}"
+        return f"{_spelt_out(self.operator)} on {self.ep}: {self.symptom}"
 
     @property
     def extent(self) -> str:
@@ -100,7 +104,8 @@ class Fix:
 
     def __str__(self) -> str:
         case = self.entry.case
-        return f"{self.operator} on {self.entry.cell}: no {self.symptom} in {count(case.calls, 'call')} of {case.name}"
+        subject = f"{_spelt_out(self.operator)} on {self.entry.cell}"
+        return f"{subject}: no {self.symptom} in {count(case.calls, 'call')} of {case.name}"
 
 
 @dataclass(frozen=True)

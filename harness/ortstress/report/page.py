@@ -20,7 +20,7 @@ from ortstress.results import VERDICTS, ScenarioResult
 from ortstress.wording import count, one_in, printable
 
 #: Rows shown at first. Laying out thousands at once is what makes a page slow.
-PAGE = 200
+PAGE = 100
 #: A verdict is told by its sign and its word, and only then by its colour.
 _SIGNS = {"race": "✖", "serial-fault": "▲", "inconclusive": "?", "unsupported": "∅", "clean": "✓"}
 

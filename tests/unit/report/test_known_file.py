@@ -26,6 +26,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (ENTRY.replace('"1.20"', '"1.18 to 1.20"'), "or a range such as"),
         (ENTRY.replace('"1.20"', '""'), "give a version"),
         (ENTRY + ENTRY.replace("symptom", "symtom"), "finding 2: there is no key symtom. Did you mean symptom"),
+        (ENTRY.replace("cpu", "openvion"), "give the provider as the report names it"),
         (ENTRY.replace("crash", "segfault"), "it should be 'wrong-output'"),
         (ENTRY.replace('ep = "cpu"', ""), "ep is missing"),
         (ENTRY.replace("[[finding]]", "[finding]"), r"start each entry with the line \[\[finding\]\]"),
