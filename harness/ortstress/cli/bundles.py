@@ -12,7 +12,7 @@ import typer
 
 from ortstress.cli import flags
 from ortstress.errors import SetupError
-from ortstress.wording import printable, size
+from ortstress.wording import printable
 
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The zip that a run wrote.")]
 Trust = Annotated[
@@ -93,9 +93,7 @@ def shrink(
             say=lambda change: _say(f"still fails with {change}" if ":" not in change else change, json=json),
         )
     rows = [
-        (label, f"{extent.nodes or '?'} nodes, {extent.inputs} inputs, {extent.threads} threads, {size(extent.bytes)}")
-        for label, extent in (("before", shrunk.before), ("after", shrunk.after))
-        if extent
+        (label, extent.describe()) for label, extent in (("before", shrunk.before), ("after", shrunk.after)) if extent
     ]
     rows += [("operator", shrunk.operator or "not isolated"), *(("note", note) for note in shrunk.notes)]
     _say(layout([*rows, ("bundle", shrunk.bundle or "none")]), json=json)

@@ -17,6 +17,7 @@ from ortstress.lab import Lab
 from ortstress.shrink.candidates import model_file
 from ortstress.shrink.random_data import with_random_data
 from ortstress.shrink.search import Shrinker, operators_at_fault
+from ortstress.wording import count, size
 
 _RANDOM_DATA_TRIES = 3
 
@@ -29,6 +30,10 @@ class Extent:
     threads: int
     bytes: int
     seconds_to_failure: float | None
+
+    def describe(self) -> str:
+        counts = ((self.nodes, "node"), (self.inputs, "input"), (self.threads, "thread"))
+        return ", ".join([*(count(number, noun) for number, noun in counts if number), size(self.bytes)])
 
 
 @dataclass
