@@ -194,7 +194,10 @@ class _Hammer:
             self._pulse.step()
 
     def _read_profiles(self, sessions: Sequence[Any]) -> None:
-        profiles = [end_profile(session) for session in sessions]
+        try:
+            profiles = [end_profile(session) for session in sessions]
+        except RuntimeError:
+            return  # WebGPU's profiler raises once a race has damaged it. Only the calls count as evidence.
         runs = [run for profile in profiles for run in profile.runs]
         self._rounds.add(
             profiled_calls=len(runs),
