@@ -24,7 +24,6 @@ from ortstress.scenarios import select_scenarios
 from ortstress.settings import Settings, check_settings
 from ortstress.store import new_run_folder, save_result
 from ortstress.targets import Target, resolve_targets
-from ortstress.worker.evidence import Installation
 from ortstress.worker.plan import CPU
 
 PathText = str | os.PathLike[str]
@@ -98,13 +97,12 @@ class Run:
         with ExitStack() as stack:
             lab = stack.enter_context(Lab(choose_runtime(settings.ort, settings.python, wheel_for(providers))))
             lab.on_calls = self._observer.calling
-            installation = lab.inspect(providers)
-            self._plan_jobs(lab, installation, providers, targets)
+            self._jobs = plan_jobs(lab, providers, targets)
             started = datetime.now(UTC).isoformat(timespec="seconds")
             self.folder = folder = new_run_folder(settings.out, started)
             stack.callback(self._remove_folder_if_empty)
             self.result = RunResult(
-                environment=describe_environment(installation),
+                environment=describe_environment(lab.installation),
                 started=started,
                 seed=settings.seed,
                 threads=settings.threads,
@@ -126,25 +124,6 @@ class Run:
         self._save()
         return self.result
 
-    def _plan_jobs(
-        self, lab: Lab, installation: Installation, asked: Sequence[Provider], targets: Sequence[Target]
-    ) -> None:
-        require_ort(lab, installation)
-        providers = [locate(provider, installation) for provider in asked]
-        distinct = list({id(target.settings): target.settings for target in targets}.values())
-        accelerators = [provider for provider in providers if provider.ort_name != CPU]
-        options = {}
-        for settings in distinct:
-            libraries = [str(path.absolute()) for path in settings.custom_ops]
-            options[id(settings)] = checked_options(lab, installation, settings.option, libraries)
-            for provider in accelerators or providers:
-                check_provider_options(lab, provider, settings.ep_option)
-        for provider in accelerators:
-            require_provider(lab, provider, distinct[0].ep_option)
-        self._jobs = [
-            Job(target, provider, lab, options[id(target.settings)]) for provider in providers for target in targets
-        ]
-
     def _save(self) -> None:
         assert self.result is not None
         assert self.folder is not None
@@ -160,6 +139,24 @@ class Run:
         if self.folder is not None and self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()
             self.folder = None
+
+
+def plan_jobs(lab: Lab, asked: Sequence[Provider], targets: Sequence[Target]) -> list[Job]:
+    """Every target on every provider, once the providers are known to start and the options to exist."""
+    installation = lab.inspect(asked)
+    require_ort(lab, installation)
+    providers = [locate(provider, installation) for provider in asked]
+    distinct = list({id(target.settings): target.settings for target in targets}.values())
+    accelerators = [provider for provider in providers if provider.ort_name != CPU]
+    options = {}
+    for settings in distinct:
+        libraries = [str(path.absolute()) for path in settings.custom_ops]
+        options[id(settings)] = checked_options(lab, installation, settings.option, libraries)
+        for provider in accelerators or providers:
+            check_provider_options(lab, provider, settings.ep_option)
+    for provider in accelerators:
+        require_provider(lab, provider, distinct[0].ep_option)
+    return [Job(target, provider, lab, options[id(target.settings)]) for provider in providers for target in targets]
 
 
 def _command(targets: Sequence[str], settings: Settings) -> str:

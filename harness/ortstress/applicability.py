@@ -15,7 +15,7 @@ from ortstress.worker.c_api import ATTRIBUTES
 from ortstress.worker.plan import API, CPU, INTRA_OP, SHARE, SOURCE, FindKeys, Scenario
 
 #: Leave the rest of the free memory to activations, and to everyone else.
-_MEMORY_SHARE = 0.6
+MEMORY_SHARE = 0.6
 _LARGEST_ORT_FILE = 1 << 31
 _DEFAULT_OPTIONS = {"enable_cpu_mem_arena": "True", "graph_optimization_level": "ORT_ENABLE_ALL"}
 
@@ -107,4 +107,4 @@ def sessions_needed(scenario: Scenario, threads: int) -> int:
 
 
 def sessions_that_fit(case: Case) -> int:
-    return max(1, int(_MEMORY_SHARE * psutil.virtual_memory().available / max(1, case.session_bytes)))
+    return max(1, int(MEMORY_SHARE * psutil.virtual_memory().available / max(1, case.session_bytes)))

@@ -62,3 +62,18 @@ ARRANGEMENTS = (
     _each("memory-mapped", "from a memory-mapped .ort file, with prepacking off", _MAPPED | NO_PREPACKING),
     Scenario("per-process", "a process per worker", sharing="per-process"),
 )
+
+#: For several models in one process, each with one shared session.
+SEVERAL_MODELS = (
+    Scenario("no-thread-pools", "one session for each model, with one intra-op thread"),
+    Scenario("own-thread-pools", "one session for each model, each with intra-op threads", intra_op=MANY),
+    Scenario(
+        "one-thread-pool",
+        "one session for each model, sharing one pool of intra-op threads",
+        options={SHARE: "thread-pool"},
+        intra_op=MANY,
+    ),
+    Scenario(
+        "one-allocator", "one session for each model, sharing the environment's allocator", options=SHARED_ALLOCATOR
+    ),
+)

@@ -85,7 +85,11 @@ class Lab:
         shares = session.options.get(SHARE, "")
         # A global thread pool, and memory that sessions share, last as long as the process. And a library of custom
         # operators remembers one copy of the runtime, while the C API is another.
-        lasting = session.model if shares or "bytes" in session.options.get(SOURCE, "") else None
+        lasting = (
+            session.model
+            if "initializers" in shares or "prepacked" in shares or "bytes" in session.options.get(SOURCE, "")
+            else None
+        )
         kind = (lasting, shares, session.options.get(API) if session.custom_ops else None)
         if self._served and kind != self._kind:
             self.discard_worker()

@@ -20,7 +20,7 @@ _CPU_ROUNDING, _ACCELERATOR_ROUNDING = 1e-4, 2e-2
 
 
 def _shares_a_session(scenario: Scenario) -> bool:
-    return scenario.sharing == "shared" and not scenario.one_caller
+    return scenario.sharing == "shared" and not scenario.one_caller and not scenario.locked
 
 
 def _directml_forbids(scenario: Scenario, _: Options) -> str | None:

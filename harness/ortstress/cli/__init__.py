@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ortstress.cli import bundles, doctor, flags, listing, reports, run
+from ortstress.cli import advise, bundles, doctor, flags, listing, reports, run
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.wording import printable
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("list")(listing.list_)
 app.command("doctor")(doctor.doctor)
+app.command("advise")(advise.advise)
 for command in (bundles.replay, bundles.shrink, bundles.workarounds, bundles.bisect):
     app.command()(command)
 app.command("report")(reports.report)

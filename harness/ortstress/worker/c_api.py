@@ -177,7 +177,7 @@ class Tensors:
 
 
 @functools.cache
-def _prepacked_container() -> Any:
+def prepacked_container() -> Any:
     return api().new("CreatePrepackedWeightsContainer")
 
 
@@ -211,7 +211,7 @@ class Session:
                 self.handle = c.new("CreateSessionFromArray", c.environment, model.ctypes.data, model.nbytes, settings)
             elif share_prepacked:
                 create = "CreateSessionWithPrepackedWeightsContainer"
-                self.handle = c.new(create, c.environment, _path(model), settings, _prepacked_container())
+                self.handle = c.new(create, c.environment, _path(model), settings, prepacked_container())
             else:
                 self.handle = c.new("CreateSession", c.environment, _path(model), settings)
         finally:

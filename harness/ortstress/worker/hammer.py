@@ -21,7 +21,7 @@ from ortstress.worker.evidence import Evidence
 from ortstress.worker.feed_files import Feed, load_feed
 from ortstress.worker.lanes import Lane, PythonStride, Step
 from ortstress.worker.native_lanes import NativeLoop
-from ortstress.worker.plan import Plan, SessionSpec
+from ortstress.worker.plan import API, INTRA_OP, SHARE, Plan, SessionSpec
 from ortstress.worker.profiles import count_overlapped, count_split, end_profile
 from ortstress.worker.pulse import Pulse
 from ortstress.worker.rounds import ROUND_SECONDS, OrtError, Rounds, Script, Stride, blaming_ort, together
@@ -72,6 +72,9 @@ class _Hammer:
     def _warm_rounds(self) -> None:
         plan, rounds = self._plan, self._rounds
         rounds.shares = schedule.share_out(self._group, len(self._lanes))
+        if plan.measure:
+            self._checkpoint("start")
+            self._wake_runtime()
         sessions = self._open_all(profile=plan.profile)
         striders = self._striders(sessions)
         if plan.warm_up:
@@ -97,6 +100,16 @@ class _Hammer:
             short = self._scenario.short_lived_threads
             rounds.play([itertools.islice(script, 1) for script in scripts] if short else scripts, seconds, disturb)
         self._checkpoint("peak")
+
+    def _wake_runtime(self) -> None:
+        """A process's first session pays for ORT's own tables and code, which are no cost of the arrangement."""
+        assert self._plan.neighbour is not None
+        model, feed = self._plan.neighbour
+        spec = self._plan.session
+        kept = (API, INTRA_OP, *([SHARE] if spec.options.get(SHARE) == "thread-pool" else []))
+        options = {key: value for key, value in spec.options.items() if key in kept}
+        with blaming_ort():
+            create_session(replace(spec, model=model, options=options)).run(None, load_feed(feed))
 
     def _first_calls(self, strider: Strider, own: Sequence[int]) -> Script:
         affordable = _PROFILED_EVENTS // max(1, self._answers.events_per_call * len(self._lanes))

@@ -1,0 +1,78 @@
+"""Whether an arrangement's setting took effect. ORT ignores several without a word."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+from ortstress.advice.data import Costs
+from ortstress.experiments import Experiments, Setup
+from ortstress.neighbour import write_neighbour
+from ortstress.supervisor import Death
+from ortstress.worker.plan import INTRA_OP, SHARE, SOURCE, Prove
+
+#: A difference in memory smaller than this share, or than this many MiB, is noise.
+_SHARE, _MIB = 0.1, 1.0
+#: What an arrangement would be without the one setting that only its memory can prove.
+_TWINS = {
+    "prepacked-container": "per-thread",
+    "shared-prepacked": "shared-initializers",
+    "shared-initializers-unpacked": "shared-initializers",
+    "ort-initializers-unpacked": "ort-initializers",
+    "memory-mapped": "no-prepacking",
+}
+
+
+def effect_of(experiments: Experiments, setup: Setup, costs: Mapping[str, Costs]) -> str:
+    name, options, own = setup.scenario.name, setup.scenario.options, costs[setup.scenario.name]
+    shares = options.get(SHARE, "")
+    if "thread-pool" in shares:
+        held = own.os_threads < int(setup.session.options[INTRA_OP])
+        return _say(held, f"{own.os_threads} threads of ORT's serve all sessions")
+    if setup.scenario.intra_op > 1:
+        return _say(own.os_threads > 0, f"ORT started {own.os_threads} threads")
+    if "allocator" in shares:
+        capped = setup.with_options(**{"ortstress.allocator_cap": "1"})
+        held = _holds(experiments, capped, "capped-allocator")
+        return _say(held, f"with the shared arena capped, a call {'runs out of memory' if held else 'still works'}")
+    if "enable_cpu_mem_arena" in options:
+        held = _holds(experiments, setup, "no-arena")
+        return _say(held, f"ORT finds {'no' if held else 'an'} arena to shrink")
+    twin = costs.get(_TWINS.get(name, ""))
+    if twin and twin.extra_session_mib is not None and own.extra_session_mib is not None:
+        saved = twin.extra_session_mib - own.extra_session_mib
+        figures = (
+            f"an extra session costs {own.extra_session_mib} MiB, against {twin.extra_session_mib} in {_TWINS[name]}"
+        )
+        return _say(saved > max(_MIB, _SHARE * twin.extra_session_mib), figures)
+    if "initializers" in shares or options.get(SOURCE) == "ort-bytes":
+        held = _holds(experiments, setup, "reads-shared-memory")
+        return _say(held, f"overwriting the shared memory {'changes' if held else 'does not change'} the answers")
+    if "session.disable_prepacking" in options and (plain := costs.get("per-thread")):
+        differs = (
+            max(own.throughputs) < min(plain.throughputs)
+            or abs(own.load_mib - plain.load_mib) > _SHARE * plain.load_mib + _MIB
+        )
+        return _say(differs, f"{own.throughput / plain.throughput:.2f} times the throughput with prepacking")
+    return ""
+
+
+def _say(held: bool, evidence: str) -> str:
+    return f"{'in effect' if held else 'no effect seen'}: {evidence}"
+
+
+def _holds(
+    experiments: Experiments, setup: Setup, claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
+) -> bool:
+    lab, feeds = experiments.lab, experiments.case.feeds
+    session = replace(setup.session, options={**setup.session.options, "log_severity_level": "4"})
+    feed = feeds.files[feeds.values[0]]
+    if claim == "capped-allocator":  # On a model without weights: once they overrun the cap, ORT stops enforcing it.
+        model, feed = write_neighbour(lab.scratch)
+        session = replace(session, model=model)
+    lab.discard_worker()
+    reply = lab.ask(Prove(session, feed, claim))
+    lab.discard_worker()
+    # A session that dies once the shared memory is overwritten was reading it too.
+    return claim == "reads-shared-memory" if isinstance(reply, Death) else bool(reply)

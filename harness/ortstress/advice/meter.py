@@ -1,0 +1,105 @@
+"""One timed run of an arrangement in fresh processes, with their memory and threads read from outside."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import psutil
+import pynvml
+
+from ortstress.lab import Lab
+from ortstress.supervisor import Death
+from ortstress.worker.evidence import Evidence
+from ortstress.worker.plan import Plan, Together
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Summed over the arrangement's processes."""
+
+    memory: float = 0
+    gpu_memory: float = 0
+    threads: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    #: One for each model, or for each process.
+    evidence: tuple[Evidence, ...]
+    readings: dict[str, Reading]
+
+    @property
+    def throughput(self) -> float:
+        return sum(one.calls / one.seconds for one in self.evidence if one.seconds)
+
+
+def sample(lab: Lab, plans: Sequence[Plan]) -> Sample:
+    """Several plans share one process, unless their scenario gives each worker its own."""
+    lab.discard_worker()
+    first = plans[0]
+    if first.scenario.sharing != "per-process":
+        return _run([lab], [Together(tuple(plans)) if len(plans) > 1 else first])
+    alone = replace(first, scenario=replace(first.scenario, sharing="shared", one_caller=True))
+    with contextlib.ExitStack() as stack:
+        labs = [stack.enter_context(Lab(lab.runtime)) for _ in range(first.threads)]
+        return _run(labs, [replace(alone, seed=first.seed + number) for number in range(len(labs))])
+
+
+def _run(labs: Sequence[Lab], requests: Sequence[Plan | Together]) -> Sample:
+    barrier = threading.Barrier(len(labs))
+    readings = defaultdict(list)
+
+    def checkpoint(moment: str, process: psutil.Process) -> None:
+        # Shared pages are divided among the processes that have them, so all must stand still while any is read.
+        with contextlib.suppress(threading.BrokenBarrierError, psutil.Error):
+            barrier.wait()
+            readings[moment].append(_read(process))
+            barrier.wait()
+
+    def ask(lab: Lab, request: Plan | Together) -> tuple[Evidence, ...]:
+        lab.on_checkpoint = checkpoint
+        try:
+            reply = lab.ask(request)
+        finally:
+            barrier.abort()
+        if isinstance(reply, Death):
+            return (Evidence(reply.calls, 0.0, 1, reply.failure, reply.calls, 0.0, fresh_worker=True),)
+        return tuple(replace(one, fresh_worker=True) for one in (reply if isinstance(reply, tuple) else (reply,)))
+
+    with ThreadPoolExecutor(len(labs)) as threads:
+        answers = [threads.submit(ask, *pair) for pair in zip(labs, requests, strict=True)]
+        try:
+            evidence = tuple(one for answer in answers for one in answer.result())
+        finally:
+            for lab in labs:
+                lab.discard_worker()
+    totals = {
+        moment: Reading(
+            sum(one.memory for one in all_), sum(one.gpu_memory for one in all_), sum(one.threads for one in all_)
+        )
+        for moment, all_ in readings.items()
+    }
+    return Sample(evidence, totals)
+
+
+def _read(process: psutil.Process) -> Reading:
+    memory = process.memory_full_info()
+    # Only Linux has PSS. Elsewhere, memory that the process has to itself comes nearest.
+    return Reading(getattr(memory, "pss", memory.uss), _gpu_memory(process.pid), process.num_threads())
+
+
+def _gpu_memory(pid: int) -> int:
+    try:
+        pynvml.nvmlInit()
+        devices = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        users = [user for device in devices for user in pynvml.nvmlDeviceGetComputeRunningProcesses(device)]
+    except pynvml.NVMLError:
+        return 0
+    return sum(user.usedGpuMemory or 0 for user in users if user.pid == pid)

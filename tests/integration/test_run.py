@@ -1,0 +1,166 @@
+"""The main job, through the real command and the API."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import ortstress
+import planted
+from ortstress.arrangements import ARRANGEMENTS
+from ortstress.scenarios import select_scenarios
+from support import cli, cli_json, defect, ortstress_command, save_model
+
+TWO_OUTPUTS = """two (float[n,64] x, float[n,64] z) => (float[n,n] y, float[n,64] sum) {
+    sum = Add(x, z)
+    turned = Transpose(sum)
+    y = MatMul(x, turned)
+}"""
+
+
+def test_a_clean_run_prints_one_document_and_stores_it(tmp_path):
+    status, document = cli_json("run", "matmul", "--time", "3s", "--seed", 5, "--scenario", "values", cwd=tmp_path)
+    (case,) = document["cases"]
+    assert (status, document["format"], document["seed"]) == (0, 1, 5)
+    assert (case["name"], case["ep"], case["verdict"]) == ("matmul", "cpu", "clean")
+    assert case["symptom"] is case["bundle"] is case["first_failure_seconds"] is None
+    assert 0 < case["excluded_rate"] < 0.06
+    assert case["placement"].keys() == {"CPUExecutionProvider"}
+    (folder,) = (tmp_path / "results").iterdir()
+    assert ortstress.load_result(folder).cases[0].calls == case["calls"]
+
+
+def test_a_crash_costs_one_case(planted_library, tmp_path):
+    model = planted.write_model("always-aborts", tmp_path)
+    arguments = ("--custom-ops", planted_library, "--time", "4s", "--scenario", "values")
+    status, document = cli_json("run", model, "matmul", *arguments, cwd=tmp_path)
+    assert status == 1
+    assert [case["verdict"] for case in document["cases"]] == ["serial-fault", "clean"]
+    assert "SIGABRT" in document["cases"][0]["scenarios"][0]["failure"]["message"]
+
+
+def test_a_missing_provider_is_a_set_up_error_with_a_remedy(tmp_path):
+    done = cli("run", "matmul", "--ep", "dml", "--json", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "onnxruntime-directml" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_run_in_which_nothing_could_run_is_not_a_success(tmp_path):
+    status, document = cli_json("run", "lag-rfft", "--time", "1s", cwd=tmp_path)
+    assert (status, document["cases"][0]["verdict"]) == (3, "unsupported")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_one_core_proves_nothing(tmp_path):
+    one_core = {min(os.sched_getaffinity(0))}
+    arguments = ("run", "matmul", "--time", "1s", "--scenario", "values")
+    status, document = cli_json(*arguments, cwd=tmp_path, preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    assert status == 3
+    assert "only one core" in document["cases"][0]["reason"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
+def test_a_stopped_run_leaves_its_finished_cases_and_no_process(tmp_path, stop):
+    command = ortstress_command("run", "lag-rfft", "matmul", "--time", "10m")
+    environment = {**os.environ, "PYTHONUNBUFFERED": "1", "TMPDIR": str(tmp_path)}
+    with psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, env=environment) as run:
+        next(line for line in run.stdout if line.startswith("unsupported"))
+        while not (workers := run.children()):
+            pass
+        run.send_signal(stop)
+        run.communicate(timeout=60)
+    assert run.returncode == (130 if stop == signal.SIGINT else -stop)
+    _, alive = psutil.wait_procs(workers, timeout=60 if stop != signal.SIGINT else 0)
+    assert [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE] == []
+    result = ortstress.load_result(next((tmp_path / "results").iterdir()))
+    assert ([case.name for case in result.cases], result.complete) == (["lag-rfft"], False)
+
+
+@pytest.mark.parametrize("scenarios", [select_scenarios([]), ARRANGEMENTS], ids=["default", "arrangements"])
+def test_every_scenario_makes_checked_calls_on_a_correct_model(tmp_path, scenarios):
+    model = save_model(tmp_path / "two.onnx", TWO_OUTPUTS)
+    names = [scenario.name for scenario in scenarios]
+    (case,) = ortstress.run(model, scenario=names, shape=["x=8..200,64"], time=2, seed=3, out=tmp_path).cases
+    assert [one.name for one in case.scenarios if one.failure] == []
+    idle = {one.name for one in case.scenarios if not one.calls}
+    assert idle == {name for name in names if "gpu" in name or name in ("device-outputs", "per-process")}
+
+
+def test_without_a_compiler_only_the_native_loop_is_left_out(tmp_path):
+    environment = {**os.environ, "CC": "no-such-compiler", "ORTSTRESS_CACHE": str(tmp_path / "cache")}
+    arguments = ("run", "matmul", "--time", "3s", "--scenario", "values", "--scenario", "native")
+    status, document = cli_json(*arguments, cwd=tmp_path, env=environment)
+    assert status == 0
+    assert "needs a C compiler" in document["cases"][0]["scenarios"][1]["reason"]
+
+
+def test_an_interpreter_without_ort_is_named(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    python = next((tmp_path / "bare").glob("*/python*"))
+    with pytest.raises(ortstress.SetupError, match="pip install onnxruntime"):
+        ortstress.run("matmul", python=python, out=tmp_path)
+    status, diagnosis = cli_json("doctor", "--python", python, cwd=tmp_path)
+    assert status == 2
+    assert "cannot load ONNX Runtime" in diagnosis["problems"][0]
+
+
+def test_doctor_tries_the_providers_and_sees_clashing_wheels(tmp_path):
+    status, diagnosis = cli_json("doctor", cwd=tmp_path)
+    states = {provider["name"]: provider["state"] for provider in diagnosis["providers"]}
+    assert (status, states["cpu"], states["dml"]) == (0, "works", "absent")
+
+    record = tmp_path / "onnxruntime_directml-1.0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: onnxruntime-directml\nVersion: 1.0\n")
+    status, diagnosis = cli_json("doctor", cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert status == 2
+    assert "overwrite each other" in diagnosis["problems"][0]
+
+
+def test_list_shows_models_and_what_they_cover(tmp_path):
+    _, listing = cli_json("list", cwd=tmp_path)
+    covered = {domain["name"]: domain["covered"] for domain in listing["coverage"]["domains"]}
+    assert len(covered["ai.onnx"]) >= 170
+    assert len(covered["com.microsoft"]) >= 35
+    assert "lstm-1000" in [model["name"] for model in listing["models"] if model["core"]]
+
+
+def test_the_race_in_scatternd_is_inside_the_operator(tmp_path):
+    """A real defect of ORT's, in every release so far."""
+    arguments = {"scenario": "intra-op", "time": 20, "workarounds": False, "seed": 1, "out": tmp_path}
+    (case,) = ortstress.run("scatter-nd-add", **arguments).cases
+    if case.verdict == "clean":
+        pytest.skip("this release of ORT has mended it")
+    assert (case.verdict, case.symptom, case.operator) == ("race", "wrong-output", "ScatterND")
+    assert case.finding.inside_operator
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("release", "verdict"), [("1.19.2", "race"), ("1.20.0", "clean")])
+@pytest.mark.parametrize("own", [True, False], ids=["catalogue", "file"])
+def test_the_race_in_group_query_attention_is_found_where_it_is(tmp_path, release, verdict, own):
+    model, inputs = ("gqa-rotary", None) if own else defect("gqa-rotary")
+    (case,) = ortstress.run(model, inputs=inputs, ort=release, time=10, out=tmp_path).cases
+    assert case.verdict == verdict
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["1.22.0", "1.24.1"])
+def test_a_failed_call_breaks_an_openvino_session(tmp_path, release):
+    model, inputs = defect("openvino-failed-call")
+    (case,) = ortstress.run(model, inputs=inputs, ep="openvino", ort=release, time=10, out=tmp_path).cases
+    assert (case.verdict, case.finding.name) == ("serial-fault", "invalid-input")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md")
+@pytest.mark.parametrize("wheels", ["onnxruntime-webgpu==1.27.0", "onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.4.0"])
+def test_two_webgpu_sessions_crash(tmp_path, wheels):
+    model, inputs = defect("webgpu-two-sessions")
+    (case,) = ortstress.run(model, inputs=inputs, ep="webgpu", ort=wheels, time=20, out=tmp_path).cases
+    assert (case.verdict, case.symptom) == ("race", "crash")

@@ -1,0 +1,68 @@
+"""The tester, tested: every planted fault gets its verdict, and every correct twin is clean."""
+
+import pytest
+
+import ortstress
+import planted
+from ortstress.explain import explain_case
+
+#: The quick suite names the scenario, to spend its time there. The slow one gives no hint.
+SCENARIOS = {
+    "shared-descriptor": "shapes",
+    "lazy-kernel": "cold",
+    "lazy-static": "cold-process",
+    "regrown-buffer": "cold",
+    "shared-static": "per-thread",
+    "narrow-window": "native",
+    "intra-op": "intra-op",
+    "broken-by-rejection": "invalid-input",
+}
+TUNED = [name for name, subject in planted.SUBJECTS.items() if not subject.held_out]
+
+
+@pytest.fixture
+def judged(planted_library, tmp_path, monkeypatch):
+    # What follows a verdict has tests of its own, and would double the time of these.
+    monkeypatch.setattr("ortstress.findings.Documenter.__call__", lambda self, hunt, case: case)
+
+    def judge(name, **settings):
+        model = planted.write_model(name, tmp_path)
+        return ortstress.run(model, custom_ops=planted_library, out=tmp_path, **{"seed": 1, **settings}).cases[0]
+
+    return judge
+
+
+def assert_right(case, subject):
+    assert case.verdict == subject.verdict, f"{case.reason}\n{explain_case(case)}"
+    assert case.symptom in (subject.symptoms or {None})
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_each_subject_gets_its_verdict(judged, name):
+    subject, scenario = planted.SUBJECTS[name], SCENARIOS.get(name.removesuffix("-twin"), "values")
+    # A hunt ends at its finding, so only the correct subjects use up their time: as little as gives a verdict.
+    for seconds in (60,) if subject.symptoms else (0.7, 5, 25):
+        case = judged(name, scenario=scenario, time=seconds)
+        if case.verdict != "inconclusive" or "overlap" not in case.reason:
+            break
+    assert_right(case, subject)
+    if subject.verdict == "race":
+        assert case.finding.control.failures == 0
+        assert case.finding.episodes >= 2
+        assert case.finding.inside_operator == (name == "intra-op")
+        assert 0 < case.first_failure_seconds <= case.seconds
+    if subject.symptoms in ({"crash"}, {"hang"}):
+        assert "in run" in case.finding.failure.stacks
+    if name == "shared-descriptor":
+        assert "BAD_PARAM" in case.finding.failure.message
+        assert case.finding.failure.operator == "SharedDescriptor"
+    if name == "writes-input":
+        assert case.finding.failure.difference.kind == "input-changed"
+    if subject.verdict == "clean":
+        assert bool(case.noise) == ("noise" in name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", planted.SUBJECTS)
+def test_each_subject_gets_its_verdict_with_no_hint(judged, name):
+    assert_right(judged(name, time=20), planted.SUBJECTS[name])
