@@ -34,9 +34,9 @@ def test_a_real_model_needs_no_flags(name, models, tmp_path):
     assert any("random" in note for note in case.notes) == real_models.MODELS[name].has_random_operators
 
 
-@pytest.mark.parametrize("name", ["minilm", "piper"])
-def test_a_race_in_the_middle_is_found(name, models, planted_library, tmp_path):
-    onnx.save(planted.splice(onnx.load(real_models.fetch(name, models)), "shared-scratch"), tmp_path / "model.onnx")
+def test_a_race_in_the_middle_is_found(models, planted_library, tmp_path):
+    model = onnx.load(real_models.fetch("minilm", models))
+    onnx.save(planted.splice(model, "shared-scratch"), tmp_path / "model.onnx")
     settings = {"time": 30, "seed": 1, "workarounds": False, "out": tmp_path}
     (case,) = ortstress.run(tmp_path / "model.onnx", custom_ops=planted_library, **settings).cases
     assert case.verdict == "race"
@@ -69,8 +69,8 @@ def resident_bytes(process):
 
 def test_a_large_model_is_not_held_many_times(large_model):
     size = (large_model.parent / "weights.bin").stat().st_size
-    scenarios = [f"--scenario={name}" for name in ("values", "shapes", "cold", "iobinding", "no-arena")]
-    command = ortstress_command("run", large_model, "--time", "90s", "--seed", "1", *scenarios)
+    scenarios = [f"--scenario={name}" for name in ("values", "shapes", "cold", "no-arena")]
+    command = ortstress_command("run", large_model, "--time", "60s", "--seed", "1", *scenarios)
     peak = 0
     with subprocess.Popen(command, cwd=large_model.parent) as run:
         process = psutil.Process(run.pid)

@@ -22,7 +22,7 @@ _ALWAYS_RANDOM = {
 _TRAINING_MODE_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4, "BitmaskBiasDropout": 4}
 #: These see the shape of a value, and nothing of its content.
 _SHAPE_ONLY = {"Shape", "Size"}
-#: Exposing a value keeps ORT from fusing across it, so only a few are: the last, which the most nodes feed.
+#: Exposing a value keeps ORT from fusing across it, so only a few are: those that cover the most nodes.
 _MOST_EXPOSED = 8
 
 
@@ -32,6 +32,8 @@ class Randomness:
     outputs: tuple[str, ...] = ()
     #: Values computed from the inputs alone, on their way into the random part.
     frontier: tuple[str, ...] = ()
+    #: The nodes that are random or come after one that is.
+    nodes: int = 0
 
 
 def find_randomness(model: onnx.ModelProto) -> Randomness:
@@ -55,7 +57,7 @@ def find_randomness(model: onnx.ModelProto) -> Randomness:
         read, own = values_read(node), random_operators(node)
         if own or tainted.intersection(read):
             operators |= own
-            tainted.update(node.output)
+            tainted.update(filter(None, node.output))
             frontier += [name for name in read if name in from_inputs and name not in inputs]
         elif from_inputs.intersection(read) and node.op_type not in _SHAPE_ONLY:
             from_inputs.update(node.output)
@@ -63,15 +65,30 @@ def find_randomness(model: onnx.ModelProto) -> Randomness:
     random_outputs = tuple(name for name in outputs if name in tainted)
     if not random_outputs:
         return Randomness()
-    hidden = [name for name in dict.fromkeys(frontier) if name not in outputs]
-    return Randomness(tuple(sorted(operators)), random_outputs, _deepest(model.graph, hidden))
+    after_random = sum(bool(tainted.intersection(node.output)) for node in model.graph.node)
+    sources = _sources(model.graph)
+    seen = 0
+    for name in outputs:
+        seen |= sources.get(name, 0) if name not in tainted else 0
+    exposed: list[str] = []
+    while frontier and len(exposed) < _MOST_EXPOSED:
+        best = max(frontier, key=lambda name: (sources[name] | seen).bit_count())
+        if sources[best] | seen == seen:
+            break
+        exposed.append(best)
+        seen |= sources[best]
+    return Randomness(tuple(sorted(operators)), random_outputs, tuple(exposed), after_random)
 
 
-def _deepest(graph: onnx.GraphProto, names: list[str]) -> tuple[str, ...]:
-    depth: dict[str, int] = {}
-    for node in graph.node:
-        depth.update(dict.fromkeys(node.output, 1 + max((depth.get(name, 0) for name in values_read(node)), default=0)))
-    return tuple(sorted(names, key=lambda name: -depth[name])[:_MOST_EXPOSED])
+def _sources(graph: onnx.GraphProto) -> dict[str, int]:
+    """For each value, the nodes whose results flow into it, as one bit for each."""
+    sources: dict[str, int] = {}
+    for position, node in enumerate(graph.node):
+        bits = 1 << position
+        for name in values_read(node) if node.op_type not in _SHAPE_ONLY else ():
+            bits |= sources.get(name, 0)
+        sources.update(dict.fromkeys(node.output, bits))
+    return sources
 
 
 def _false_constants(graph: onnx.GraphProto) -> set[str]:

@@ -209,6 +209,10 @@ def _reading(path: Path) -> Iterator[None]:
     except Exception as error:  # zipfile, numpy, json and protobuf each raise their own.
         if path.is_file():
             read_head(path)  # Explains a Git LFS pointer.
+        if isinstance(error, json.JSONDecodeError):
+            raise SetupError(
+                f"Cannot read {path} as JSON: {error}. Give one document, without comments or trailing commas."
+            ) from None
         if "pickle" in str(error).lower():
             raise SetupError(
                 f"{path} holds pickled objects, which are never read, or is no numpy file. "
