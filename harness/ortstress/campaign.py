@@ -10,7 +10,7 @@ from typing import Protocol
 from ortstress.errors import UnsupportedError
 from ortstress.experiments import Experiments
 from ortstress.findings import hunt_without_calls
-from ortstress.hunt import Hunt
+from ortstress.hunt import GRACE_SECONDS, Hunt
 from ortstress.lab import Lab
 from ortstress.prepare import LoadFailedError, prepare
 from ortstress.providers import Provider
@@ -20,6 +20,8 @@ from ortstress.targets import Target
 
 #: With several cases, each gets a first pass out of this share of the budget. The rest goes to those that need it.
 _FIRST_PASS = 0.7
+#: Past this share of the budget, no case overruns its time to reach a verdict.
+_LATEST = 1.2
 #: What one failure's repeats and control may take: at least this, or this many times the case's own share.
 _FOLLOW_UP_SECONDS, _FOLLOW_UP_FACTOR = 60.0, 3
 #: Once following up has taken as long as the whole budget, further failures get this much each.
@@ -88,8 +90,13 @@ class Campaign:
             if self._overtime > max(_FOLLOW_UP_SECONDS, self._seconds / 2):
                 allowed = _SHORT_FOLLOW_UP_SECONDS
             overtime_before = job.hunt.overtime
-            job.hunt.spend(seconds - (time.monotonic() - start), allowed)
-            self._overtime += job.hunt.overtime - overtime_before
+            # Many small overruns must not add up to a large one.
+            grace = GRACE_SECONDS if self._left(_LATEST) > -GRACE_SECONDS else 0.0
+            job.hunt.spend(seconds - (time.monotonic() - start), allowed, grace)
+            followed_up = job.hunt.overtime - overtime_before
+            if job.hunt.result().finding:  # Waiting for its crashes and hangs must not starve the other cases.
+                followed_up = max(followed_up, time.monotonic() - start - seconds)
+            self._overtime += followed_up
             job.result = job.hunt.result(job.preparation_seconds)
             if job.result.finding:
                 self._document(job, before)

@@ -23,6 +23,10 @@ from ortstress.worker.plan import Scenario
 #: The first slice, per unit of weight. Short, so that every scenario has its turn early; later ones double.
 _FIRST_SLICE = 0.05
 _SHORTEST_SLICE = 0.02
+#: A hunt may overrun by this much when that turns too few calls into a verdict.
+GRACE_SECONDS = 2.0
+#: A busy machine can hide overlap from one look by the profiler, but hardly from this many.
+_LOOKS_FOR_OVERLAP = 4
 #: Roughly what starting a worker costs.
 _PROCESS_SECONDS = 0.25
 
@@ -95,11 +99,11 @@ class Hunt:
     def setup_of(self, scenario: str) -> Setup:
         return next(track.setup for track in self._tracks if track.scenario.name == scenario)
 
-    def spend(self, seconds: float, follow_up_seconds: float) -> None:
+    def spend(self, seconds: float, follow_up_seconds: float, grace: float = GRACE_SECONDS) -> None:
         """Hunt for about ``seconds``. The required scenarios get their first turn even when there is no time left."""
         deadline = time.monotonic() + seconds
         while not self.over:
-            choice = self._choose(deadline - time.monotonic())
+            choice = self._choose(deadline - time.monotonic(), grace)
             if choice is None:
                 break
             track, slice_seconds = choice
@@ -119,7 +123,7 @@ class Hunt:
                 self.overtime += extra
                 deadline += extra
 
-    def _choose(self, left: float) -> tuple[_Track, float] | None:
+    def _choose(self, left: float, grace: float) -> tuple[_Track, float] | None:
         live = [track for track in self._tracks if not track.settled]
         unit = max(0.0, left) / sum(track.scenario.weight for track in live)
 
@@ -135,6 +139,8 @@ class Hunt:
             needed = self._seconds_needed(track)
             if needed and left > self._overhead(track):
                 return track, min(left, max(needed, slice_for(track)))
+            if needed and track.scenario.name in ESSENTIAL and needed + self._overhead(track) < left + grace:
+                return track, max(needed, _SHORTEST_SLICE)
         affordable = [track for track in live if self._overhead(track) + _SHORTEST_SLICE < left]
         track_due = min(affordable, key=lambda track: track.spent / track.scenario.weight, default=None)
         return (track_due, slice_for(track_due)) if track_due else None
@@ -142,6 +148,8 @@ class Hunt:
     def _seconds_needed(self, track: _Track) -> float:
         """How much more hunting would give enough overlapping calls; 0 when it has them, or none overlap."""
         calls = judge.concurrent_calls(track.scenario, track.hunts)
+        if calls == 0 and 0 < len(track.hunts) < _LOOKS_FOR_OVERLAP and not track.scenario.one_caller:
+            return track.hunts[-1].seconds
         if not 0 < calls < judge.MIN_CALLS:
             return 0.0
         return 1.2 * sum(hunt.seconds for hunt in track.hunts) * (judge.MIN_CALLS - calls) / calls

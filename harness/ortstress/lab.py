@@ -32,6 +32,7 @@ class Lab:
         self._worker: Worker | None = None
         self._served: set[str] = set()
         self._kind: object = None
+        self._parked: tuple[object, Worker, set[str]] | None = None
         self._installation: Installation | None = None
 
     def __enter__(self) -> Self:
@@ -50,9 +51,10 @@ class Lab:
         return self._worker
 
     def discard_worker(self) -> None:
-        worker, self._worker = self._worker, None
-        self._served.clear()
-        if worker is not None:
+        """The next request gets a process that has run nothing."""
+        workers = [self._worker, self._parked[1] if self._parked else None]
+        self._worker, self._parked, self._served = None, None, set()
+        for worker in filter(None, workers):
             worker.close()
 
     def retire_if_large(self) -> None:
@@ -66,7 +68,7 @@ class Lab:
         return self._worker.log() if self._worker else ""
 
     def has_only_served(self, model: str) -> bool:
-        return self._served <= {model}
+        return self._served | (self._parked[2] if self._parked else set()) <= {model}
 
     def ask(self, request: Any) -> Any:
         """The reply, or a ``Death``. A worker that has seen a failure may be damaged, so it is never used again."""
@@ -92,12 +94,22 @@ class Lab:
         )
         kind = (lasting, shares, session.options.get(API) if session.custom_ops else None)
         if self._served and kind != self._kind:
-            self.discard_worker()
+            self._change_worker(kind)
         self._kind = kind
         self._served.add(session.model)
         weights = Path(f"{session.sidecar(self.scratch)}.npz")
         if "initializers" in shares and not weights.exists():
             export_weights(session.model, weights)
+
+    def _change_worker(self, kind: object) -> None:
+        """Scenarios alternate between two kinds, so one idle worker is kept for its next turn."""
+        self.retire_if_large()
+        parked, self._parked = self._parked, (self._kind, self._worker, self._served) if self._worker else None
+        self._worker, self._served = None, set()
+        if parked and parked[0] == kind:
+            _, self._worker, self._served = parked
+        elif parked:
+            parked[1].close()
 
     def inspect(self, providers: Sequence[Provider] = ()) -> Installation:
         reply = self.ask(

@@ -101,7 +101,7 @@ def test_without_a_compiler_only_the_native_loop_is_left_out(tmp_path):
 
 def test_an_interpreter_without_ort_is_named(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    python = next((tmp_path / "bare").glob("*/python*"))
+    python = tmp_path / "bare" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     with pytest.raises(ortstress.SetupError, match="pip install onnxruntime"):
         ortstress.run("matmul", python=python, out=tmp_path)
     status, diagnosis = cli_json("doctor", "--python", python, cwd=tmp_path)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 import pynvml
@@ -90,9 +92,14 @@ def _run(labs: Sequence[Lab], requests: Sequence[Plan | Together]) -> Sample:
 
 
 def _read(process: psutil.Process) -> Reading:
-    memory = process.memory_full_info()
-    # Only Linux has PSS. Elsewhere, memory that the process has to itself comes nearest.
-    return Reading(getattr(memory, "pss", memory.uss), _gpu_memory(process.pid), process.num_threads())
+    return Reading(_memory(process), _gpu_memory(process.pid), process.num_threads())
+
+
+def _memory(process: psutil.Process) -> int:
+    if sys.platform != "linux":  # Only Linux has PSS. Memory that the process has to itself comes nearest.
+        return int(process.memory_full_info().uss)
+    # Without the libraries' code: our share of that moves whenever any other process on the machine loads them.
+    return sum(area.anonymous if ".so" in Path(area.path).suffixes else area.pss for area in process.memory_maps())
 
 
 def _gpu_memory(pid: int) -> int:

@@ -29,7 +29,7 @@ from ortstress.worker.sessions import create_session
 
 #: The profiler is slow and keeps every event, so it sees only the first calls.
 _PROFILED_CALLS = 48
-_PROFILED_EVENTS = 6000
+_PROFILED_EVENTS = 2500
 _LATENCY_QUANTILES = 201
 
 #: Makes one thread's stride from the numbers of its feeds.
@@ -208,7 +208,7 @@ class _Hammer:
 
     def _read_profiles(self, sessions: Sequence[Any]) -> None:
         try:
-            profiles = [end_profile(session) for session in sessions]
+            profiles = [end_profile(session, with_nodes=self._scenario.one_caller) for session in sessions]
         except RuntimeError:
             return  # WebGPU's profiler raises once a race has damaged it. Only the calls count as evidence.
         runs = [run for profile in profiles for run in profile.runs]

@@ -23,12 +23,13 @@ class Profile:
     events: int
 
 
-def end_profile(session: Any) -> Profile:
+def end_profile(session: Any, *, with_nodes: bool = True) -> Profile:
     """Stop the profiler. The session carries on without it."""
     origin = session.get_profiling_start_time_ns() / 1000
     path = Path(session.end_profiling())
     # ORT does not escape node names, so an event is read by line and skipped when a name has broken it.
-    events = [event for event in map(_parse, path.read_bytes().splitlines()) if event]
+    lines = path.read_bytes().splitlines()
+    events = [event for event in (_parse(line) for line in lines if with_nodes or b'"model_run"' in line) if event]
     path.unlink()
     runs, splits, nodes = [], [], set()
     for event in events:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import os
 import pickle
@@ -64,6 +65,7 @@ def _answer(request: Any, pulse: Pulse, checkpoint: Callable[[str], None]) -> ob
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
     from ortstress.worker import golden, hammer, proofs, together, trying
 
+    _freeze_modules()
     if isinstance(request, Describe):
         return trying.describe(request)
     if isinstance(request, Try):
@@ -76,6 +78,12 @@ def _answer(request: Any, pulse: Pulse, checkpoint: Callable[[str], None]) -> ob
     if isinstance(request, Together):
         return together.hammer_together(request, pulse, checkpoint)
     return hammer.hammer(request, pulse, checkpoint)
+
+
+@functools.cache
+def _freeze_modules() -> None:
+    """Keep the collector from searching numpy and ORT again after every plan."""
+    gc.freeze()
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:

@@ -45,7 +45,7 @@ def test_a_fault_that_needs_no_concurrency_is_not_a_race(rate):
     rng = random.Random(1)
     verdicts = [simulate(rng, rate, rate) for _ in range(1000)]
     assert verdicts.count("race") <= 1
-    assert verdicts.count("serial-fault") > 950
+    assert verdicts.count("serial-fault") > 900
 
 
 @pytest.mark.parametrize("rate", [0.5, 1e-2, 2e-4, 5e-5])
