@@ -20,11 +20,11 @@ SERIAL = pytest.param([], id="serial")
 
 
 def gateways(folder):
-    return ["--dist=load", *(f"--tx=popen//chdir={folder / name}" for name in ("one", "two"))]
+    return ["--dist=load", "--rsyncdir=.", *(f"--tx=popen//chdir={folder / name}" for name in ("one", "two"))]
 
 
 def stress_suite(*words):
-    command = [sys.executable, "-m", "pytest", "tests/stress", "-m", "stress", "-q", *map(str, words)]
+    command = [sys.executable, "-m", "pytest", ROOT / "tests" / "stress", "-m", "stress", "-q", *map(str, words)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
@@ -119,7 +119,7 @@ def test_results_and_bundles_come_back_through_gateways(pytester, tmp_path, plan
             assert_thread_safe({str(model)!r}, custom_ops={str(planted_library)!r}, **quick)
         """
     )
-    run = pytester.runpytest_subprocess(*gateways(tmp_path), f"--rsyncdir={pytester.path}", "--ortstress-seed=1")
+    run = pytester.runpytest_subprocess(*gateways(tmp_path), "--ortstress-seed=1")
     run.assert_outcomes(failed=2)
     bundles = {entry.run.bundle_of(entry.case) for entry in entries(pytester.path / "results")}
     assert [bundle.is_relative_to(pytester.path) for bundle in bundles] == [True, True]
