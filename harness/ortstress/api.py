@@ -78,11 +78,16 @@ class Run:
     """``result`` holds the finished cases at every moment, also after ``execute`` was interrupted."""
 
     def __init__(
-        self, asked: Sequence[tuple[PathText, Settings]], settings: Settings, observer: Silent | None = None
+        self,
+        asked: Sequence[tuple[PathText, Settings]],
+        settings: Settings,
+        observer: Silent | None = None,
+        *,
+        bundles: bool = True,
     ) -> None:
-        self._asked, self._settings = asked, settings
+        self._asked, self._settings, self._bundles = asked, settings, bundles
         self._observer = observer or Silent()
-        self._jobs: list[Job] = []
+        self.jobs: list[Job] = []
         self.result: RunResult | None = None
         self.folder: Path | None = None
 
@@ -97,7 +102,7 @@ class Run:
         with ExitStack() as stack:
             lab = stack.enter_context(Lab(choose_runtime(settings.ort, settings.python, wheel_for(providers))))
             lab.on_calls = self._observer.calling
-            self._jobs = plan_jobs(lab, providers, targets)
+            self.jobs = plan_jobs(lab, providers, targets)
             started = datetime.now(UTC).isoformat(timespec="seconds")
             self.folder = folder = new_run_folder(settings.out, started)
             stack.callback(self._remove_folder_if_empty)
@@ -109,17 +114,12 @@ class Run:
                 time=settings.time,
                 command=_command([os.fspath(word) for word, _ in self._asked], settings),
             )
-            self._observer.started(self.result, len(self._jobs))
+            self._observer.started(self.result, len(self.jobs))
             environment = self.result.environment
             observer: Observer = self._observer
-            Campaign(
-                self._jobs,
-                settings.time,
-                len(environment.gpus),
-                observer,
-                Documenter(environment, folder, workarounds=settings.workarounds),
-                self._save,
-            ).run()
+            documenter = Documenter(environment, folder, workarounds=settings.workarounds)
+            follow_up = documenter if self._bundles else lambda hunt, case: case
+            Campaign(self.jobs, settings.time, len(environment.gpus), observer, follow_up, self._save).run()
         self.result = replace(self.result, complete=True)
         self._save()
         return self.result
@@ -127,7 +127,7 @@ class Run:
     def _save(self) -> None:
         assert self.result is not None
         assert self.folder is not None
-        self.result = replace(self.result, cases=tuple(job.result for job in self._jobs if job.result))
+        self.result = replace(self.result, cases=tuple(job.result for job in self.jobs if job.result))
         try:
             save_result(self.folder, replace(self.result, problems=()))
             self.result = replace(self.result, problems=())

@@ -32,7 +32,7 @@ def entries(folder):
     return [entry for cell in build_report([folder], []).cells.values() for entry in cell]
 
 
-def test_unused_it_imports_nothing_heavy_and_leaves_ep_free(pytester):
+def test_unused_it_imports_nothing_heavy_and_leaves_ep_free(pytester, monkeypatch):
     pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--ep')")
     pytester.makepyfile(
         """
@@ -43,7 +43,8 @@ def test_unused_it_imports_nothing_heavy_and_leaves_ep_free(pytester):
             assert not {"numpy", "onnx", "onnxruntime", "pydantic"} & set(sys.modules)
         """
     )
-    pytester.runpytest_subprocess("--ep", "theirs").assert_outcomes(passed=1)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # Other plugins import numpy.
+    pytester.runpytest_subprocess("-p", "ortstress", "--ep", "theirs").assert_outcomes(passed=1)
     assert not (pytester.path / "results").exists()
 
 

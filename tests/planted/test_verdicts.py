@@ -2,9 +2,10 @@
 
 import pytest
 
-import ortstress
 import planted
+from ortstress.api import Run
 from ortstress.explain import explain_case
+from ortstress.settings import check_settings
 
 #: The quick suite names the scenario, to spend its time there. The slow one gives no hint.
 SCENARIOS = {
@@ -21,13 +22,11 @@ TUNED = [name for name, subject in planted.SUBJECTS.items() if not subject.held_
 
 
 @pytest.fixture
-def judged(planted_library, tmp_path, monkeypatch):
-    # What follows a verdict has tests of its own, and would double the time of these.
-    monkeypatch.setattr("ortstress.findings.Documenter.__call__", lambda self, hunt, case: case)
-
-    def judge(name, **settings):
-        model = planted.write_model(name, tmp_path)
-        return ortstress.run(model, custom_ops=planted_library, out=tmp_path, **{"seed": 1, **settings}).cases[0]
+def judged(planted_library, tmp_path):
+    def judge(name, **given):
+        settings = check_settings({"custom_ops": planted_library, "out": tmp_path, "seed": 1, **given})
+        # Bundles have tests of their own, and would double the time of these.
+        return Run([(planted.write_model(name, tmp_path), settings)], settings, bundles=False).execute().cases[0]
 
     return judge
 

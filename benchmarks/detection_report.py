@@ -1,0 +1,95 @@
+"""The detection benchmark's tables and plot."""
+
+import math
+import statistics
+
+from matplotlib.figure import Figure
+from trials import TOOLS
+
+_MARKERS = "osD^"
+_FINDINGS = ("race", "serial-fault")
+
+
+def report(rows, plot_path):
+    def of(part):
+        return [row for row in rows if row["part"] == part]
+
+    races, look_alikes = of("races"), of("look-alikes")
+    groups = {
+        "Planted races": races,
+        "of them, held out": [row for row in races if row["held_out"]],
+        "Real defects": of("real"),
+        "Window family": of("windows"),
+    }
+    summary = [(name, group, _found) for name, group in groups.items()]
+    summary += [
+        ("Sound look-alikes called faulty", [row for row in look_alikes if row["right"] not in _FINDINGS], _alarms),
+        ("Serial faults blamed on threads", [row for row in look_alikes if row["right"] in _FINDINGS], _blamed),
+    ]
+    hunted = [*races, *of("real"), *of("windows")]
+    names = dict.fromkeys(row["subject"] for row in hunted)
+    each = [(name, [row for row in hunted if row["subject"] == name], _found) for name in names]
+    text = f"{_table(summary)}\n\n{_table(each)}\n\n{_calls(look_alikes)}"
+    if of("windows"):
+        _plot(of("windows"), plot_path)
+        text += f"\n\nThe plot is {plot_path}"
+    return text
+
+
+def _table(lines):
+    text = [f"| | {' | '.join(TOOLS)} |", "|---" * (1 + len(TOOLS)) + "|"]
+    for name, rows, cell in lines:
+        if rows:
+            text.append(f"| {name} | {' | '.join(cell(_by(rows, tool=tool)) for tool in TOOLS)} |")
+    return "\n".join(text)
+
+
+def _by(rows, **wanted):
+    return [row for row in rows if wanted.items() <= row.items()]
+
+
+def _is_found(row):
+    """ortstress must name the right verdict. A peer has only to fail."""
+    return row["said"] == row["right"] if row["tool"] == "ortstress" else row["said"] in _FINDINGS
+
+
+def _found(rows):
+    times = [row["seconds"] for row in rows if _is_found(row)]
+    return f"{len(times)}/{len(rows)}" + (f", {statistics.median(times):.2f} s" if times else "")
+
+
+def _alarms(rows):
+    return f"{sum(row['said'] in _FINDINGS for row in rows)}/{len(rows)}"
+
+
+def _blamed(rows):
+    return f"{sum(row['said'] == 'race' for row in rows)}/{len(rows)}"
+
+
+def _calls(rows):
+    """Over all of ortstress's default scenarios, with its preparation and golden runs inside the time."""
+    lines = []
+    for name in dict.fromkeys(row["subject"] for row in rows if row["right"] == "clean"):
+        ours, theirs = (sum(row["calls"] for row in _by(rows, subject=name, tool=tool)) for tool in TOOLS[:2])
+        lines += [f"{name} {ours / theirs:.2f}"] if theirs else []
+    return f"Checked calls, ortstress over the script: {', '.join(lines)}"
+
+
+def _plot(rows, path):
+    rarities, budget = sorted({row["rarity"] for row in rows}), rows[0]["budget"]
+    windows, missed = sorted({row["window_ns"] for row in rows}), 2 * budget
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    panels = figure.subplots(1, len(rarities), sharey=True, squeeze=False)[0]
+    for panel, rarity in zip(panels, rarities, strict=True):
+        panel.axhspan(1.4 * budget, 3 * budget, color="0.92")
+        for tool, marker in zip(TOOLS, _MARKERS, strict=True):
+            groups = (_by(rows, tool=tool, rarity=rarity, window_ns=window) for window in windows)
+            times = [[row["seconds"] if _is_found(row) else math.inf for row in group] for group in groups]
+            medians = [min(missed, statistics.median(one)) if one else math.nan for one in times]
+            panel.loglog(windows, medians, marker=marker, label=tool, fillstyle="none")
+        title = "every call can be hurt" if rarity == 1 else f"1 call in {rarity:,} can be hurt"
+        panel.set(title=title, xlabel="window (ns)", xlim=(2 * windows[-1], windows[0] / 2), ylim=(None, 3 * budget))
+    panels[0].text(1.5 * windows[-1], missed, f"not found in {budget:g} s", va="center")
+    panels[0].set_ylabel("median seconds to the first failure")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(TOOLS))
+    figure.savefig(path)
