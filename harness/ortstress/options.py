@@ -9,7 +9,7 @@ from ortstress.errors import SetupError, did_you_mean
 from ortstress.lab import Lab
 from ortstress.providers import Provider
 from ortstress.worker.evidence import Installation
-from ortstress.worker.plan import CPU, FindKeys
+from ortstress.worker.plan import CPU, FREE_DIMENSION_METHODS, FindKeys
 
 _BOOLEANS = {"1": "True", "true": "True", "on": "True", "0": "False", "false": "False", "off": "False"}
 _CHOICES = {
@@ -26,12 +26,12 @@ _CHOICES = {
     },
     "execution_order": {name.lower(): name for name in ("DEFAULT", "PRIORITY_BASED", "MEMORY_EFFICIENT")},
 }
-ENUM_CLASSES = {
+_ENUM_CLASSES = {
     "graph_optimization_level": "GraphOptimizationLevel",
     "execution_mode": "ExecutionMode",
     "execution_order": "ExecutionOrder",
 }
-_MOST_ORT_THREADS = 1024
+_MOST_ORT_THREADS, _LARGEST_DIMENSION = 1024, 1 << 24
 _OURS = ("enable_profiling", "profile_file_prefix")
 #: Short keys that a compiler may build in registers, so that they are no string in the library. They also serve
 #: as suggestions.
@@ -60,7 +60,7 @@ def checked_options(
     lab: Lab, installation: Installation, given: Mapping[str, str], libraries: Sequence[str]
 ) -> dict[str, str]:
     """The options with their values as the worker reads them."""
-    for key in _unknown(lab, [key for key in given if "." in key], libraries):
+    for key in _unknown(lab, [key for key in given if "." in key and not fixes_a_dimension(key)], libraries):
         of_provider = re.fullmatch(_PROVIDER_ENTRY, key)
         if not of_provider or _unknown(lab, [of_provider[1]], libraries):
             raise _no_such_setting(key, installation)
@@ -72,14 +72,14 @@ def checked_attributes(installation: Installation, given: Mapping[str, str]) -> 
     for key in given:
         if "." not in key and key not in installation.session_attributes:
             raise _no_such_setting(key, installation)
-    return {key: _entry(value) if "." in key else _attribute(key, value) for key, value in given.items()}
+    return {key: _entry(key, value) if "." in key else _attribute(key, value) for key, value in given.items()}
 
 
 def _no_such_setting(key: str, installation: Installation) -> SetupError:
     return SetupError(
         f"--option {key}: onnxruntime {installation.onnxruntime} has no such setting, and would ignore it."
         f"{did_you_mean(key, (*installation.session_attributes, *_COMMON_KEYS))} Give an attribute of "
-        "SessionOptions, or a config entry such as session.disable_prepacking."
+        "SessionOptions, a config entry such as session.disable_prepacking, or free_dimension.NAME."
     )
 
 
@@ -97,8 +97,31 @@ def _unknown(lab: Lab, keys: Sequence[str], libraries: Sequence[str]) -> tuple[s
     return tuple(lab.ask(FindKeys(uncommon, tuple(libraries)))) if uncommon else ()
 
 
-def _entry(value: str) -> str:
-    """ORT compares a switch with "1", and would take "true" for off."""
+def fixes_a_dimension(key: str) -> bool:
+    return key.partition(".")[0] in FREE_DIMENSION_METHODS
+
+
+def python_statement(key: str, value: str) -> str:
+    """The line of Python that sets an option on ``options``."""
+    prefix, _, dimension = key.partition(".")
+    if fixes_a_dimension(key):
+        return f"options.{FREE_DIMENSION_METHODS[prefix]}({dimension!a}, {int(value)})"
+    if "." in key:
+        return f"options.add_session_config_entry({key!a}, {value!a})"
+    expression = python_value(key, value)
+    return f"options.{key} = {expression}" if key.isidentifier() else f"setattr(options, {key!a}, {expression})"
+
+
+def python_value(key: str, value: str) -> str:
+    if key in _ENUM_CLASSES and value.isidentifier():
+        return f"ort.{_ENUM_CLASSES[key]}.{value}"
+    return value if re.fullmatch(r"True|False|0|[1-9][0-9]*", value) and key != "logid" else ascii(value)
+
+
+def _entry(key: str, value: str) -> str:
+    if fixes_a_dimension(key):
+        return _whole_number(key, value, _LARGEST_DIMENSION)
+    # ORT compares a switch with "1", and would take "true" for off.
     return {"true": "1", "false": "0"}.get(value.lower(), value)
 
 
@@ -111,8 +134,10 @@ def _attribute(key: str, value: str) -> str:
         if word not in choices:
             raise SetupError(f"--option {key}={value}: give one of {', '.join(dict.fromkeys(choices.values()))}.")
         return choices[word]
-    if key.endswith(("_threads", "_level")):
-        if not (value.isascii() and value.isdigit() and len(value) < 6 and int(value) <= _MOST_ORT_THREADS):
-            raise SetupError(f"--option {key}={value}: give a whole number from 0 to {_MOST_ORT_THREADS}.")
-        return str(int(value))
-    return value
+    return _whole_number(key, value, _MOST_ORT_THREADS) if key.endswith(("_threads", "_level")) else value
+
+
+def _whole_number(key: str, value: str, most: int) -> str:
+    if not (re.fullmatch("[0-9]{1,12}", value) and int(value) <= most):
+        raise SetupError(f"--option {key}={value}: give a whole number from 0 to {most}.")
+    return str(int(value))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from ortstress.case import Case
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
@@ -25,6 +26,7 @@ from ortstress.inputs.sampled import sampled_pool
 from ortstress.inputs.synthetic import catalogue_pool
 from ortstress.inputs.trial import Trial
 from ortstress.lab import Lab
+from ortstress.options import fixes_a_dimension
 from ortstress.providers import Provider
 from ortstress.supervisor import Death
 from ortstress.targets import Target
@@ -74,7 +76,7 @@ def session_for(
 def prepare(lab: Lab, target: Target, provider: Provider, options: Mapping[str, str], seconds: float) -> Case:
     settings, folder = target.settings, lab.new_folder()
     if isinstance(target.source, Path):
-        model = _from_file(target.source, folder)
+        model = _from_file(target.source, folder, options)
     else:
         specimen = target.source.build(settings.seed)
         model = _Model(folder / "model.onnx", specimen=specimen)
@@ -113,13 +115,14 @@ def prepare(lab: Lab, target: Target, provider: Provider, options: Mapping[str, 
     )
 
 
-def _from_file(path: Path, folder: Path) -> _Model:
+def _from_file(path: Path, folder: Path, options: Mapping[str, str]) -> _Model:
     file = read_model(path)
     prepared = _Model(file.path, disk_bytes=file.total_bytes)
     if file.model is None:
         prepared.path = stage(file, folder)  # ORT tells the format by the file's name.
         prepared.random_outputs = None if random_operators_in_ort_format(file.path.read_bytes()) else ()
         return prepared
+    _check_fixed_dimensions(file.model, options)
     prepared.hints = read_hints(file.model)
     randomness, nodes = find_randomness(file.model), len(file.model.graph.node)
     prepared.random_outputs = randomness.outputs
@@ -138,6 +141,20 @@ def _from_file(path: Path, folder: Path) -> _Model:
     elif any(one.is_symlink() or not one.is_relative_to(file.path.parent) for one in file.external.values()):
         prepared.path = stage(file, folder)
     return prepared
+
+
+def _check_fixed_dimensions(model: onnx.ModelProto, options: Mapping[str, str]) -> None:
+    dims = [dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim]
+    known = sorted(
+        {f"free_dimension.{dim.dim_param}" for dim in dims if dim.dim_param}
+        | {f"free_dimension_denotation.{dim.denotation}" for dim in dims if dim.denotation}
+    )
+    for key in options:
+        if fixes_a_dimension(key) and key not in known:
+            raise SetupError(
+                f"--option {key}: no input has that dimension, and ORT would ignore it.{did_you_mean(key, known)} "
+                f"This model has: {', '.join(known) or 'none'}."
+            )
 
 
 def _describe(lab: Lab, session: SessionSpec, target: Target) -> Signature:

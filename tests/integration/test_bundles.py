@@ -19,6 +19,7 @@ from markdown_it import MarkdownIt
 
 import ortstress
 import planted
+from ortstress.arrangements import ARRANGEMENTS
 from ortstress.bundle.read import open_bundle
 from ortstress.bundle.revive import Where, revive
 from ortstress.bundle.write import write_bundle
@@ -221,7 +222,7 @@ def test_the_script_shows_every_planted_fault(find, subject, tmp_path):
 
 @pytest.mark.slow
 def test_the_script_of_every_scenario_passes_on_a_correct_twin(found, tmp_path):
-    twin, statuses = planted.write_model("shared-descriptor-twin", tmp_path), {}
+    twin = planted.write_model("shared-descriptor-twin", tmp_path)
     with open_bundle(Path(found(*SYMPTOMS["error"]).bundle), trust=False) as bundle:
         shutil.copyfile(twin, bundle.file("model.onnx"))
         with Lab(Runtime(Path(sys.executable))) as lab:
@@ -229,12 +230,31 @@ def test_the_script_of_every_scenario_passes_on_a_correct_twin(found, tmp_path):
             case = replace(finding.experiments.case, session=replace(finding.setup.session, options={}))
             invalid = find_invalid_feeds(lab, case, finding.setup.session)
             finding.experiments.case = replace(case, feeds=replace(case.feeds, invalid=invalid))
-            for scenario in select_scenarios(()):
-                setup = replace(setup_for(case, scenario, 4), neighbour=write_neighbour(lab.scratch))
-                write_bundle(replace(finding, setup=setup), tmp_path / "one.zip", try_it=False, own=False)
-                folder = unzip(tmp_path / "one.zip", tmp_path / scenario.name)
-                statuses[scenario.name] = [repro(folder, "--seconds", "0.2", *flag) for flag in ([], ["--serial"])]
+            statuses = {one.name: script_statuses(finding, one, tmp_path) for one in select_scenarios(())}
     assert {name: both for name, both in statuses.items() if both != [0, 0]} == {}
+
+
+def script_statuses(finding, scenario, tmp_path):
+    setup = setup_for(finding.experiments.case, scenario, 4)
+    setup = replace(setup, neighbour=write_neighbour(finding.experiments.lab.scratch))
+    write_bundle(replace(finding, setup=setup), tmp_path / "one.zip", try_it=False, own=False)
+    folder = unzip(tmp_path / "one.zip", tmp_path / scenario.name)
+    return [repro(folder, "--seconds", "0.5", *flag) for flag in ([], ["--serial"])]
+
+
+@pytest.mark.slow
+def test_the_script_of_every_arrangement_shows_a_race_that_the_process_shares(find, tmp_path):
+    model = onnx.load(planted.chain_model(["pair"], 4, tmp_path))
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.full((4, 1, 64), 2, np.float32), "two"))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, tmp_path / "m.onnx")
+    bundle = Path(find(tmp_path / "m.onnx").bundle)
+    with open_bundle(bundle, trust=False) as opened, Lab(Runtime(Path(sys.executable))) as lab:
+        finding = revive(opened, lab, Where(), 1)
+        finding.experiments.case = replace(finding.experiments.case, session=replace(finding.setup.session, options={}))
+        threaded = [one for one in ARRANGEMENTS if one.sharing != "per-process" and not one.name.startswith("gpu-")]
+        statuses = {one.name: script_statuses(finding, one, tmp_path) for one in threaded}
+    assert statuses == {one.name: [0 if one.locked else 1, 0] for one in threaded}
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import ortstress
 from ortstress.lab import Lab
 from ortstress.runtimes import choose_runtime
 from real_models.miniatures import GRAPHS, build, feeds_of, miniature, prepared
+from support import save_model
 
 IN_PLACE = {"new_k": "past_k", "new_v": "past_v"}
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
@@ -48,6 +49,17 @@ def test_indices_span_their_table_and_masks_pad_at_the_end(lab, tmp_path):
     assert set(feed["keep"].flat) == {0, 1}
     assert (np.diff(feed["keep"]) <= 0).all()
     assert case.inputs[0] == "ids: int64 [4,200], indices below 37"
+
+
+def test_a_free_dimension_is_overridden_in_both_apis(tmp_path):
+    model = save_model(tmp_path / "m.onnx", "g (float[batch,n] x) => (float[batch,n] y) { y = Softmax(x) }")
+    case = hunt(model, option={"free_dimension.batch": 3}, scenario=["shapes", "native"])
+    assert case.inputs[0].startswith("x: float32 [3,")
+    assert all(one.calls and not one.failure for one in case.scenarios)
+    with pytest.raises(ortstress.SetupError, match=r"Did you mean .*free_dimension\.batch"):
+        hunt(model, option={"free_dimension.batsh": 3})
+    with pytest.raises(ortstress.SetupError, match="whole number"):
+        hunt(model, option={"free_dimension.batch": "many"})
 
 
 def test_sizes_are_multiples_of_the_strides(lab, tmp_path):

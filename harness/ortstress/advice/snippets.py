@@ -8,7 +8,8 @@ from typing import Any
 import jinja2
 
 from ortstress.experiments import Setup
-from ortstress.options import ENUM_CLASSES
+from ortstress.options import python_statement
+from ortstress.worker.c_api import FREE_DIMENSION_FUNCTIONS
 from ortstress.worker.plan import API, INTRA_OP, SHARE, SOURCE
 
 _CPP_SETTERS = {
@@ -33,16 +34,11 @@ def _cpp_string(text: str) -> str:
     )
 
 
-def _python_option(key: str, value: str) -> str:
-    if "." in key:
-        return f"options.add_session_config_entry({key!a}, {value!a})"
-    if key in ENUM_CLASSES:
-        return f"options.{key} = ort.{ENUM_CLASSES[key]}.{value}"
-    is_text = key in ("logid", "optimized_model_filepath")
-    return f"options.{key} = {ascii(value) if is_text else value}"
-
-
 def _cpp_option(key: str, value: str) -> str:
+    prefix, _, dimension = key.partition(".")
+    if prefix in FREE_DIMENSION_FUNCTIONS:
+        call = f"{FREE_DIMENSION_FUNCTIONS[prefix]}(options, {_cpp_string(dimension)}, {value})"
+        return f"Ort::ThrowOnError(Ort::GetApi().{call});"
     if "." in key:
         return f"options.AddConfigEntry({_cpp_string(key)}, {_cpp_string(value)});"
     if key in _CPP_SWITCHES:
@@ -59,7 +55,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters.update(python=ascii, cpp=_cpp_string)
-_TEMPLATES.globals.update(python_option=_python_option, cpp_option=_cpp_option)
+_TEMPLATES.globals.update(python_option=python_statement, cpp_option=_cpp_option)
 
 
 def python_snippet(setup: Setup, models: Sequence[str]) -> str | None:

@@ -49,6 +49,7 @@ def issue_text(manifest: Manifest, setup: Setup) -> str:
         title=f"{what}{where} {how}, on {inline_code(manifest.provider)}",
         summary=summary(manifest, setup),
         seen=layout(rows),
+        native=setup.scenario.call == "native",
         rate=rate_sentence(finding),
         control=control_sentence(finding),
         options="\n".join(f"{key} = {value}" for key, value in options.items()),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ortstress.bundle.manifest import Manifest
@@ -11,14 +12,14 @@ from ortstress.bundle.templating import TEMPLATES
 from ortstress.case import Case
 from ortstress.experiments import Golden, Setup, has_ort_threads
 from ortstress.inputs.ports import is_sequence, map_key_type
-from ortstress.options import ENUM_CLASSES
+from ortstress.options import python_statement, python_value
 from ortstress.worker.answers import Answers
-from ortstress.worker.plan import INTRA_OP
+from ortstress.worker.plan import API, INTRA_OP, SHARE, SOURCE
 from ortstress.worker.pulse import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
 from ortstress.worker.schedule import convoy_length, share_out
 
 #: The script waits this many times as long as the failure took us, as it is slower and the next machine differs.
-_SECONDS_FACTOR = 40
+_SECONDS_FACTOR, _NATIVE_SECONDS_FACTOR = 40, 1000
 _SECONDS_RANGE = (10, 300)
 #: Where the failure is no hang, the script waits this much longer before calling one: a debug build is that slow.
 _DEBUG_BUILD_SLOWDOWN = 24
@@ -32,6 +33,7 @@ def repro_text(manifest: Manifest, summary: str, case: Case, setup: Setup, golde
     """``golden`` is None when loading the model is what fails."""
     finding, signature, threaded = manifest.finding, case.signature, has_ort_threads(setup.session)
     low, high = _SECONDS_RANGE
+    factor = _NATIVE_SECONDS_FACTOR if setup.scenario.call == "native" else _SECONDS_FACTOR
     plain_inputs = all(re.match(r"tensor\((?!string)", port.type) for port in signature.inputs)
     template = TEMPLATES.get_template("repro.py.j2")
     choices = {
@@ -45,11 +47,10 @@ def repro_text(manifest: Manifest, summary: str, case: Case, setup: Setup, golde
         "plugin_library": manifest.plugin_library,
         # A plugin may call its provider by the name that it is registered under.
         "plugin_name": Path(setup.session.plugin_library or "").stem,
-        "option_lines": [_option_line(key, value, setup) for key, value in manifest.options.items()],
         "threaded": threaded,
         "serial_fault": finding.verdict == "serial-fault",
         "loading_fails": golden is None,
-        "seconds": math.ceil(min(high, max(low, _SECONDS_FACTOR * (finding.seconds_to_failure or 0)))),
+        "seconds": math.ceil(min(high, max(low, factor * (finding.seconds_to_failure or 0)))),
         "patience": math.ceil(UNKNOWN_PATIENCE[0]),
         "inputs": len(manifest.inputs),
         "invalid_inputs": len(manifest.invalid_inputs),
@@ -62,6 +63,7 @@ def repro_text(manifest: Manifest, summary: str, case: Case, setup: Setup, golde
         "in_place": manifest.in_place,
         "random_outputs": manifest.random_outputs,
         "devices": setup.devices,
+        **_sharing(manifest, setup),
         **(_calls(manifest, case, setup, golden) if golden else {}),
     }
     body = template.render(choices, imports=[])
@@ -109,16 +111,33 @@ def _noise(answers: Answers) -> dict[str, tuple[float, float]]:
     }
 
 
-def _option_line(key: str, value: str, setup: Setup) -> str:
-    if "." in key:
-        return f"options.add_session_config_entry({key!a}, {value!a})"
-    if key in ENUM_CLASSES and value.isidentifier():
-        expression = f"ort.{ENUM_CLASSES[key]}.{value}"
-    else:
-        expression = value if re.fullmatch(r"True|False|0|[1-9][0-9]*", value) and key != "logid" else ascii(value)
-    in_control = setup.control().session.options.get(key)
-    if key == INTRA_OP and in_control != value:
-        expression = f"{in_control} if serial else {expression}"
-    elif key == "execution_mode" and value == "ORT_PARALLEL":
-        expression = f"ort.ExecutionMode.ORT_SEQUENTIAL if serial else {expression}"
-    return f"options.{key} = {expression}" if key.isidentifier() else f"setattr(options, {key!a}, {expression})"
+def _sharing(manifest: Manifest, setup: Setup) -> dict[str, object]:
+    """How the script makes its sessions, and what they share."""
+    shares, source = manifest.options.get(SHARE, "").split(","), manifest.options.get(SOURCE, "path")
+    left_out = (API, SHARE, SOURCE, *([INTRA_OP] if "thread-pool" in shares else []))
+    options = {key: value for key, value in manifest.options.items() if key not in left_out}
+    control = setup.control().session.options
+    return {
+        "shared": shares,
+        "source": source,
+        "converts": source.startswith("ort") and not manifest.model.endswith(".ort"),
+        "through_c": needs_c_api(setup),
+        "options": options,
+        "serial_options": {key: control[key] if key == INTRA_OP else options[key] for key in options if key in control},
+        "intra_op": int(manifest.options.get(INTRA_OP, 0)),
+        "option_lines": [_option_line(key, value, control) for key, value in options.items()],
+        "sessions": setup.scenario.sessions(setup.threads, setup.devices if setup.session.device != "cpu" else 1),
+        "per_device": setup.scenario.sharing in ("per-device", "pool") and setup.session.device != "cpu",
+    }
+
+
+def needs_c_api(setup: Setup) -> bool:
+    """The native loop only makes calls meet more often, so its findings get a plain script."""
+    return API in setup.session.options and setup.scenario.call != "native"
+
+
+def _option_line(key: str, value: str, control: Mapping[str, str]) -> str:
+    in_control = {INTRA_OP: control.get(INTRA_OP, value), "execution_mode": "ORT_SEQUENTIAL"}.get(key, value)
+    if in_control == value:
+        return python_statement(key, value)
+    return f"{python_statement(key, in_control)} if serial else {python_value(key, value)}"

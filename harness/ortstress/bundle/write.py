@@ -18,16 +18,19 @@ import psutil
 from ortstress.bundle.issue import issue_text, summary
 from ortstress.bundle.manifest import LOAD, MANIFEST, Manifest, Reproduction
 from ortstress.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
-from ortstress.bundle.script import repro_text
+from ortstress.bundle.script import needs_c_api, repro_text
 from ortstress.bundle.trust import remember_as_own
 from ortstress.case import Case
 from ortstress.experiments import Experiments, Setup
 from ortstress.graphs.files import read_model, stage
+from ortstress.graphs.weights import export_weights
 from ortstress.results import Environment, ScenarioResult, Workaround
 from ortstress.runtimes import Runtime
 from ortstress.store import replacing
 from ortstress.supervisor import worker_environment
 from ortstress.wording import size
+from ortstress.worker import c_api
+from ortstress.worker.plan import SHARE
 
 GITHUB_ATTACHMENT_BYTES = 25 * 1000 * 1000
 _RUNS = 3
@@ -122,6 +125,10 @@ def _gather(finding: Finding, case: Case, scrubber: Scrubber, folder: Path) -> M
 
     for path in finding.setup.neighbour or ():
         shutil.copyfile(path, folder / Path(path).name)
+    if needs_c_api(finding.setup):
+        shutil.copyfile(c_api.__file__, folder / "c_api.py")
+    if "initializers" in session.options.get(SHARE, ""):
+        export_weights(session.model, folder / "shared-weights.npz")
     own_plugin = session.plugin_library if not case.provider.plugin_module else None
     used = case.feeds.files
     result = scrubber.finding(finding.result)

@@ -51,7 +51,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "CreateCpuMemoryInfo": (69, c_int, c_int, _P),
     "AllocatorFree": (76, _P, _P),
     "GetAllocatorWithDefaultOptions": (78, _P),
+    "AddFreeDimensionOverride": (79, _P, c_char_p, c_int64),
     "SessionEndProfiling": (110, _P, _P, _P),
+    "AddFreeDimensionOverrideByName": (124, _P, c_char_p, c_int64),
     "AddSessionConfigEntry": (130, _P, c_char_p, c_char_p),
     "SessionGetProfilingStartTimeNs": (146, _P, _P),
     "AddInitializer": (150, _P, c_char_p, _P),
@@ -79,6 +81,10 @@ _SETTERS: dict[str, Any] = {
     "enable_mem_pattern": lambda api, to, text: text == "True" or api.DisableMemPattern(to),
     "optimized_model_filepath": lambda api, to, text: api.SetOptimizedModelFilePath(to, _path(text)),
     "profile_file_prefix": lambda api, to, text: api.EnableProfiling(to, _path(text)),
+}
+FREE_DIMENSION_FUNCTIONS = {
+    "free_dimension": "AddFreeDimensionOverrideByName",
+    "free_dimension_denotation": "AddFreeDimensionOverride",
 }
 #: The attributes of Python's ``SessionOptions`` that this binding can set.
 ATTRIBUTES = tuple(_SETTERS)
@@ -199,7 +205,10 @@ class Session:
         settings = c.new("CreateSessionOptions")
         try:
             for key, text in options.items():
-                if "." in key:
+                prefix, _, dimension = key.partition(".")
+                if prefix in FREE_DIMENSION_FUNCTIONS:
+                    getattr(c, FREE_DIMENSION_FUNCTIONS[prefix])(settings, dimension.encode(), int(text))
+                elif "." in key:
                     c.AddSessionConfigEntry(settings, key.encode(), text.encode())
                 else:
                     _SETTERS[key](c, settings, text)

@@ -12,7 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ortstress.worker.arrangements import open_arranged
-from ortstress.worker.plan import CPU, SessionSpec
+from ortstress.worker.plan import CPU, FREE_DIMENSION_METHODS, SessionSpec
 
 _serial_numbers = itertools.count()
 
@@ -53,6 +53,10 @@ def _session_options(settings: Mapping[str, str], custom_ops: Sequence[str]) -> 
     options = ort.SessionOptions()
     options.enable_profiling = "profile_file_prefix" in settings
     for key, text in settings.items():
+        prefix, _, dimension = key.partition(".")
+        if prefix in FREE_DIMENSION_METHODS:
+            getattr(options, FREE_DIMENSION_METHODS[prefix])(dimension, int(text))
+            continue
         if "." in key:
             options.add_session_config_entry(key, text)
             continue
