@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ortstress.campaign import Campaign, Job, Observer
-from ortstress.findings import Documenter
+from ortstress.campaign import Campaign, Job
 from ortstress.graphs.files import read_model
+from ortstress.hunt import Hunt
 from ortstress.lab import Lab
 from ortstress.machine import describe_environment, require_ort, require_provider
 from ortstress.options import check_provider_options, checked_options
@@ -87,11 +87,13 @@ class Run:
     ) -> None:
         self._asked, self._settings, self._bundles = asked, settings, bundles
         self._observer = observer or Silent()
+        self._causes: set[tuple[object, ...]] = set()
         self.jobs: list[Job] = []
         self.result: RunResult | None = None
         self.folder: Path | None = None
 
-    def execute(self) -> RunResult:
+    def execute(self, ready: Lab | None = None) -> RunResult:
+        """``ready`` is a lab whose worker has had a head start. It is used if it has the right runtime."""
         settings = self._settings
         providers = list({one.name: one for one in map(find_provider, settings.ep)}.values())
         targets = resolve_targets(self._asked, settings)
@@ -100,11 +102,12 @@ class Run:
             if isinstance(target.source, Path) and len(targets) > 1:
                 read_model(target.source)  # A bad file must not wait for the hunts before it.
         with ExitStack() as stack:
-            lab = stack.enter_context(Lab(choose_runtime(settings.ort, settings.python, wheel_for(providers))))
+            runtime = choose_runtime(settings.ort, settings.python, wheel_for(providers))
+            lab = ready if ready and ready.runtime == runtime else stack.enter_context(Lab(runtime))
             lab.on_calls = self._observer.calling
             self.jobs = plan_jobs(lab, providers, targets)
             started = datetime.now(UTC).isoformat(timespec="seconds")
-            self.folder = folder = new_run_folder(settings.out, started)
+            self.folder = new_run_folder(settings.out, started)
             stack.callback(self._remove_folder_if_empty)
             self.result = RunResult(
                 environment=describe_environment(lab.installation),
@@ -115,14 +118,21 @@ class Run:
                 command=_command([os.fspath(word) for word, _ in self._asked], settings),
             )
             self._observer.started(self.result, len(self.jobs))
-            environment = self.result.environment
-            observer: Observer = self._observer
-            documenter = Documenter(environment, folder, workarounds=settings.workarounds)
-            follow_up = documenter if self._bundles else lambda hunt, case: case
-            Campaign(self.jobs, settings.time, len(environment.gpus), observer, follow_up, self._save).run()
+            gpus = len(self.result.environment.gpus)
+            follow_up = self._document if self._bundles else lambda hunt, case: case
+            Campaign(self.jobs, settings.time, gpus, self._observer, follow_up, self._save).run()
         self.result = replace(self.result, complete=True)
         self._save()
         return self.result
+
+    def _document(self, hunt: Hunt, case: CaseResult) -> CaseResult:
+        from ortstress.findings import document  # Slow to load, and most runs find nothing.
+
+        assert self.result is not None
+        assert self.folder is not None
+        # One defect can fail many models of a sweep, and its workarounds are the same for all.
+        tried = self._causes if self._settings.workarounds else None
+        return document(hunt, case, self.result.environment, self.folder, tried)
 
     def _save(self) -> None:
         assert self.result is not None

@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
+from ortstress.case import Case
 from ortstress.errors import UnsupportedError
 from ortstress.experiments import Experiments
-from ortstress.findings import hunt_without_calls
 from ortstress.hunt import GRACE_SECONDS, Hunt
 from ortstress.lab import Lab
 from ortstress.prepare import LoadFailedError, prepare
@@ -17,6 +18,8 @@ from ortstress.providers import Provider
 from ortstress.results import CaseResult, ScenarioResult
 from ortstress.scenarios import select_scenarios
 from ortstress.targets import Target
+from ortstress.worker.evidence import Signature
+from ortstress.worker.plan import Feeds, SessionSpec
 
 #: With several cases, each gets a first pass out of this share of the budget. The rest goes to those that need it.
 _FIRST_PASS = 0.7
@@ -130,7 +133,7 @@ class Campaign:
             reason = "loading the model fails on one thread"
             load = ScenarioResult("load", "serial-fault", reason, error.failure.symptom, 1, failure=error.failure)
             result = CaseResult(name, job.provider.name, "serial-fault", reason, load.symptom, scenarios=(load,))
-            return self._follow_up(hunt_without_calls(job.lab, job.target, job.provider, error.session), result)
+            return self._follow_up(_hunt_without_calls(job, error.session), result)
         job.hunt = Hunt(
             Experiments(job.lab, case, settings.seed, golden_seconds=min(0.5, 0.05 * seconds)),
             select_scenarios(settings.scenario),
@@ -140,6 +143,14 @@ class Campaign:
             on_scenario=lambda activity: self._observer.working(name, activity),
         )
         return None
+
+
+def _hunt_without_calls(job: Job, session: SessionSpec) -> Hunt:
+    """All that there is to document of a model which crashes or hangs as it loads."""
+    lab, target, provider = job.lab, job.target, job.provider
+    nothing, synthetic = Signature((), (), (), 0.0), not isinstance(target.source, Path)
+    case = Case(target.name, provider, session, Feeds((), ()), nothing, lab.new_folder(), synthetic=synthetic)
+    return Hunt(Experiments(lab, case, 0), [], threads=1, gpus=0, chosen_by_user=False, on_scenario=lambda _: None)
 
 
 def _neediest_first(job: Job) -> tuple[bool, float]:

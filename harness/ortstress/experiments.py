@@ -96,8 +96,7 @@ class Experiments:
             self.case.feeds,
             path,
             next(self._seeds),
-            # Only the first configuration is searched at length for noise: the others take the rest of the budget.
-            self._golden_seconds if not self._goldens else self._golden_seconds / 4,
+            self._seconds_to_search_for_noise(session),
             self.case.provider.rounding,
             reference.path if reference else None,
         )
@@ -110,6 +109,13 @@ class Experiments:
             if not calibration.failure:
                 self.unrepeated.append(suspect)
         return Golden(calibration, path)
+
+    def _seconds_to_search_for_noise(self, session: SessionSpec) -> float:
+        """Only the first configuration is searched at length: the others would take the rest of the budget."""
+        if not self._goldens:
+            return self._golden_seconds
+        suspect = has_ort_threads(session) or any(one.calibration.noise for one in self._goldens.values())
+        return self._golden_seconds / 4 if suspect else 0.0
 
     def _calibrate(self, request: Calibrate) -> Calibration:
         reply = self.lab.ask(request)

@@ -27,8 +27,8 @@ _SHORTEST_SLICE = 0.02
 GRACE_SECONDS = 2.0
 #: A busy machine can hide overlap from one look by the profiler, but hardly from this many.
 _LOOKS_FOR_OVERLAP = 4
-#: Roughly what starting a worker costs.
-_PROCESS_SECONDS = 0.25
+#: Roughly what it costs to start a worker, or to load the copy of ORT that the C API uses.
+_START_SECONDS = 0.4
 
 
 @dataclass
@@ -163,7 +163,8 @@ class Hunt:
             seconds += 2 * (golden.load_seconds + len(case.feeds.files) * golden.call_seconds)
         if track.scenario.meanwhile == "invalid-input" and not track.hunts:
             seconds += 2 * golden.load_seconds
-        return seconds + (_PROCESS_SECONDS if track.scenario.age == "fresh-process" else 0)
+        loads_c_api = track.scenario.call == "native" and not self.experiments.lab.has_used_c_api
+        return seconds + (_START_SECONDS if track.scenario.age == "fresh-process" or loads_c_api else 0)
 
     def _first_golden(self) -> Calibration:
         return next((track.golden.calibration for track in self._tracks if track.golden), Calibration(0))

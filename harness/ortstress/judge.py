@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ortstress.results import FINDINGS, ScenarioResult, Verdict
-from ortstress.scenarios import ESSENTIAL
+from ortstress.scenarios import ESSENTIAL, SCENARIOS
 from ortstress.stats import calls_behind, chance_of_missing, control_calls_needed, excluded_rate
 from ortstress.wording import count, one_in
 from ortstress.worker.evidence import Calibration, Evidence
@@ -165,6 +165,7 @@ def rule_on_case(scenarios: Sequence[ScenarioResult]) -> tuple[Ruling, float | N
         return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}"), None
     if not ran:
         return Ruling("unsupported", deciding[0].reason), None
-    calls = math.fsum(calls_behind(one.excluded_rate) for one in scenarios if one.excluded_rate)
-    rate = excluded_rate(calls)
+    # Calls that had a session to themselves say nothing about sharing one.
+    counted = [one for one in scenarios if one.excluded_rate and SCENARIOS[one.name].shares_a_session] or scenarios
+    rate = excluded_rate(math.fsum(calls_behind(one.excluded_rate) for one in counted if one.excluded_rate))
     return Ruling("clean", f"excludes a failure rate above {one_in(rate)} at 95%"), rate

@@ -11,7 +11,6 @@ from typing import Any, Self
 import psutil
 
 from ortstress.errors import SetupError
-from ortstress.graphs.weights import export_weights
 from ortstress.providers import Provider
 from ortstress.runtimes import Runtime
 from ortstress.supervisor import Death, Worker
@@ -34,6 +33,7 @@ class Lab:
         self._kind: object = None
         self._parked: tuple[object, Worker, set[str]] | None = None
         self._installation: Installation | None = None
+        self.has_used_c_api = False
 
     def __enter__(self) -> Self:
         return self
@@ -96,9 +96,12 @@ class Lab:
         if self._served and kind != self._kind:
             self._change_worker(kind)
         self._kind = kind
+        self.has_used_c_api |= session.options.get(API) == "c"
         self._served.add(session.model)
         weights = Path(f"{session.sidecar(self.scratch)}.npz")
         if "initializers" in shares and not weights.exists():
+            from ortstress.graphs.weights import export_weights  # onnx loads slowly, and a worker can start meanwhile.
+
             export_weights(session.model, weights)
 
     def _change_worker(self, kind: object) -> None:

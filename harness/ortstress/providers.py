@@ -19,12 +19,8 @@ Shapes = Mapping[str, Sequence[tuple[int, ...]]]
 _CPU_ROUNDING, _ACCELERATOR_ROUNDING = 1e-4, 2e-2
 
 
-def _shares_a_session(scenario: Scenario) -> bool:
-    return scenario.sharing == "shared" and not scenario.one_caller and not scenario.locked
-
-
 def _directml_forbids(scenario: Scenario, _: Options) -> str | None:
-    if _shares_a_session(scenario):
+    if scenario.shares_a_session:
         return "DirectML documents concurrent Run on one session as not allowed"
     return None
 
@@ -35,7 +31,7 @@ def _graph_capture_forbids(scenario: Scenario, options: Options) -> str | None:
     )
     if not captured:
         return None
-    if _shares_a_session(scenario):
+    if scenario.shares_a_session:
         return "ORT documents concurrent Run with CUDA graphs as not allowed"
     return "CUDA graphs need every input at a fixed address, and this scenario's inputs change"
 

@@ -77,6 +77,7 @@ class Worker:
             self._log.close()
             raise SetupError(f"Cannot start {runtime.python}: {error}. Give --python a Python interpreter.") from None
         self._observed = psutil.Process(self._process.pid)
+        self._asked = False
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -90,7 +91,9 @@ class Worker:
         """The worker's reply, or a ``Death``."""
         self._vitals.calls = self._vitals.calls_bound = 0
         self._vitals.idle_patience, self._vitals.busy_patience = UNKNOWN_PATIENCE
-        self._log.truncate(0)
+        if self._asked:  # What it printed as it started belongs to the first request.
+            self._log.truncate(0)
+        self._asked = True
         self._send(request)
         last, silent, cpu_then = None, 0.0, 0.0
         while True:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ortstress.cli import flags
+
+if TYPE_CHECKING:
+    from ortstress.lab import Lab
 
 
 def run(
@@ -51,16 +54,26 @@ def run(
     Exit status: 0 clean; 1 a race or serial fault; 2 wrong usage or set-up; 3 inconclusive, or nothing could run.
     """
     given = {name: value for name, value in locals().items() if name not in ("targets", "json") and value != []}
+    from ortstress.lab import Lab
+    from ortstress.runtimes import choose_runtime
+
+    with Lab(choose_runtime(None, None, None)) as lab:
+        if ort is None and python is None:
+            lab.start_worker()  # It loads ORT while this process loads the rest.
+        raise typer.Exit(_hunt(targets or [], given, lab, json=json))
+
+
+def _hunt(targets: list[str], given: dict[str, Any], lab: Lab, *, json: bool) -> int:
     from ortstress.api import Run
     from ortstress.cli.progress import Progress, new_console
     from ortstress.project_file import combine
 
     console = new_console(stderr=json)
     progress = Progress(console)
-    hunt = Run(*combine(targets or [], given, Path.cwd()), progress)
+    hunt = Run(*combine(targets, given, Path.cwd()), progress)
     try:
         with progress.live if console.is_terminal else contextlib.nullcontext():
-            hunt.execute()
+            hunt.execute(lab)
     except KeyboardInterrupt:
         pass
     finally:
@@ -68,4 +81,4 @@ def run(
             progress.summarise(hunt.result, hunt.folder)
     if json and hunt.result is not None:
         flags.print_json(hunt.result.to_json())
-    raise typer.Exit(hunt.result.exit_status if hunt.result and hunt.result.complete else flags.INTERRUPTED)
+    return hunt.result.exit_status if hunt.result and hunt.result.complete else flags.INTERRUPTED

@@ -14,7 +14,7 @@ from ortstress.worker.calls import Call
 from ortstress.worker.feed_files import Feed
 
 #: Every this many strides, an output that was right is kept and checked again after the next stride.
-_RECHECK_EVERY = 4
+_RECHECK_EVERY = 16
 #: Strides remembered for the timeline of a failure.
 _REMEMBERED = 16
 

@@ -51,6 +51,11 @@ class Scenario:
     weight: float = 1.0
 
     @property
+    def shares_a_session(self) -> bool:
+        """Several callers can be inside one session at once."""
+        return self.sharing == "shared" and not self.one_caller and not self.locked
+
+    @property
     def ort_options(self) -> dict[str, str]:
         """Without the choice of API, which is a way of calling and not a setting."""
         return {key: value for key, value in self.options.items() if key != API}

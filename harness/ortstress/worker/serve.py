@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
+import importlib
 import os
 import pickle
 import queue
@@ -42,6 +44,9 @@ def serve(folder: Path) -> None:
         _trim_heap()
         send(Checkpoint(moment))
         requests.get()
+
+    with contextlib.suppress(Exception):  # Inspecting the installation reports it.
+        importlib.import_module("onnxruntime")  # The harness may still be loading, so the first request is not awaited.
 
     while True:
         request = requests.get()

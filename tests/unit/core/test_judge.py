@@ -134,5 +134,11 @@ def test_clean_scenarios_add_up():
     assert rate == pytest.approx(1 / 1000, rel=0.01)
 
 
+def test_calls_with_a_session_to_themselves_count_only_when_there_are_no_others():
+    alone = [scenario("per-thread", "clean"), scenario("intra-op", "clean")]
+    assert judge.rule_on_case([scenario("values", "clean"), *alone])[1] == pytest.approx(1 / 500, rel=0.01)
+    assert judge.rule_on_case(alone)[1] == pytest.approx(1 / 1000, rel=0.01)
+
+
 def test_the_interval_is_wilsons():
     assert rate_interval(10, 100) == pytest.approx((0.0552, 0.1744), abs=1e-4)
