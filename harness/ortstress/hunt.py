@@ -14,7 +14,7 @@ from ortstress.inputs.invalid import find_invalid_feeds
 from ortstress.investigation import golden_fault, investigate
 from ortstress.neighbour import write_neighbour
 from ortstress.results import CaseResult, ScenarioResult, Verdict
-from ortstress.scenarios import ESSENTIAL
+from ortstress.scenarios import ESSENTIAL, QUICK_TO_SHOW
 from ortstress.settings import usable_cores
 from ortstress.stats import excluded_rate
 from ortstress.worker.evidence import Calibration, Evidence
@@ -23,6 +23,8 @@ from ortstress.worker.plan import Scenario
 #: The first slice, per unit of weight. Short, so that every scenario has its turn early; later ones double.
 _FIRST_SLICE = 0.05
 _SHORTEST_SLICE = 0.02
+#: A turn that costs less than this is affordable on any budget.
+_CHEAP_TURN = 0.3
 #: A hunt may overrun by this much when that turns too few calls into a verdict.
 GRACE_SECONDS = 2.0
 #: A busy machine can hide overlap from one look by the profiler, but hardly from this many.
@@ -134,6 +136,9 @@ class Hunt:
         required = [track for track in self._required if not track.settled]
         for track in required:
             if not track.hunts:
+                return track, slice_for(track)
+        for track in live:
+            if track.scenario.name in QUICK_TO_SHOW and not track.hunts and self._overhead(track) < _CHEAP_TURN:
                 return track, slice_for(track)
         for track in required:
             needed = self._seconds_needed(track)

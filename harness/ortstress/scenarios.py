@@ -10,6 +10,8 @@ from ortstress.worker.plan import API, Scenario
 
 #: A case is clean only when these are.
 ESSENTIAL = ("values", "shapes")
+#: Where these find a fault at all, they mostly do in their first few calls, so even the shortest hunt tries them.
+QUICK_TO_SHOW = ("cold", "intra-op")
 #: The weight of a variation on the main scenarios.
 _MINOR = 0.3
 #: More intra-op threads than this only slow the calls on a small machine.

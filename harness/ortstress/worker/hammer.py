@@ -114,7 +114,7 @@ class _Hammer:
     def _first_calls(self, strider: Strider, own: Sequence[int]) -> Script:
         affordable = _PROFILED_EVENTS // max(1, self._answers.events_per_call * len(self._lanes))
         count = max(len(own) if self._scenario.one_caller else 2, min(_PROFILED_CALLS, affordable))
-        numbers = list(itertools.islice(itertools.cycle(own[::-1]), count))
+        numbers = schedule.first_calls(own, self._answers.seconds, self._rng, count)
         return iter([strider(numbers)]) if self._native else (strider([number]) for number in numbers)
 
     def _cold_rounds(self) -> None:

@@ -49,12 +49,21 @@ def longest_stride(plan: Plan) -> int:
     return _NATIVE_STRIDE_CALLS if plan.native_loop else _STRIDE_CALLS
 
 
+def first_calls(own: Sequence[int], seconds: Sequence[float], rng: random.Random, count: int) -> list[int]:
+    """Every feed once, then in the same mix as the strides, so that their overlap speaks for the rest."""
+    return [*own[::-1], *rng.choices(own, _weights(own, seconds), k=count)][:count]
+
+
+def _weights(own: Sequence[int], seconds: Sequence[float]) -> list[float]:
+    """Favour quick feeds, or the largest would take all the time and few calls would be made."""
+    return [max(seconds[number], 1e-6) ** -0.5 for number in own]
+
+
 def strides(
     own: Sequence[int], seconds: Sequence[float], sizes: Sequence[int], rng: random.Random, longest: int
 ) -> Iterator[list[int]]:
     """Strides for one thread to cycle through. Their lengths vary, so that the threads do not fall into step."""
-    # Favour quick feeds, or the largest would take all the time and few calls would be made.
-    weights = [max(seconds[number], 1e-6) ** -0.5 for number in own]
+    weights = _weights(own, seconds)
     typical = functools.partial(np.average, weights=weights)
     affordable = _STRIDE_SECONDS / max(1e-9, typical([seconds[number] for number in own]))
     if longest <= _STRIDE_CALLS:  # The native loop checks each output at once, and holds none.
