@@ -130,6 +130,8 @@ def _peer(arguments, subject, seconds, seed, folder):
     marks = {event: float(at) for event, at in map(str.split, reversed(events.read_text().splitlines()))}
     if peer.returncode == 0:
         return Outcome("clean", calls=int(printed) if printed.strip().isdigit() else 0)
+    if printed is not None and peer.returncode > 0 and "threads" in marks and "failed" not in marks:
+        raise RuntimeError(f"{arguments} failed, but not in a call:\n{printed}")
     # When a hang began is not known, so the peer is credited with the earliest moment.
     failed = marks.get("failed", time.time()) - marks["started"] if printed is not None else HANG_SECONDS
     return Outcome("race" if "threads" in marks else "serial-fault", failed)

@@ -25,7 +25,9 @@ def session():
     return open_session()
 
 
-def test_shared_session(session, thread_index):
+# With a single test, --forever never makes the fixture again, and the second repeat is an error.
+@pytest.mark.parametrize("_repeat", range(2))
+def test_shared_session(session, thread_index, _repeat):
     deadline, expected = golden()
     try:
         for call in range(thread_index, thread_index + CALLS):
