@@ -69,6 +69,7 @@ LOOK_ALIKES = [
     look_alike("writes-input", "WritesInput", "serial-fault", "wrong-output"),
     # Shows only after a call whose two inputs differ in rows.
     look_alike("broken-by-rejection", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z")),
+    look_alike("drained-by-rejections", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z"), rarity=60),
     look_alike("ignores-input", "IgnoresInput", "inconclusive"),
 ]
 

@@ -17,6 +17,7 @@ SCENARIOS = {
     "narrow-window": "native",
     "intra-op": "intra-op",
     "broken-by-rejection": "invalid-input",
+    "drained-by-rejections": "invalid-input",
 }
 TUNED = [name for name, subject in planted.SUBJECTS.items() if not subject.held_out]
 
@@ -59,6 +60,11 @@ def test_each_subject_gets_its_verdict(judged, name):
         assert case.finding.failure.difference.kind == "input-changed"
     if subject.verdict == "clean":
         assert bool(case.noise) == ("noise" in name)
+
+
+def test_the_shortest_hunt_sends_enough_invalid_calls_to_drain_a_pool(judged):
+    case = judged("drained-by-rejections", scenario="invalid-input", time=0.01)
+    assert_right(case, planted.SUBJECTS["drained-by-rejections"])
 
 
 @pytest.mark.slow

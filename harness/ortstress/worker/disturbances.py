@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import random
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,10 @@ from ortstress.worker.calls import Caller, make_call
 from ortstress.worker.feed_files import Feed, load_feed
 from ortstress.worker.plan import Meanwhile, Plan
 from ortstress.worker.sessions import create_session
+
+#: A failed call may leak one slot of a pool, which shows only once the pool is empty. So however short the hunt, it
+#: starts with this many, unless they take longer than this.
+_FIRST_REJECTIONS, _FIRST_REJECTIONS_SECONDS = 128, 1.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ def _invalid_input(setting: Setting) -> Callable[[], object]:
         with contextlib.suppress(Exception):
             setting.session.run(None, next(feeds), quiet)
 
+    deadline = time.perf_counter() + _FIRST_REJECTIONS_SECONDS
+    for _ in range(_FIRST_REJECTIONS):
+        if time.perf_counter() < deadline:
+            disturb()
     return disturb
 
 

@@ -96,7 +96,10 @@ class _Hammer:
             with blaming_ort():
                 disturb = make_disturbance(Setting(plan, sessions[0], step.feed, self._answers.seconds[step.number]))
         seconds = max(ROUND_SECONDS, 4 * len(self._lanes) * self._answers.slowest_call)
-        while not rounds.is_over():
+        # The profiled calls may have used up the time, and they were not disturbed.
+        owes_a_round = disturb is not None
+        while owes_a_round or not rounds.is_over():
+            owes_a_round = False
             short = self._scenario.short_lived_threads
             rounds.play([itertools.islice(script, 1) for script in scripts] if short else scripts, seconds, disturb)
         self._checkpoint("peak")

@@ -68,10 +68,10 @@ static const char *writes_input(Kernel *kernel, Call *call) {
 
 /* ORT does not check that dimensions with one name agree, so inputs of different lengths get this far. */
 static const char *broken_by_rejection(Kernel *kernel, Call *call) {
-    atomic_bool *left_busy = kernel->state;
-    if (*left_busy) return "the request is still busy with an earlier call";
+    atomic_long *left_busy = kernel->state;
+    if (*left_busy >= kernel->rarity) return "every request is still busy with an earlier call";
     if (call->second_count == call->count) return NULL;
-    *left_busy = true;
+    ++*left_busy;
     return "the inputs differ in size";
 }
 
@@ -91,7 +91,7 @@ const Operator LOOK_ALIKES[] = {
     {"AlwaysAborts", always_aborts},
     {"HangsEventually", hangs_eventually, sizeof(atomic_uint)},
     {"WritesInput", writes_input},
-    {"BrokenByRejection", broken_by_rejection, sizeof(atomic_bool), .has_second_input = true},
+    {"BrokenByRejection", broken_by_rejection, sizeof(atomic_long), .has_second_input = true},
     {"IgnoresInput", ignores_input},
     {NULL},
 };
