@@ -150,6 +150,14 @@ def test_the_race_in_group_query_attention_is_found_where_it_is(tmp_path, releas
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 4, 5])
+def test_an_if_returns_a_left_over_output_on_openvino(tmp_path, seed):
+    settings = {"ep": "openvino", "ort": "1.24.1", "time": 5, "workarounds": False}
+    (case,) = ortstress.run("control-if", seed=seed, out=tmp_path, **settings).cases
+    assert (case.verdict, case.symptom) == ("serial-fault", "wrong-output")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["1.22.0", "1.24.1"])
 def test_a_failed_call_breaks_an_openvino_session(tmp_path, release):
     model, inputs = defect("openvino-failed-call")

@@ -62,6 +62,7 @@ LOOK_ALIKES = [
     look_alike("slow", "Slow", "clean"),
     look_alike("locks-internally", "LocksInternally", "clean", window_ns=20 * MICROSECOND),
     look_alike("carried-state", "CarriedState", "serial-fault", "wrong-output"),
+    look_alike("left-over-output", "LeftOverOutput", "serial-fault", "wrong-output"),
     look_alike("rare-fault", "RareFault", "serial-fault", "wrong-output", rarity=5_000),
     look_alike("sticky-fault", "StickyFault", "serial-fault", "wrong-output", rarity=5_000),
     look_alike("always-aborts", "AlwaysAborts", "serial-fault", "crash"),

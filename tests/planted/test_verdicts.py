@@ -62,6 +62,12 @@ def test_each_subject_gets_its_verdict(judged, name):
         assert bool(case.noise) == ("noise" in name)
 
 
+@pytest.mark.parametrize("seed", [2, 3])
+def test_an_input_that_gets_a_left_over_answer_is_not_dropped_as_a_repeat(judged, seed):
+    case = judged("left-over-output", scenario="values", shape={"x": (8, 64)}, time=2, seed=seed)
+    assert_right(case, planted.SUBJECTS["left-over-output"])
+
+
 def test_the_shortest_hunt_sends_enough_invalid_calls_to_drain_a_pool(judged):
     case = judged("drained-by-rejections", scenario="invalid-input", time=0.01)
     assert_right(case, planted.SUBJECTS["drained-by-rejections"])

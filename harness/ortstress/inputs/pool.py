@@ -66,7 +66,8 @@ class Allowance:
 def fill(group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: Trial) -> list[Tried]:
     """Add accepted feeds until there are ``wanted``, or until too many were rejected.
 
-    A mix-up between two calls shows only if their answers differ, so feeds with a new answer are preferred.
+    A mix-up between two calls shows only if their answers differ, so feeds with a new answer are preferred. One
+    repeat always stays, even above ``wanted``: an output left over from an earlier call looks just like one.
     """
     filled, repeats, misses = list(group), list[Tried](), 0
     while len(filled) < wanted and len(repeats) < wanted and misses < max(2, len(filled) + len(repeats)):
@@ -77,7 +78,7 @@ def fill(group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: T
             repeats.append(tried)
         else:
             filled.append(tried)
-    return filled + repeats[: max(0, wanted - len(filled))]
+    return filled + repeats[: max(1, wanted - len(filled))]
 
 
 def answers_differ(group: Sequence[Tried]) -> bool:

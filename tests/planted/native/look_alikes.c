@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -38,6 +39,24 @@ static const char *carried_state(Kernel *kernel, Call *call) {
     *element += atomic_exchange(previous, *element);
     return NULL;
 }
+
+typedef struct {
+    size_t count;
+    float *values;
+} LastOutput;
+
+/* One branch never writes its result, so such an input gets the answer of the last call of its size. */
+static const char *left_over_output(Kernel *kernel, Call *call) {
+    LastOutput *last = kernel->state;
+    size_t bytes = call->count * sizeof(float);
+    pthread_mutex_lock(&kernel->lock);
+    if (last->count == call->count && call->x[0] < 0) memcpy(call->y, last->values, bytes);
+    *last = (LastOutput){call->count, memcpy(realloc(last->values, bytes), call->y, bytes)};
+    pthread_mutex_unlock(&kernel->lock);
+    return NULL;
+}
+
+static void release_last_output(void *state) { free(((LastOutput *)state)->values); }
 
 static const char *rare_fault(Kernel *kernel, Call *call) {
     if (one_in(kernel->rarity)) spoil(&call->y[call->count / 2]);
@@ -86,6 +105,7 @@ const Operator LOOK_ALIKES[] = {
     {"Slow", slow},
     {"LocksInternally", locks_internally, sizeof(Scratch)},
     {"CarriedState", carried_state, sizeof(_Atomic float)},
+    {"LeftOverOutput", left_over_output, sizeof(LastOutput), release_last_output},
     {"RareFault", rare_fault},
     {"StickyFault", sticky_fault, sizeof(atomic_bool)},
     {"AlwaysAborts", always_aborts},
