@@ -23,7 +23,7 @@ _WINDOW_NS = 20_000
 
 def false_races(built, runs, seconds):
     subjects, said = built.with_verdict("clean", "serial-fault", "inconclusive"), Counter()
-    for number, subject in zip(range(runs), itertools.cycle(subjects), strict=False):
+    for number, subject in zip(range(runs or 10 * len(subjects)), itertools.cycle(subjects), strict=False):
         seed, right = number // len(subjects), planted.SUBJECTS[subject.name].verdict
         with busy_process() if seed % 2 else contextlib.nullcontext():
             verdict = trial("ortstress", subject, seconds, seed).said
@@ -61,7 +61,7 @@ def first_verdict(built, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--part", action="append", choices=("false-races", "excluded-rate", "first-verdict"))
-    parser.add_argument("--runs", type=int, help="default: 348, or 12 seeds, for false races; 100 for the rate")
+    parser.add_argument("--runs", type=int, help="default: 10 seeds of each subject for false races; 100 for the rate")
     parser.add_argument("--seconds", type=float, default=1.5, help="for each run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -69,7 +69,7 @@ def main():
         parts = {
             "first-verdict": lambda: first_verdict(built, folder),
             "excluded-rate": lambda: excluded_rate(built, arguments.runs or 100, arguments.seconds, folder),
-            "false-races": lambda: false_races(built, arguments.runs or 348, arguments.seconds),
+            "false-races": lambda: false_races(built, arguments.runs, arguments.seconds),
         }
         for name in arguments.part or parts:
             parts[name]()

@@ -1,6 +1,7 @@
 """Helpers that several test modules share."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,11 @@ ROOT = Path(__file__).parents[1]
 
 def ortstress_command(*words):
     return [sys.executable, "-m", "ortstress", *map(str, words)]
+
+
+def heed_ctrl_c():
+    """For ``preexec_fn``: a suite that a shell started in the background would pass on its deafness to SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def cli(*words, cwd, **keywords):

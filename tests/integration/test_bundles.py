@@ -29,7 +29,7 @@ from ortstress.lab import Lab
 from ortstress.neighbour import write_neighbour
 from ortstress.runtimes import Runtime
 from ortstress.scenarios import select_scenarios
-from support import ROOT, cli, cli_json, defect, ortstress_command, save_model
+from support import ROOT, cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
 
 HOSTILE = 'a"\'\'\'"""\n```\n# <script>@x {0} {{ 1 }} \\ | [x](y) é'
 #: A subject for each symptom, and the scenario that shows it.
@@ -151,6 +151,23 @@ def test_replay_finds_the_race_and_a_strangers_library_needs_trust(awkward, tmp_
     assert "--trust" in refused.stderr
 
 
+def test_a_finding_of_the_native_loop_replays(found, tmp_path):
+    status, result = cli_json("replay", found("shared-scratch", "native-values").bundle, cwd=tmp_path)
+    assert (status, result["cases"][0]["verdict"]) == (1, "race")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["native-values", "ort-bytes", "global-thread-pool", "shared-initializers"])
+def test_findings_of_the_c_api_and_of_arrangements_shrink_and_get_workarounds(find, scenario, tmp_path):
+    # One session shares its kernel's scratch, and several share only what is static.
+    fault, operator = ("shared-scratch", "SharedScratch") if "native" in scenario else ("shared-static", "SharedStatic")
+    bundle = find(planted.chain_model([fault], 4, tmp_path), scenario).bundle
+    status, shrunk = cli_json("shrink", bundle, "--time", "40s", "--out", tmp_path, cwd=tmp_path)
+    assert (status, shrunk["operator"]) == (0, operator)
+    _, tried = cli_json("workarounds", bundle, "--time", "15s", cwd=tmp_path)
+    assert {one["name"]: one["outcome"] for one in tried["workarounds"]}["a lock"] == "helps"
+
+
 def test_the_stored_bundle_of_format_1_replays(tmp_path):
     stored = ROOT / "tests" / "stored" / "bundle-format-1.zip"
     status, result = cli_json("replay", stored, "--python", sys.executable, "--time", "3s", cwd=tmp_path)
@@ -205,7 +222,7 @@ def test_a_race_between_two_nodes_keeps_both(find, tmp_path):
 @pytest.mark.slow
 def test_an_interrupted_shrink_leaves_a_bundle(awkward, tmp_path):
     command = ortstress_command("shrink", awkward.bundle, "--out", tmp_path, "--json")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as shrink:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as shrink:
         shrink.stderr.readline()
         shrink.send_signal(signal.SIGINT)
         shrunk = json.loads(shrink.communicate()[0])
@@ -218,6 +235,17 @@ def test_an_interrupted_shrink_leaves_a_bundle(awkward, tmp_path):
 def test_the_script_shows_every_planted_fault(find, subject, tmp_path):
     case = find(planted.write_model(subject, tmp_path), None, time=60)
     assert repro(unzip(case.bundle, tmp_path)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("subject", "scenario"), [("lazy-static", "native"), ("regrown-buffer", "nested")])
+def test_a_cold_race_that_a_warm_scenario_met_gets_a_script_that_shows_it(find, subject, scenario, tmp_path):
+    case = find(planted.write_model(subject, tmp_path), None, time=60)
+    with open_bundle(Path(case.bundle), trust=False) as bundle, Lab(Runtime(Path(sys.executable))) as lab:
+        finding = revive(bundle, lab, Where(), 1)
+        warm = setup_for(finding.experiments.case, *select_scenarios([scenario]), 4)
+        write_bundle(replace(finding, setup=warm), tmp_path / "warm.zip", own=False)
+    assert repro(unzip(tmp_path / "warm.zip", tmp_path)) == 1
 
 
 @pytest.mark.slow

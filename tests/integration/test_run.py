@@ -12,7 +12,7 @@ import ortstress
 import planted
 from ortstress.arrangements import ARRANGEMENTS
 from ortstress.scenarios import select_scenarios
-from support import cli, cli_json, defect, ortstress_command, save_model
+from support import cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
 
 TWO_OUTPUTS = """two (float[n,64] x, float[n,64] z) => (float[n,n] y, float[n,64] sum) {
     sum = Add(x, z)
@@ -68,7 +68,9 @@ def test_one_core_proves_nothing(tmp_path):
 def test_a_stopped_run_leaves_its_finished_cases_and_no_process(tmp_path, stop):
     command = ortstress_command("run", "lag-rfft", "matmul", "--time", "10m")
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "TMPDIR": str(tmp_path)}
-    with psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, env=environment) as run:
+    with psutil.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, env=environment, preexec_fn=heed_ctrl_c
+    ) as run:
         next(line for line in run.stdout if line.startswith("unsupported"))
         while not (workers := run.children()):
             pass

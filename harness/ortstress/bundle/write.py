@@ -1,44 +1,32 @@
-"""Writing a finding's bundle, and trying it before it is handed over."""
+"""Writing a finding's bundle."""
 
 from __future__ import annotations
 
 import json
 import re
 import shutil
-import statistics
-import subprocess
-import time
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PureWindowsPath
 
-import psutil
-
 from ortstress.bundle.issue import issue_text, summary
-from ortstress.bundle.manifest import LOAD, MANIFEST, Manifest, Reproduction
+from ortstress.bundle.manifest import LOAD, MANIFEST, Manifest
 from ortstress.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
 from ortstress.bundle.script import needs_c_api, repro_text
 from ortstress.bundle.trust import remember_as_own
+from ortstress.bundle.tryout import try_script
 from ortstress.case import Case
 from ortstress.experiments import Experiments, Setup
 from ortstress.graphs.files import read_model, stage
 from ortstress.graphs.weights import export_weights
 from ortstress.results import Environment, ScenarioResult, Workaround
-from ortstress.runtimes import Runtime
 from ortstress.store import replacing
-from ortstress.supervisor import worker_environment
 from ortstress.wording import size
 from ortstress.worker import c_api
 from ortstress.worker.plan import SHARE
 
 GITHUB_ATTACHMENT_BYTES = 25 * 1000 * 1000
-_RUNS = 3
-#: No further run starts after this long.
-_TRYING_SECONDS = 4.0
-_LONGEST_RUN, _SERIAL_RUN = 15, 0.5
-#: Beyond a run's own time: for loading, and for the script to notice a hang.
-_RUN_MARGIN = 45
 #: Weights barely compress, and gigabytes of them take minutes to find that out.
 _COMPRESS_BELOW = 64 << 20
 
@@ -72,8 +60,12 @@ def write_bundle(finding: Finding, destination: Path, *, try_it: bool = True, ow
     manifest = _gather(finding, case, scrubber, folder)
     failure = manifest.finding.failure
     assert failure is not None
+
+    def write_script(scripted: Setup) -> None:
+        _write_texts(folder, {"repro.py": repro_text(manifest, summary(manifest, setup), case, scripted, golden)})
+
+    write_script(setup)
     texts = {
-        "repro.py": repro_text(manifest, summary(manifest, setup), case, setup, golden),
         "requirements.txt": "\n".join(manifest.requirements()),
         "logs/ort.log": failure.log,
         "logs/stacks.txt": failure.stacks,
@@ -82,9 +74,8 @@ def write_bundle(finding: Finding, destination: Path, *, try_it: bool = True, ow
     members = _members(folder)  # Before the script runs, and perhaps leaves caches here.
     if try_it:
         lab.discard_worker()
-        manifest = replace(
-            manifest, reproduction=_try_script(folder, lab.runtime, race=finding.result.verdict == "race")
-        )
+        tried = try_script(folder, lab.runtime, setup, write_script, race=finding.result.verdict == "race")
+        manifest = replace(manifest, reproduction=tried)
     reports = {"ISSUE.md": issue_text(manifest, setup), MANIFEST: json.dumps(asdict(manifest), indent=1)}
     _write_texts(folder, reports)
     with replacing(destination) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
@@ -173,32 +164,6 @@ def _write_texts(folder: Path, texts: dict[str, str]) -> None:
 
 def _members(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
-
-
-def _try_script(folder: Path, runtime: Runtime, *, race: bool) -> Reproduction:
-    start, times, runs = time.monotonic(), [], 0
-    while runs < _RUNS and time.monotonic() - start < _TRYING_SECONDS:
-        began = time.monotonic()
-        runs += 1
-        if _shows(folder, runtime, _LONGEST_RUN):
-            times.append(time.monotonic() - began)
-    serially = _shows(folder, runtime, _SERIAL_RUN, "--serial") if race else None
-    return Reproduction(runs, len(times), statistics.mean(times) if times else None, serially)
-
-
-def _shows(folder: Path, runtime: Runtime, seconds: float, *flags: str) -> bool:
-    command = [str(runtime.python), str(folder / "repro.py"), "--seconds", str(seconds), *flags]
-    script = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=worker_environment(runtime))
-    try:
-        # Python also exits 1 on a script that does not compile, so its word counts too.
-        return b"REPRODUCED" in script.communicate(timeout=seconds + _RUN_MARGIN)[0] and script.returncode == 1
-    except subprocess.TimeoutExpired:
-        return False
-    finally:
-        if script.poll() is None:
-            for process in (*script.children(recursive=True), script):
-                process.kill()
-            script.communicate()
 
 
 def _advice(manifest: Manifest, bundle: Path, telling_libraries: Sequence[str]) -> list[str]:
