@@ -94,7 +94,7 @@ class Campaign:
                 allowed = _SHORT_FOLLOW_UP_SECONDS
             overtime_before = job.hunt.overtime
             # Many small overruns must not add up to a large one.
-            grace = GRACE_SECONDS if self._left(_LATEST) > -GRACE_SECONDS else 0.0
+            grace = GRACE_SECONDS if len(self._jobs) == 1 or self._left(_LATEST) > -GRACE_SECONDS else 0.0
             job.hunt.spend(seconds - (time.monotonic() - start), allowed, grace)
             followed_up = job.hunt.overtime - overtime_before
             if job.hunt.result().finding:  # Waiting for its crashes and hangs must not starve the other cases.

@@ -25,8 +25,8 @@ _FIRST_SLICE = 0.05
 _SHORTEST_SLICE = 0.02
 #: A turn that costs less than this is affordable on any budget.
 _CHEAP_TURN = 0.3
-#: A hunt may overrun by this much when that turns too few calls into a verdict.
-GRACE_SECONDS = 2.0
+#: A hunt overruns when this much more would turn too few calls into a verdict.
+GRACE_SECONDS = 3.0
 #: A busy machine can hide overlap from one look by the profiler, but hardly from this many.
 _LOOKS_FOR_OVERLAP = 4
 #: Roughly what it costs to start a worker, or to load the copy of ORT that the C API uses.
@@ -144,7 +144,7 @@ class Hunt:
             needed = self._seconds_needed(track)
             if needed and left > self._overhead(track):
                 return track, min(left, max(needed, slice_for(track)))
-            if needed and track.scenario.name in ESSENTIAL and needed + self._overhead(track) < left + grace:
+            if needed and track.scenario.name in ESSENTIAL and needed + self._overhead(track) < max(0.0, left) + grace:
                 return track, max(needed, _SHORTEST_SLICE)
         affordable = [track for track in live if self._overhead(track) + _SHORTEST_SLICE < left]
         track_due = min(affordable, key=lambda track: track.spent / track.scenario.weight, default=None)
@@ -215,11 +215,12 @@ class Hunt:
             reason = "not run, as the verdict was settled" if self.over else "not run, for lack of --time"
             return ScenarioResult(scenario.name, "inconclusive", reason)
         ruling = judge.rule_without_failure(scenario, hunts, track.golden.calibration, usable_cores())
-        reason = ruling.reason
+        reason, calls = ruling.reason, judge.concurrent_calls(scenario, hunts)
         if track in self._required and self._seconds_needed(track):
             reason += f"; give this case about --time {self._time_for_a_verdict()}s"
+        if self.experiments.case.provider.takes_turns and scenario.shares_a_session and not calls:
+            reason = "ORT runs this provider's calls on one session in turns; --scenario per-thread can overlap them"
         seconds, cpu_seconds = sum(hunt.seconds for hunt in hunts), sum(hunt.cpu_seconds for hunt in hunts)
-        calls = judge.concurrent_calls(scenario, hunts)
         return ScenarioResult(
             scenario.name,
             ruling.verdict,

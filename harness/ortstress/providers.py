@@ -69,6 +69,8 @@ class Provider:
     options_for: Callable[[Shapes, Path], dict[str, str]] = lambda shapes, folder: {}
     #: Why a scenario is not allowed with these provider options, or None.
     forbids: Callable[[Scenario, Options], str | None] = lambda scenario, options: None
+    #: ORT holds a lock of the session's during each call, so calls on one session never run side by side.
+    takes_turns: bool = False
     #: The Python module that ships it as a plugin, and the plugin's library once it is known.
     plugin_module: str | None = None
     plugin_library: str | None = None
@@ -117,6 +119,7 @@ PROVIDERS = {
             "webgpu",
             "WebGpuExecutionProvider",
             "onnxruntime-webgpu",
+            takes_turns=True,
             plugin_module="onnxruntime_ep_webgpu",
             needs="It needs a Vulkan, Metal or Direct3D adapter; docs/providers.md sets up a software one.",
         ),

@@ -174,3 +174,11 @@ def test_two_webgpu_sessions_crash(tmp_path, wheels):
     model, inputs = defect("webgpu-two-sessions")
     (case,) = ortstress.run(model, inputs=inputs, ep="webgpu", ort=wheels, time=20, out=tmp_path).cases
     assert (case.verdict, case.symptom) == ("race", "crash")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md")
+def test_a_shared_webgpu_session_says_why_its_calls_do_not_overlap(tmp_path):
+    wheels = "onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.4.0"
+    (case,) = ortstress.run("matmul", ep="webgpu", ort=wheels, scenario="values", time=3, out=tmp_path).cases
+    assert (case.verdict, "in turns" in case.reason) == ("inconclusive", True)
