@@ -52,7 +52,9 @@ def _result(
     failures = [hunt.failure for hunt in hunts if hunt.failure]
     in_control = [control.failure for control in controls if control.failure]
     # Golden runs know no thread and no right answer, so a failure of the hunt tells more.
-    failure = (in_control or [one for one in failures if not one.in_golden_runs] or failures)[0]
+    telling = in_control or [one for one in failures if not one.in_golden_runs] or failures
+    # Python reads the stacks of a crash while the other threads run on, and can stop short.
+    failure = max((one for one in telling if one.symptom == telling[0].symptom), key=lambda one: len(one.stacks))
     calls, failed_calls = sum(hunt.calls for hunt in hunts), sum(hunt.failures for hunt in hunts)
     control = Control(
         sum(one.calls for one in controls), sum(one.failures for one in controls), sum(one.seconds for one in controls)
