@@ -89,7 +89,8 @@ def _plot(rows, path):
             panel.loglog(windows, medians, marker=marker, label=tool, fillstyle="none")
         title = "every call can be hurt" if rarity == 1 else f"1 call in {rarity:,} can be hurt"
         panel.set(title=title, xlabel="window (ns)", xlim=(2 * windows[-1], windows[0] / 2), ylim=(None, 3 * budget))
-    panels[0].text(1.5 * windows[-1], missed, f"not found in {budget:g} s", va="center")
+    ticks = [tick for tick in (0.01, 0.1, 1, 10, 100) if tick <= budget]
+    panels[0].set_yticks([*ticks, missed], [*(f"{tick:g}" for tick in ticks), "not found"])
     panels[0].set_ylabel("median seconds to the first failure")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(TOOLS))
     figure.savefig(path)
