@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.worker.compare import Tolerance, Value, as_value, describe, matches, snapshot
+from ortstress.worker.compare import Tolerance, Value, as_value, describe, matches, snapshot, surely_matching
 from ortstress.worker.evidence import Difference
 from ortstress.worker.feed_files import Feed, load_arrays, save_arrays
 
@@ -59,13 +59,13 @@ class Answers:
         row = self.values[feed]
         if not all(value.form == "tensor" and value.parts[0].dtype.kind != "U" for value in row):
             return lambda outputs: self.first_wrong(feed, outputs) is None
-        # bytes.startswith is memcmp on any buffer, with no copy.
-        exact = [(value.parts[0].shape, value.parts[0].dtype, value.parts[0].tobytes().startswith) for value in row]
+        arrays = [value.parts[0] for value in row]
+        quick = [(one.shape, one.dtype, surely_matching(one, limit)) for one, limit in zip(arrays, self.tolerances)]
 
         def check(outputs: Sequence[Any]) -> bool:
             try:
-                for seen, (shape, dtype, same_bytes) in zip(outputs, exact):
-                    if seen.shape != shape or seen.dtype != dtype or not same_bytes(seen):
+                for seen, (shape, dtype, passes) in zip(outputs, quick):
+                    if seen.shape != shape or seen.dtype != dtype or not passes(seen):
                         break
                 else:
                     return True

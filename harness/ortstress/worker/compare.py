@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,6 +105,21 @@ def matches(expected: Value, seen: Value, tolerance: Tolerance) -> bool:
         both_filled = expected.parts and seen.parts
         return _type(expected) == _type(seen) if both_filled else True
     return distance(expected, seen, tolerance.scale) <= tolerance.bound
+
+
+def surely_matching(expected: Any, tolerance: Tolerance) -> Callable[[Any], bool]:
+    """A quick test for arrays of this shape and type. What it passes, ``matches`` would; it may refuse more."""
+    if expected.dtype.kind != "f" or not tolerance.bound:
+        # bytes.startswith is memcmp on any buffer, with no copy.
+        same_bytes: Callable[[Any], bool] = expected.tobytes().startswith
+        return same_bytes
+    with np.errstate(all="ignore"):
+        wide = expected.astype(np.float64)
+        margin = tolerance.bound * (np.abs(wide) + tolerance.scale)
+        # A step inwards, as rounding may have moved a limit outwards.
+        low = np.fmin(expected, np.nextafter((wide - margin).astype(expected.dtype), expected))
+        high = np.fmax(expected, np.nextafter((wide + margin).astype(expected.dtype), expected))
+    return lambda seen: bool(((low <= seen) & (seen <= high)).all())
 
 
 def describe(name: str, expected: Value, seen: Value, tolerance: Tolerance) -> Difference:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from ortstress.worker.answers import NOT_ASKED, Answers, InputGuard
-from ortstress.worker.compare import Tolerance, as_value, describe, matches, snapshot
+from ortstress.worker.compare import Tolerance, as_value, describe, matches, snapshot, surely_matching
 from ortstress.worker.feed_files import load_feed, save_feed
 
 TENSORS = arrays(st.sampled_from(["f2", "f4", "f8", "i1", "u2", "i8", "?"]), array_shapes(min_dims=0, max_dims=3))
@@ -108,3 +108,23 @@ def test_feeds_survive_a_file_and_come_back_aligned(tmp_path):
     assert loaded.keys() == feed.keys()
     assert all(matches(as_value(feed[name]), as_value(loaded[name]), Tolerance()) for name in feed)
     assert loaded["file"].ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("bound", [1e-7, 1e-3, 0.16])
+@pytest.mark.parametrize("scale", [0.0, 1.0])
+def test_the_quick_test_passes_nothing_beyond_the_bound(dtype, bound, scale):
+    limits, tolerance = np.finfo(dtype), Tolerance(bound, scale)
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, limits.max, limits.min, limits.smallest_subnormal]
+    numbers = np.array([*special, *np.random.default_rng(0).standard_normal(30)], dtype)
+    passed = 0
+    with np.errstate(all="ignore"):
+        for expected in numbers.reshape(-1, 1):
+            margin = bound * (abs(expected.astype("f8")) + scale)
+            edges = np.concatenate([expected - margin, expected + margin]).astype(dtype)
+            near = [np.nextafter(edges, np.array(towards, dtype)) for towards in (-np.inf, np.inf)]
+            passes = surely_matching(expected, tolerance)
+            for seen in filter(passes, np.concatenate([numbers, edges, *near]).reshape(-1, 1)):
+                passed += 1
+                assert matches(as_value(expected), as_value(seen), tolerance), (expected, seen)
+    assert passed >= len(numbers) - 1  # Each equals itself, but for NaN.
