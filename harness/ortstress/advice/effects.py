@@ -10,6 +10,7 @@ from ortstress.advice.data import Costs
 from ortstress.experiments import Experiments, Setup
 from ortstress.neighbour import write_neighbour
 from ortstress.supervisor import Death
+from ortstress.wording import count
 from ortstress.worker.plan import INTRA_OP, SHARE, SOURCE, Prove
 
 #: A difference in memory smaller than this share, or than this many MiB, is noise.
@@ -31,7 +32,7 @@ def effect_of(experiments: Experiments, setup: Setup, costs: Mapping[str, Costs]
         held = own.os_threads < int(setup.session.options[INTRA_OP])
         return _say(held, f"{own.os_threads} threads of ORT's serve all sessions")
     if setup.scenario.intra_op > 1:
-        return _say(own.os_threads > 0, f"ORT started {own.os_threads} threads")
+        return _say(own.os_threads > 0, f"ORT started {count(own.os_threads, 'thread')}")
     if "allocator" in shares:
         capped = setup.with_options(**{"ortstress.allocator_cap": "1"})
         held = _holds(experiments, capped, "capped-allocator")
