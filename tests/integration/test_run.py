@@ -182,3 +182,12 @@ def test_a_shared_webgpu_session_says_why_its_calls_do_not_overlap(tmp_path):
     wheels = "onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.4.0"
     (case,) = ortstress.run("matmul", ep="webgpu", ort=wheels, scenario="values", time=3, out=tmp_path).cases
     assert (case.verdict, "in turns" in case.reason) == ("inconclusive", True)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md")
+def test_a_binding_with_device_memory_does_not_outlive_its_session(tmp_path):
+    settings = {"ep": "webgpu", "ort": "1.27.0", "scenario": "values", "time": 3}
+    (case,) = ortstress.run("gqa-shared-cache", out=tmp_path, **settings).cases
+    assert case.calls > 0
+    assert case.verdict != "serial-fault"

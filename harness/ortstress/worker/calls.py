@@ -44,6 +44,8 @@ def _run(caller: Caller) -> Call:
 
 def _bound(caller: Caller, output_device: str) -> Call:
     binding = caller.session.io_binding()
+    # A binding holds device memory of the session's, and ORT does not keep the session alive for it.
+    binding.session = caller.session
 
     def call(feed: Feed) -> Sequence[Any]:
         binding.clear_binding_outputs()  # Or ORT would write the next answer over the last.
