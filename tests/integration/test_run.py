@@ -165,6 +165,7 @@ def test_a_failed_call_breaks_an_openvino_session(tmp_path, release):
     model, inputs = defect("openvino-failed-call")
     (case,) = ortstress.run(model, inputs=inputs, ep="openvino", ort=release, time=10, out=tmp_path).cases
     assert (case.verdict, case.finding.name) == ("serial-fault", "invalid-input")
+    assert case.finding.failure.operator in (None, "OpenVINO-EP-subgraph")
 
 
 @pytest.mark.slow

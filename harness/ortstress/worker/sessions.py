@@ -91,4 +91,5 @@ def _preload_cuda_libraries() -> None:
 def blamed_node(message: str) -> tuple[str | None, str | None]:
     """The name and operator of the innermost node that an error message of ORT's names."""
     found = re.findall(r"while running (\S+) node\. Name:'(.*?)' Status Message", message, re.DOTALL)
-    return (found[-1][1] or None, found[-1][0]) if found else (None, None)
+    # A provider numbers the sub-graphs that it compiles, anew in each session, and the number is in their operator.
+    return (found[-1][1] or None, re.sub(r"(_\d+)+$", "", found[-1][0])) if found else (None, None)
