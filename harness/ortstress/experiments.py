@@ -11,7 +11,16 @@ from ortstress.lab import Lab
 from ortstress.native_loop import native_loop_library
 from ortstress.supervisor import Death
 from ortstress.worker.evidence import Calibration, Evidence
-from ortstress.worker.plan import API, INTRA_OP, SHARE, SOURCE, Calibrate, Plan, Scenario, SessionSpec
+from ortstress.worker.plan import (
+    API,
+    ARRANGEMENT_OPTIONS,
+    INTRA_OP,
+    SOURCE,
+    Calibrate,
+    Plan,
+    Scenario,
+    SessionSpec,
+)
 
 #: After a failure, calls go on for this long to measure its rate.
 LINGER = 0.15
@@ -191,7 +200,7 @@ def seconds_exposed(evidence: Evidence) -> float:
 
 def _plain(session: SessionSpec) -> SessionSpec:
     """What sessions share, and through which API they are made, must not change a bit. The format of the model may."""
-    ignored = (API, SHARE, SOURCE, "session.use_env_allocators", "session.use_ort_model", "session.use_memory_mapped")
+    ignored = (*ARRANGEMENT_OPTIONS, "session.use_env_allocators", "session.use_ort_model", "session.use_memory_mapped")
     options = {key: value for key, value in session.options.items() if not key.startswith(ignored)}
     converted = {SOURCE: "ort-file"} if session.options.get(SOURCE, "").startswith("ort") else {}
     return replace(session, options={**options, **converted})

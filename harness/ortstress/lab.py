@@ -15,7 +15,7 @@ from ortstress.providers import Provider
 from ortstress.runtimes import Runtime
 from ortstress.supervisor import Death, Worker
 from ortstress.worker.evidence import Installation
-from ortstress.worker.plan import API, SHARE, SOURCE, Describe, Inspect, SessionSpec, Try
+from ortstress.worker.plan import API, ARRANGEMENT_OPTIONS, SHARE, SOURCE, Describe, Inspect, SessionSpec, Try
 
 #: A worker that has grown past this gives its memory back between cases, by ending.
 _RETIRE_BYTES = 1 << 30
@@ -74,8 +74,9 @@ class Lab:
         """The reply, or a ``Death``. A worker that has seen a failure may be damaged, so it is never used again."""
         if isinstance(request, Describe | Try):
             # What a model takes is the same in every arrangement, and only the Python binding describes it.
-            options = {key: value for key, value in request.session.options.items() if key not in (API, SHARE, SOURCE)}
-            request = replace(request, session=replace(request.session, options=options))
+            session = request.session
+            options = {key: value for key, value in session.options.items() if key not in ARRANGEMENT_OPTIONS}
+            request = replace(request, session=replace(session, options=options))
         for part in getattr(request, "plans", [request]):
             if hasattr(part, "session"):
                 self._admit(part.session)

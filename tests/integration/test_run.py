@@ -14,6 +14,10 @@ from ortstress.arrangements import ARRANGEMENTS
 from ortstress.scenarios import select_scenarios
 from support import cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
 
+needs_vulkan = pytest.mark.skipif(
+    "VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md"
+)
+
 TWO_OUTPUTS = """two (float[n,64] x, float[n,64] z) => (float[n,n] y, float[n,64] sum) {
     sum = Add(x, z)
     turned = Transpose(sum)
@@ -169,7 +173,7 @@ def test_a_failed_call_breaks_an_openvino_session(tmp_path, release):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md")
+@needs_vulkan
 @pytest.mark.parametrize("wheels", ["onnxruntime-webgpu==1.27.0", "onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.4.0"])
 def test_two_webgpu_sessions_crash(tmp_path, wheels):
     model, inputs = defect("webgpu-two-sessions")
@@ -178,7 +182,7 @@ def test_two_webgpu_sessions_crash(tmp_path, wheels):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md")
+@needs_vulkan
 def test_a_shared_webgpu_session_says_why_its_calls_do_not_overlap(tmp_path):
     wheels = "onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.4.0"
     (case,) = ortstress.run("matmul", ep="webgpu", ort=wheels, scenario="values", time=3, out=tmp_path).cases
@@ -186,7 +190,7 @@ def test_a_shared_webgpu_session_says_why_its_calls_do_not_overlap(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md")
+@needs_vulkan
 def test_a_binding_with_device_memory_does_not_outlive_its_session(tmp_path):
     settings = {"ep": "webgpu", "ort": "1.27.0", "scenario": "values", "time": 3}
     (case,) = ortstress.run("gqa-shared-cache", out=tmp_path, **settings).cases

@@ -10,7 +10,7 @@ import jinja2
 from ortstress.experiments import Setup
 from ortstress.options import python_statement
 from ortstress.worker.c_api import FREE_DIMENSION_FUNCTIONS
-from ortstress.worker.plan import API, INTRA_OP, SHARE, SOURCE
+from ortstress.worker.plan import API, ARRANGEMENT_OPTIONS, INTRA_OP, SHARE, SOURCE
 
 _CPP_SETTERS = {
     INTRA_OP: "SetIntraOpNumThreads",
@@ -84,7 +84,7 @@ def cpp_snippet(setup: Setup, models: Sequence[str]) -> str:
 def _facts(setup: Setup, models: Sequence[str]) -> dict[str, Any]:
     session, scenario = setup.session, setup.scenario
     shares, source = session.options.get(SHARE, "").split(","), session.options.get(SOURCE, "path")
-    left_out = (API, SHARE, SOURCE, *([INTRA_OP] if "thread-pool" in shares else []))
+    left_out = (*ARRANGEMENT_OPTIONS, *([INTRA_OP] if "thread-pool" in shares else []))
     return {
         "models": list(models),
         "sharing": scenario.sharing,

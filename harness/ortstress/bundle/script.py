@@ -14,7 +14,7 @@ from ortstress.experiments import Golden, Setup, has_ort_threads
 from ortstress.inputs.ports import is_sequence, map_key_type
 from ortstress.options import python_statement, python_value
 from ortstress.worker.answers import Answers
-from ortstress.worker.plan import API, INTRA_OP, SHARE, SOURCE
+from ortstress.worker.plan import API, ARRANGEMENT_OPTIONS, INTRA_OP, SHARE, SOURCE
 from ortstress.worker.pulse import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
 from ortstress.worker.schedule import convoy_length, share_out
 
@@ -114,7 +114,7 @@ def _noise(answers: Answers) -> dict[str, tuple[float, float]]:
 def _sharing(manifest: Manifest, setup: Setup) -> dict[str, object]:
     """How the script makes its sessions, and what they share."""
     shares, source = manifest.options.get(SHARE, "").split(","), manifest.options.get(SOURCE, "path")
-    left_out = (API, SHARE, SOURCE, *([INTRA_OP] if "thread-pool" in shares else []))
+    left_out = (*ARRANGEMENT_OPTIONS, *([INTRA_OP] if "thread-pool" in shares else []))
     options = {key: value for key, value in manifest.options.items() if key not in left_out}
     control = setup.control().session.options
     return {

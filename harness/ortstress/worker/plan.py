@@ -11,6 +11,7 @@ CPU = "CPUExecutionProvider"
 INTRA_OP = "intra_op_num_threads"
 #: Options of ours, which ``arrangements.py`` reads: through which API a session is made, from what, and sharing what.
 API, SOURCE, SHARE = "ortstress.api", "ortstress.source", "ortstress.share"
+ARRANGEMENT_OPTIONS = (API, SOURCE, SHARE)
 #: ``free_dimension.NAME=N`` fixes a dimension by its name. The values are methods of ``SessionOptions``.
 FREE_DIMENSION_METHODS = {
     "free_dimension": "add_free_dimension_override_by_name",
