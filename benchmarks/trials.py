@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 from ortstress.api import Run, Silent
-from ortstress.providers import find_provider
-from ortstress.runtimes import choose_runtime
-from ortstress.settings import check_settings
+from ortstress.config.providers import find_provider
+from ortstress.config.settings import check_settings
+from ortstress.runtime.interpreters import choose_runtime
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import planted

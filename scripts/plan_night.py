@@ -4,10 +4,10 @@ import argparse
 import json
 import sys
 
+from ortstress.config.settings import check_settings
+from ortstress.config.shards import Shard
 from ortstress.errors import SetupError
-from ortstress.nightly.matrix import cell_folder_name, list_cells
-from ortstress.settings import check_settings
-from ortstress.shards import Shard
+from ortstress.report.matrix import cell_folder_name, list_cells
 
 HOSTED = {"linux": "ubuntu-latest", "windows": "windows-latest", "macos": "macos-latest"}
 

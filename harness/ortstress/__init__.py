@@ -11,12 +11,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ortstress.api import run
     from ortstress.errors import SetupError
-    from ortstress.results import CaseResult, RunResult
-    from ortstress.store import load_result
+    from ortstress.results.records import CaseResult, RunResult
+    from ortstress.results.store import load_result
 
 __all__ = ["CaseResult", "RunResult", "SetupError", "load_result", "run"]
 
-_HOMES = {"run": "api", "SetupError": "errors", "CaseResult": "results", "RunResult": "results", "load_result": "store"}
+_HOMES = {
+    "run": "api",
+    "SetupError": "errors",
+    "CaseResult": "results.records",
+    "RunResult": "results.records",
+    "load_result": "results.store",
+}
 
 
 def __getattr__(name: str) -> Any:

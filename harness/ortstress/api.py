@@ -11,20 +11,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from ortstress.campaign import Campaign, Job
-from ortstress.graphs.files import read_model
-from ortstress.hunt import Hunt
-from ortstress.lab import Lab
-from ortstress.machine import describe_environment, require_ort, require_provider
-from ortstress.options import check_provider_options, checked_options
-from ortstress.providers import Provider, find_provider, locate, wheel_for
-from ortstress.results import CaseResult, RunResult
-from ortstress.runtimes import choose_runtime
-from ortstress.scenarios import select_scenarios
-from ortstress.settings import Settings, check_settings
-from ortstress.store import new_run_folder, save_result
-from ortstress.targets import Target, resolve_targets
-from ortstress.worker.plan import CPU
+from ortstress.cases.graphs.files import read_model
+from ortstress.cases.targets import Target, resolve_targets
+from ortstress.config.providers import Provider, find_provider, locate, wheel_for
+from ortstress.config.scenarios import select_scenarios
+from ortstress.config.settings import Settings, check_settings
+from ortstress.protocol.plan import CPU
+from ortstress.results.records import CaseResult, RunResult
+from ortstress.results.store import new_run_folder, save_result
+from ortstress.runtime.interpreters import choose_runtime
+from ortstress.runtime.machine import describe_environment, require_ort, require_provider
+from ortstress.runtime.options import check_provider_options, checked_options
+from ortstress.runtime.pool import WorkerPool
+from ortstress.search.campaign import Campaign, Job
+from ortstress.search.hunt import Hunt
 
 PathText = str | os.PathLike[str]
 Pairs = Mapping[str, Any] | Sequence[str]
@@ -92,8 +92,8 @@ class Run:
         self.result: RunResult | None = None
         self.folder: Path | None = None
 
-    def execute(self, ready: Lab | None = None) -> RunResult:
-        """``ready`` is a lab whose worker has had a head start. It is used if it has the right runtime."""
+    def execute(self, ready: WorkerPool | None = None) -> RunResult:
+        """``ready`` is a workers whose worker has had a head start. It is used if it has the right runtime."""
         settings = self._settings
         providers = list({one.name: one for one in map(find_provider, settings.ep)}.values())
         targets = resolve_targets(self._asked, settings)
@@ -103,14 +103,14 @@ class Run:
                 read_model(target.source)  # A bad file must not wait for the hunts before it.
         with ExitStack() as stack:
             runtime = choose_runtime(settings.ort, settings.python, wheel_for(providers))
-            lab = ready if ready and ready.runtime == runtime else stack.enter_context(Lab(runtime))
-            lab.on_calls = self._observer.calling
-            self.jobs = plan_jobs(lab, providers, targets)
+            workers = ready if ready and ready.runtime == runtime else stack.enter_context(WorkerPool(runtime))
+            workers.on_calls = self._observer.calling
+            self.jobs = plan_jobs(workers, providers, targets)
             started = datetime.now(UTC).isoformat(timespec="seconds")
             self.folder = new_run_folder(settings.out, started)
             stack.callback(self._remove_folder_if_empty)
             self.result = RunResult(
-                environment=describe_environment(lab.installation),
+                environment=describe_environment(workers.installation),
                 started=started,
                 seed=settings.seed,
                 threads=settings.threads,
@@ -126,7 +126,7 @@ class Run:
         return self.result
 
     def _document(self, hunt: Hunt, case: CaseResult) -> CaseResult:
-        from ortstress.findings import document  # Slow to load, and most runs find nothing.
+        from ortstress.followup.document import document  # Slow to load, and most runs find nothing.
 
         assert self.result is not None
         assert self.folder is not None
@@ -151,22 +151,24 @@ class Run:
             self.folder = None
 
 
-def plan_jobs(lab: Lab, asked: Sequence[Provider], targets: Sequence[Target]) -> list[Job]:
+def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target]) -> list[Job]:
     """Every target on every provider, once the providers are known to start and the options to exist."""
-    installation = lab.inspect(asked)
-    require_ort(lab, installation)
+    installation = workers.inspect(asked)
+    require_ort(workers, installation)
     providers = [locate(provider, installation) for provider in asked]
     distinct = list({id(target.settings): target.settings for target in targets}.values())
     accelerators = [provider for provider in providers if provider.ort_name != CPU]
     options = {}
     for settings in distinct:
         libraries = [str(path.absolute()) for path in settings.custom_ops]
-        options[id(settings)] = checked_options(lab, installation, settings.option, libraries)
+        options[id(settings)] = checked_options(workers, installation, settings.option, libraries)
         for provider in accelerators or providers:
-            check_provider_options(lab, provider, settings.ep_option)
+            check_provider_options(workers, provider, settings.ep_option)
     for provider in accelerators:
-        require_provider(lab, provider, distinct[0].ep_option)
-    return [Job(target, provider, lab, options[id(target.settings)]) for provider in providers for target in targets]
+        require_provider(workers, provider, distinct[0].ep_option)
+    return [
+        Job(target, provider, workers, options[id(target.settings)]) for provider in providers for target in targets
+    ]
 
 
 def _command(targets: Sequence[str], settings: Settings) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ortstress_models.specimen import SIZES, TYPICAL_SIZE
+from ortstress_models.entry import SIZES, TYPICAL_SIZE
 
 # The smallest feed reaches the kernels' paths for short inputs. The largest is as far above the typical one as
 # it takes to start ORT's intra-op threads, while a call that typically lasts 1 ms stays near 10 ms.

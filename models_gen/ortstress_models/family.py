@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ortstress_models.entry import BuiltModel, Entry
 from ortstress_models.graph import DEFAULT_OPSET, Graph
-from ortstress_models.specimen import Entry, Specimen
 
 Builder = TypeVar("Builder", bound=Callable[..., None])
 
@@ -33,10 +33,10 @@ class Family:
         position = len(self.entries)
 
         def register(builder: Builder) -> Builder:
-            def build(seed: int) -> Specimen:
+            def build(seed: int) -> BuiltModel:
                 graph = Graph(name, seed, opset=opset, dtype=dtype)
                 builder(graph, **arguments)
-                return graph.specimen()
+                return graph.build()
 
             self.entries.insert(position, Entry(name, summary, build, core))
             return builder

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from ortstress_models.coverage import all_nodes
 from ortstress_models.dims import Shape, concrete, symbolic
-from ortstress_models.specimen import TYPICAL_SIZE, Feed, Specimen
+from ortstress_models.entry import TYPICAL_SIZE, BuiltModel, Feed
 from ortstress_models.values import NORMAL, Array, Draw, Values, normal
 
 MICROSOFT = "com.microsoft"
@@ -118,7 +118,7 @@ class Graph:
     def proto(self) -> onnx.GraphProto:
         return helper.make_graph(self._nodes, self.name, self._inputs, self._outputs, self._initializers)
 
-    def specimen(self) -> Specimen:
+    def build(self) -> BuiltModel:
         domains = sorted({node.domain for node in all_nodes(self._nodes)} - {""})
         versions = {"": self.opset} | {domain: _DOMAIN_VERSIONS[domain] for domain in domains}
         opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
@@ -133,7 +133,7 @@ class Graph:
         def make_feed(rng: np.random.Generator, size: int) -> Feed:
             return {name: draw(rng, size) for name, draw in feeds.items()}
 
-        return Specimen(model, make_feed, self._in_place)
+        return BuiltModel(model, make_feed, self._in_place)
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._numbers)}"

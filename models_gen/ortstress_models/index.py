@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from importlib import import_module
 
-from ortstress_models.specimen import Entry, Specimen
+from ortstress_models.entry import BuiltModel, Entry
 
 #: Modules of ``ortstress_models.families``, in catalogue order. Each has a ``family``.
 FAMILIES = (
@@ -80,7 +80,7 @@ def _generated(pattern: str) -> list[Entry]:
     ]
 
 
-def _generate(number: int, seed: int) -> Specimen:
+def _generate(number: int, seed: int) -> BuiltModel:
     from ortstress_models.generated.lowering import generate  # Importing Hypothesis is not free either.
 
     return generate(number, seed)

@@ -11,9 +11,9 @@ import pytest
 
 import planted
 from ortstress.advice.snippets import cpp_snippet, python_snippet
-from ortstress.arrangements import ARRANGEMENTS, SEVERAL_MODELS
-from ortstress.experiments import Setup
-from ortstress.worker.plan import API, INTRA_OP, SessionSpec
+from ortstress.config.arrangements import ARRANGEMENTS, SEVERAL_MODELS
+from ortstress.protocol.plan import API, INTRA_OP, SessionSpec
+from ortstress.search.experiments import Setup
 from support import cli, cli_json, save_model
 
 ON_CPU = [one for one in ARRANGEMENTS if not one.name.startswith("gpu-")]

@@ -19,16 +19,16 @@ from markdown_it import MarkdownIt
 
 import ortstress
 import planted
-from ortstress.arrangements import ARRANGEMENTS
-from ortstress.bundle.read import open_bundle
-from ortstress.bundle.revive import Where, revive
-from ortstress.bundle.write import write_bundle
-from ortstress.experiments import setup_for
-from ortstress.inputs.invalid import find_invalid_feeds
-from ortstress.lab import Lab
-from ortstress.neighbour import write_neighbour
-from ortstress.runtimes import Runtime
-from ortstress.scenarios import select_scenarios
+from ortstress.cases.inputs.invalid import find_invalid_feeds
+from ortstress.config.arrangements import ARRANGEMENTS
+from ortstress.config.scenarios import select_scenarios
+from ortstress.followup.bundle.read import open_bundle
+from ortstress.followup.bundle.revive import Where, revive
+from ortstress.followup.bundle.write import write_bundle
+from ortstress.runtime.interpreters import Runtime
+from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.probes import write_probe
+from ortstress.search.experiments import setup_for
 from support import ROOT, cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
 
 HOSTILE = 'a"\'\'\'"""\n```\n# <script>@x {0} {{ 1 }} \\ | [x](y) é'
@@ -241,8 +241,8 @@ def test_the_script_shows_every_planted_fault(find, subject, tmp_path):
 @pytest.mark.parametrize(("subject", "scenario"), [("lazy-static", "native"), ("regrown-buffer", "nested")])
 def test_a_cold_race_that_a_warm_scenario_met_gets_a_script_that_shows_it(find, subject, scenario, tmp_path):
     case = find(planted.write_model(subject, tmp_path), None, time=60)
-    with open_bundle(Path(case.bundle), trust=False) as bundle, Lab(Runtime(Path(sys.executable))) as lab:
-        finding = revive(bundle, lab, Where(), 1)
+    with open_bundle(Path(case.bundle), trust=False) as bundle, WorkerPool(Runtime(Path(sys.executable))) as workers:
+        finding = revive(bundle, workers, Where(), 1)
         warm = setup_for(finding.experiments.case, *select_scenarios([scenario]), 4)
         write_bundle(replace(finding, setup=warm), tmp_path / "warm.zip", own=False)
     assert repro(unzip(tmp_path / "warm.zip", tmp_path)) == 1
@@ -253,10 +253,10 @@ def test_the_script_of_every_scenario_passes_on_a_correct_twin(found, tmp_path):
     twin = planted.write_model("shared-descriptor-twin", tmp_path)
     with open_bundle(Path(found(*SYMPTOMS["error"]).bundle), trust=False) as bundle:
         shutil.copyfile(twin, bundle.file("model.onnx"))
-        with Lab(Runtime(Path(sys.executable))) as lab:
-            finding = revive(bundle, lab, Where(), 1)
+        with WorkerPool(Runtime(Path(sys.executable))) as workers:
+            finding = revive(bundle, workers, Where(), 1)
             case = replace(finding.experiments.case, session=replace(finding.setup.session, options={}))
-            invalid = find_invalid_feeds(lab, case, finding.setup.session)
+            invalid = find_invalid_feeds(workers, case, finding.setup.session)
             finding.experiments.case = replace(case, feeds=replace(case.feeds, invalid=invalid))
             statuses = {one.name: script_statuses(finding, one, tmp_path) for one in select_scenarios(())}
     assert {name: both for name, both in statuses.items() if both != [0, 0]} == {}
@@ -264,7 +264,7 @@ def test_the_script_of_every_scenario_passes_on_a_correct_twin(found, tmp_path):
 
 def script_statuses(finding, scenario, tmp_path):
     setup = setup_for(finding.experiments.case, scenario, 4)
-    setup = replace(setup, neighbour=write_neighbour(finding.experiments.lab.scratch))
+    setup = replace(setup, neighbour=write_probe(finding.experiments.workers.scratch))
     write_bundle(replace(finding, setup=setup), tmp_path / "one.zip", try_it=False, own=False)
     folder = unzip(tmp_path / "one.zip", tmp_path / scenario.name)
     return [repro(folder, "--seconds", "0.5", *flag) for flag in ([], ["--serial"])]
@@ -277,8 +277,8 @@ def test_the_script_of_every_arrangement_shows_a_race_that_the_process_shares(fi
     model.graph.output[0].type.tensor_type.ClearField("shape")
     onnx.save(model, tmp_path / "m.onnx")
     bundle = Path(find(tmp_path / "m.onnx").bundle)
-    with open_bundle(bundle, trust=False) as opened, Lab(Runtime(Path(sys.executable))) as lab:
-        finding = revive(opened, lab, Where(), 1)
+    with open_bundle(bundle, trust=False) as opened, WorkerPool(Runtime(Path(sys.executable))) as workers:
+        finding = revive(opened, workers, Where(), 1)
         finding.experiments.case = replace(finding.experiments.case, session=replace(finding.setup.session, options={}))
         threaded = [one for one in ARRANGEMENTS if one.sharing != "per-process" and not one.name.startswith("gpu-")]
         statuses = {one.name: script_statuses(finding, one, tmp_path) for one in threaded}

@@ -10,9 +10,9 @@ import pytest
 
 import ortstress_models
 import planted
-from ortstress.allotment import allotted, core_groups
-from ortstress.providers import find_provider
+from ortstress.config.providers import find_provider
 from ortstress.report.build import build_report
+from ortstress.runtime.reservation import core_groups, reserved
 from support import ROOT
 
 XDIST = pytest.param(["-n", "2"], marks=pytest.mark.slow, id="xdist")
@@ -135,17 +135,17 @@ def test_every_group_of_cores_can_overlap_calls(cores, sizes):
 def test_a_device_is_held_by_one_check_at_a_time(monkeypatch, tmp_path):
     monkeypatch.setenv("ORTSTRESS_CACHE", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    with allotted([find_provider("cuda")]):
+    with reserved([find_provider("cuda")]):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "3,5"
 
     entered = threading.Event()
 
     def second():
-        with allotted([find_provider("dml")]):
+        with reserved([find_provider("dml")]):
             entered.set()
 
-    with ThreadPoolExecutor() as pool, allotted([find_provider("dml")]):
+    with ThreadPoolExecutor() as pool, reserved([find_provider("dml")]):
         pool.submit(second)
         assert not entered.wait(0.2)
     assert entered.is_set()

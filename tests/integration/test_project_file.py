@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from ortstress.config.project_file import combine
 from ortstress.errors import SetupError
-from ortstress.project_file import combine
 
 PROJECT = """
 [tool.ortstress]

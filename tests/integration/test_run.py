@@ -10,8 +10,8 @@ import pytest
 
 import ortstress
 import planted
-from ortstress.arrangements import ARRANGEMENTS
-from ortstress.scenarios import select_scenarios
+from ortstress.config.arrangements import ARRANGEMENTS
+from ortstress.config.scenarios import select_scenarios
 from support import cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
 
 needs_vulkan = pytest.mark.skipif(

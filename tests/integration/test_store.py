@@ -9,10 +9,10 @@ import jsonschema
 import pytest
 
 from ortstress.api import Run, Silent
-from ortstress.bundle.read import open_bundle
+from ortstress.config.settings import check_settings
 from ortstress.errors import SetupError
-from ortstress.settings import check_settings
-from ortstress.store import load_result, new_run_folder, result_schema
+from ortstress.followup.bundle.read import open_bundle
+from ortstress.results.store import load_result, new_run_folder, result_schema
 from support import ROOT, cli, cli_json, ortstress_command
 from unit.report.nights import STORED
 

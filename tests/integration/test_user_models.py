@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 import ortstress
-from ortstress.lab import Lab
-from ortstress.runtimes import choose_runtime
+from ortstress.runtime.interpreters import choose_runtime
+from ortstress.runtime.pool import WorkerPool
 from real_models.miniatures import GRAPHS, build, feeds_of, miniature, prepared
 from support import save_model
 
@@ -16,9 +16,9 @@ EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_thre
 
 
 @pytest.fixture(scope="module")
-def lab():
-    with Lab(choose_runtime(None, None, None)) as lab:
-        yield lab
+def workers():
+    with WorkerPool(choose_runtime(None, None, None)) as workers:
+        yield workers
 
 
 def hunt(path, **settings):
@@ -31,8 +31,8 @@ def shapes_of(case, name):
 
 
 @pytest.mark.parametrize("name", sorted(GRAPHS.keys() - {"picky", "no-inputs"}))
-def test_guessed_feeds_are_valid_and_get_different_answers(name, lab, tmp_path):
-    case = prepared(lab, miniature(name, tmp_path))
+def test_guessed_feeds_are_valid_and_get_different_answers(name, workers, tmp_path):
+    case = prepared(workers, miniature(name, tmp_path))
     session = onnxruntime.InferenceSession(case.session.model)
     compared = [output.name for output in session.get_outputs() if output.name not in case.feeds.random_outputs]
     answers = {repr(session.run(compared, feed)) for feed in feeds_of(case)}
@@ -42,8 +42,8 @@ def test_guessed_feeds_are_valid_and_get_different_answers(name, lab, tmp_path):
         session.run(None, feed)
 
 
-def test_indices_span_their_table_and_masks_pad_at_the_end(lab, tmp_path):
-    case = prepared(lab, miniature("tokens", tmp_path), shape={"ids": "4,200"})
+def test_indices_span_their_table_and_masks_pad_at_the_end(workers, tmp_path):
+    case = prepared(workers, miniature("tokens", tmp_path), shape={"ids": "4,200"})
     feed = feeds_of(case)[0]
     assert set(feed["ids"].flat) == set(range(37))
     assert set(feed["keep"].flat) == {0, 1}
@@ -62,34 +62,34 @@ def test_a_free_dimension_is_overridden_in_both_apis(tmp_path):
         hunt(model, option={"free_dimension.batch": "many"})
 
 
-def test_sizes_are_multiples_of_the_strides(lab, tmp_path):
-    shapes = shapes_of(prepared(lab, miniature("unet", tmp_path)), "x")
+def test_sizes_are_multiples_of_the_strides(workers, tmp_path):
+    shapes = shapes_of(prepared(workers, miniature("unet", tmp_path)), "x")
     assert all(channels == 3 and height % 32 == 0 for _, channels, height, _ in shapes)
 
 
-def test_lengths_agree_with_the_time_axis(lab, tmp_path):
-    used = feeds_of(prepared(lab, miniature("rnn", tmp_path)))[0]["used"]
+def test_lengths_agree_with_the_time_axis(workers, tmp_path):
+    used = feeds_of(prepared(workers, miniature("rnn", tmp_path)))[0]["used"]
     assert used.min() < used.max() == 5
 
 
-def test_a_free_dimension_that_allows_one_size_gets_it(lab, tmp_path):
-    assert feeds_of(prepared(lab, miniature("hidden-size", tmp_path)))[0]["x"].shape[1] == 23
+def test_a_free_dimension_that_allows_one_size_gets_it(workers, tmp_path):
+    assert feeds_of(prepared(workers, miniature("hidden-size", tmp_path)))[0]["x"].shape[1] == 23
 
 
-def test_caches_are_tried_empty_and_filled(lab, tmp_path):
-    lengths = [shape[2] for shape in shapes_of(prepared(lab, miniature("decoder", tmp_path)), "past_k")]
+def test_caches_are_tried_empty_and_filled(workers, tmp_path):
+    lengths = [shape[2] for shape in shapes_of(prepared(workers, miniature("decoder", tmp_path)), "past_k")]
     assert min(lengths) == 0 < max(lengths)
 
 
-def test_a_range_of_shapes_is_covered_from_end_to_end(lab, tmp_path):
-    rows = [shape[0] for shape in shapes_of(prepared(lab, miniature("dense", tmp_path), shape="x=3..40,4"), "x")]
+def test_a_range_of_shapes_is_covered_from_end_to_end(workers, tmp_path):
+    rows = [shape[0] for shape in shapes_of(prepared(workers, miniature("dense", tmp_path), shape="x=3..40,4"), "x")]
     assert (rows[0], rows[-1]) == (3, 40)
 
 
-def test_a_large_input_starts_with_a_batch_of_one(lab, tmp_path):
+def test_a_large_input_starts_with_a_batch_of_one(workers, tmp_path):
     graph = "g (float[n, 512, 512] x) => (float[n, 512, 512] y) { a = MatMul(x, x) b = MatMul(a, a) y = MatMul(b, x) }"
     onnx.save(build(graph, {}), tmp_path / "slow.onnx")
-    assert max(shapes_of(prepared(lab, tmp_path / "slow.onnx", seconds=1), "x"))[0] <= 2
+    assert max(shapes_of(prepared(workers, tmp_path / "slow.onnx", seconds=1), "x"))[0] <= 2
 
 
 @pytest.mark.parametrize("name", ["attention", "decoder"])
@@ -110,13 +110,13 @@ def test_a_model_without_inputs_proves_nothing(tmp_path):
     assert hunt(miniature("no-inputs", tmp_path)).verdict in ("inconclusive", "unsupported")
 
 
-def test_external_weights_beside_the_model_are_not_copied(lab, tmp_path):
+def test_external_weights_beside_the_model_are_not_copied(workers, tmp_path):
     path = miniature("dense", tmp_path, **EXTERNAL)
-    assert prepared(lab, path).session.model == str(path)
+    assert prepared(workers, path).session.model == str(path)
 
 
 @pytest.mark.parametrize("name", ["dense", "noisy"])
-def test_a_hugging_face_cache_of_links(name, lab, tmp_path):
+def test_a_hugging_face_cache_of_links(name, workers, tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main"
     blobs.mkdir()
     snapshot.mkdir(parents=True)
@@ -124,13 +124,13 @@ def test_a_hugging_face_cache_of_links(name, lab, tmp_path):
     for number, file in enumerate(list(snapshot.iterdir())):
         file.rename(blobs / f"{number:064x}")
         file.symlink_to(f"../../blobs/{number:064x}")
-    assert feeds_of(prepared(lab, path))
+    assert feeds_of(prepared(workers, path))
 
 
 @pytest.mark.parametrize(("name", "random_outputs"), [("tokens", ()), ("noisy", ("y",))])
-def test_the_ort_format(name, random_outputs, lab, tmp_path):
+def test_the_ort_format(name, random_outputs, workers, tmp_path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(tmp_path / "model.ort")
     onnxruntime.InferenceSession(miniature(name, tmp_path), options)
-    assert prepared(lab, tmp_path / "model.ort").feeds.random_outputs == random_outputs
+    assert prepared(workers, tmp_path / "model.ort").feeds.random_outputs == random_outputs

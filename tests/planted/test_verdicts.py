@@ -4,8 +4,8 @@ import pytest
 
 import planted
 from ortstress.api import Run
-from ortstress.explain import explain_case
-from ortstress.settings import check_settings
+from ortstress.config.settings import check_settings
+from ortstress.results.explain import explain_case
 
 #: The quick suite names the scenario, to spend its time there. The slow one gives no hint.
 SCENARIOS = {

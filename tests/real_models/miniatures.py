@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ortstress.prepare import prepare
-from ortstress.providers import find_provider
-from ortstress.settings import check_settings
-from ortstress.targets import Target
+from ortstress.cases.prepare import prepare
+from ortstress.cases.targets import Target
+from ortstress.config.providers import find_provider
+from ortstress.config.settings import check_settings
 from ortstress.worker.feed_files import load_feed
 
 _HEADER = '<ir_version: 9, opset_import: ["" : 19, "ai.onnx.ml" : 3, "com.microsoft" : 1]>'
@@ -143,9 +143,9 @@ def miniature(name: str, folder: Path, **saving) -> Path:
     return path
 
 
-def prepared(lab, path, seconds=5.0, **settings):
+def prepared(workers, path, seconds=5.0, **settings):
     target = Target(path.name, path, check_settings({"seed": 1, "threads": 4, **settings}))
-    return prepare(lab, target, find_provider("cpu"), {}, seconds)
+    return prepare(workers, target, find_provider("cpu"), {}, seconds)
 
 
 def feeds_of(case, group="values"):

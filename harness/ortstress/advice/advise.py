@@ -16,21 +16,21 @@ from ortstress.advice.snippets import cpp_snippet, python_snippet
 from ortstress.advice.surprises import explain_surprises
 from ortstress.advice.survey import Survey
 from ortstress.api import plan_jobs
-from ortstress.arrangements import ARRANGEMENTS, SEVERAL_MODELS
-from ortstress.campaign import Job
+from ortstress.cases.prepare import LoadFailedError, prepare
+from ortstress.cases.targets import resolve_targets
+from ortstress.config.arrangements import ARRANGEMENTS, SEVERAL_MODELS
+from ortstress.config.providers import find_provider, wheel_for
+from ortstress.config.scenarios import select_scenarios
+from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
-from ortstress.experiments import Experiments
-from ortstress.hunt import Hunt
-from ortstress.lab import Lab
-from ortstress.machine import describe_environment
-from ortstress.prepare import LoadFailedError, prepare
-from ortstress.providers import find_provider, wheel_for
-from ortstress.runtimes import choose_runtime
-from ortstress.scenarios import select_scenarios
-from ortstress.settings import Settings
-from ortstress.store import new_run_folder
-from ortstress.targets import resolve_targets
-from ortstress.worker.plan import Scenario
+from ortstress.protocol.plan import Scenario
+from ortstress.results.store import new_run_folder
+from ortstress.runtime.interpreters import choose_runtime
+from ortstress.runtime.machine import describe_environment
+from ortstress.runtime.pool import WorkerPool
+from ortstress.search.campaign import Job
+from ortstress.search.experiments import Experiments
+from ortstress.search.hunt import Hunt
 
 #: Of a model's time: the hunt before the survey, and the closer look at what is about to be recommended.
 _HUNT_SHARE, _VOUCH_SHARE = 0.1, 0.05
@@ -50,11 +50,11 @@ def advise(
     if len(providers) > 1:
         raise SetupError("advise compares arrangements on one provider. Give one --ep, and run it again for the next.")
     targets = resolve_targets(asked, settings)
-    with Lab(choose_runtime(settings.ort, settings.python, wheel_for(providers))) as lab:
-        jobs = plan_jobs(lab, providers, targets)
+    with WorkerPool(choose_runtime(settings.ort, settings.python, wheel_for(providers))) as workers:
+        jobs = plan_jobs(workers, providers, targets)
         folder = new_run_folder(settings.out, datetime.now(UTC).isoformat())
         advice = Advice(
-            environment=describe_environment(lab.installation),
+            environment=describe_environment(workers.installation),
             seed=settings.seed,
             threads=settings.threads,
             goals=goals,
@@ -96,11 +96,11 @@ class _Adviser:
         name, settings, start = job.target.name, job.target.settings, time.monotonic()
         self._working(f"{name}: preparing")
         try:
-            case = prepare(job.lab, job.target, job.provider, job.options, _HUNT_SHARE * seconds)
+            case = prepare(job.workers, job.target, job.provider, job.options, _HUNT_SHARE * seconds)
         except (UnsupportedError, LoadFailedError) as error:
             why = error.failure.message if isinstance(error, LoadFailedError) else str(error)
             return ModelAdvice(name, job.provider.name, Recommendation(None, f"The model cannot be run here. {why}"))
-        experiments = Experiments(job.lab, case, settings.seed)
+        experiments = Experiments(job.workers, case, settings.seed)
         hunt = Hunt(
             experiments,
             select_scenarios(_HUNTED),

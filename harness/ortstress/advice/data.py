@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ortstress.results import FORMAT, Environment, Verdict
+from ortstress.results.records import FORMAT, Environment, Verdict
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Literal
 
 from ortstress.advice.data import Costs
-from ortstress.experiments import Experiments, Setup
-from ortstress.neighbour import write_neighbour
-from ortstress.supervisor import Death
+from ortstress.protocol.plan import INTRA_OP, SHARE, SOURCE, Prove
+from ortstress.runtime.probes import write_probe
+from ortstress.runtime.supervisor import Death
+from ortstress.search.experiments import Experiments, Setup
 from ortstress.wording import count
-from ortstress.worker.plan import INTRA_OP, SHARE, SOURCE, Prove
 
 #: A difference in memory smaller than this share, or than this many MiB, is noise.
 _SHARE, _MIB = 0.1, 1.0
@@ -66,14 +66,14 @@ def _say(held: bool, evidence: str) -> str:
 def _holds(
     experiments: Experiments, setup: Setup, claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
 ) -> bool:
-    lab, feeds = experiments.lab, experiments.case.feeds
+    workers, feeds = experiments.workers, experiments.case.feeds
     session = replace(setup.session, options={**setup.session.options, "log_severity_level": "4"})
     feed = feeds.files[feeds.values[0]]
     if claim == "capped-allocator":  # On a model without weights: once they overrun the cap, ORT stops enforcing it.
-        model, feed = write_neighbour(lab.scratch)
+        model, feed = write_probe(workers.scratch)
         session = replace(session, model=model)
-    lab.discard_worker()
-    reply = lab.ask(Prove(session, feed, claim))
-    lab.discard_worker()
+    workers.discard_worker()
+    reply = workers.ask(Prove(session, feed, claim))
+    workers.discard_worker()
     # A session that dies once the shared memory is overwritten was reading it too.
     return claim == "reads-shared-memory" if isinstance(reply, Death) else bool(reply)

@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 import pynvml
 
-from ortstress.lab import Lab
-from ortstress.supervisor import Death
-from ortstress.worker.evidence import Evidence
-from ortstress.worker.plan import Plan, Together
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import Plan, Together
+from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.supervisor import Death
 
 MIB = 1 << 20
 
@@ -42,20 +42,20 @@ class Sample:
         return sum(one.calls / one.seconds for one in self.evidence if one.seconds)
 
 
-def sample(lab: Lab, plans: Sequence[Plan]) -> Sample:
+def sample(workers: WorkerPool, plans: Sequence[Plan]) -> Sample:
     """Several plans share one process, unless their scenario gives each worker its own."""
-    lab.discard_worker()
+    workers.discard_worker()
     first = plans[0]
     if first.scenario.sharing != "per-process":
-        return _run([lab], [Together(tuple(plans)) if len(plans) > 1 else first])
+        return _run([workers], [Together(tuple(plans)) if len(plans) > 1 else first])
     alone = replace(first, scenario=replace(first.scenario, sharing="shared", one_caller=True))
     with contextlib.ExitStack() as stack:
-        labs = [stack.enter_context(Lab(lab.runtime)) for _ in range(first.threads)]
-        return _run(labs, [replace(alone, seed=first.seed + number) for number in range(len(labs))])
+        pools = [stack.enter_context(WorkerPool(workers.runtime)) for _ in range(first.threads)]
+        return _run(pools, [replace(alone, seed=first.seed + number) for number in range(len(pools))])
 
 
-def _run(labs: Sequence[Lab], requests: Sequence[Plan | Together]) -> Sample:
-    barrier = threading.Barrier(len(labs))
+def _run(pools: Sequence[WorkerPool], requests: Sequence[Plan | Together]) -> Sample:
+    barrier = threading.Barrier(len(pools))
     readings = defaultdict(list)
 
     def checkpoint(moment: str, process: psutil.Process) -> None:
@@ -65,23 +65,23 @@ def _run(labs: Sequence[Lab], requests: Sequence[Plan | Together]) -> Sample:
             readings[moment].append(_read(process))
             barrier.wait()
 
-    def ask(lab: Lab, request: Plan | Together) -> tuple[Evidence, ...]:
-        lab.on_checkpoint = checkpoint
+    def ask(workers: WorkerPool, request: Plan | Together) -> tuple[Evidence, ...]:
+        workers.on_checkpoint = checkpoint
         try:
-            reply = lab.ask(request)
+            reply = workers.ask(request)
         finally:
             barrier.abort()
         if isinstance(reply, Death):
             return (Evidence(reply.calls, 0.0, 1, reply.failure, reply.calls, 0.0, fresh_worker=True),)
         return tuple(replace(one, fresh_worker=True) for one in (reply if isinstance(reply, tuple) else (reply,)))
 
-    with ThreadPoolExecutor(len(labs)) as threads:
-        answers = [threads.submit(ask, *pair) for pair in zip(labs, requests, strict=True)]
+    with ThreadPoolExecutor(len(pools)) as threads:
+        answers = [threads.submit(ask, *pair) for pair in zip(pools, requests, strict=True)]
         try:
             evidence = tuple(one for answer in answers for one in answer.result())
         finally:
-            for lab in labs:
-                lab.discard_worker()
+            for workers in pools:
+                workers.discard_worker()
     totals = {
         moment: Reading(
             sum(one.memory for one in all_), sum(one.gpu_memory for one in all_), sum(one.threads for one in all_)

@@ -7,10 +7,10 @@ from typing import Any
 
 import jinja2
 
-from ortstress.experiments import Setup
-from ortstress.options import python_statement
+from ortstress.protocol.plan import API, ARRANGEMENT_OPTIONS, INTRA_OP, SHARE, SOURCE
+from ortstress.runtime.options import python_statement
+from ortstress.search.experiments import Setup
 from ortstress.worker.c_api import FREE_DIMENSION_FUNCTIONS
-from ortstress.worker.plan import API, ARRANGEMENT_OPTIONS, INTRA_OP, SHARE, SOURCE
 
 _CPP_SETTERS = {
     INTRA_OP: "SetIntraOpNumThreads",

@@ -9,20 +9,20 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from ortstress import judge
 from ortstress.advice.costs import summarise
 from ortstress.advice.data import Row
 from ortstress.advice.effects import effect_of
 from ortstress.advice.meter import MIB, Sample, sample
-from ortstress.applicability import MEMORY_SHARE, obstacle
-from ortstress.experiments import Experiments, Setup, has_ort_threads, setup_for
-from ortstress.investigation import investigate
-from ortstress.neighbour import write_neighbour
-from ortstress.results import FINDINGS, ScenarioResult
-from ortstress.settings import usable_cores
+from ortstress.config.settings import usable_cores
+from ortstress.judge import rules as judge
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import API, Scenario
+from ortstress.results.records import FINDINGS, ScenarioResult
+from ortstress.runtime.probes import write_probe
+from ortstress.search.applicability import MEMORY_SHARE, obstacle
+from ortstress.search.experiments import Experiments, Setup, has_ort_threads, setup_for
+from ortstress.search.investigation import investigate
 from ortstress.wording import count, size
-from ortstress.worker.evidence import Evidence
-from ortstress.worker.plan import API, Scenario
 
 _FEWEST_REPEATS, _MOST_REPEATS = 2, 7
 _SLICE_RANGE = (0.25, 2.0)
@@ -53,7 +53,7 @@ class Survey:
     def __init__(
         self, experiments: Sequence[Experiments], scenarios: Sequence[Scenario], threads: int, gpus: int
     ) -> None:
-        self._experiments, self._lab, self._gpus = experiments, experiments[0].lab, gpus
+        self._experiments, self._workers, self._gpus = experiments, experiments[0].workers, gpus
         self._entries = {scenario.name: self._entry(scenario, threads) for scenario in scenarios}
         self._effects: dict[str, str] = {}
 
@@ -71,7 +71,7 @@ class Survey:
         )
         # A process per worker has nothing to hunt in, but it can be measured wherever a session per thread can.
         asked = replace(scenario, sharing="per-thread") if scenario.sharing == "per-process" else scenario
-        reasons = [obstacle(asked, one.case, self._gpus, self._lab) for one in self._experiments]
+        reasons = [obstacle(asked, one.case, self._gpus, self._workers) for one in self._experiments]
         sessions = scenario.sessions(callers, max(1, self._gpus))
         overhead = _PROCESS_BYTES if scenario.sharing == "per-process" else 0
         estimate = sessions * sum(one.case.session_bytes + overhead for one in self._experiments)
@@ -109,14 +109,14 @@ class Survey:
         plans = []
         for experiments, setup in zip(self._experiments, entry.setups, strict=True):
             golden = experiments.golden(setup.session)
-            if golden.calibration.failure:
-                self._golden_failed(entry, setup, golden.calibration.failure.message, borrowed=golden.borrowed)
+            if golden.report.failure:
+                self._golden_failed(entry, setup, golden.report.failure.message, borrowed=golden.borrowed)
                 return
-            enough = judge.MIN_CALLS / _FEWEST_REPEATS * golden.calibration.call_seconds
+            enough = judge.MIN_CALLS / _FEWEST_REPEATS * golden.report.call_seconds
             seconds = max(seconds, min(enough, _SLICE_RANGE[1]))
-            plan = experiments.plan(replace(setup, warm_up=True, neighbour=write_neighbour(self._lab.scratch)), seconds)
+            plan = experiments.plan(replace(setup, warm_up=True, neighbour=write_probe(self._workers.scratch)), seconds)
             plans.append(replace(plan, measure=True, profile=profile, linger=seconds))
-        entry.samples.append(sample(self._lab, plans))
+        entry.samples.append(sample(self._workers, plans))
         for position, evidence in enumerate(entry.samples[-1].evidence):
             if evidence.failure and not entry.ruling:
                 model = position % len(plans)
@@ -186,10 +186,10 @@ class Survey:
     def _ruling(self, entry: _Entry) -> judge.Ruling:
         if entry.ruling:
             return entry.ruling
-        calibration = self._experiments[0].golden(entry.setups[0].session).calibration
+        report = self._experiments[0].golden(entry.setups[0].session).report
         # Callers in processes of their own cannot meet, any more than under a lock.
         scenario = replace(entry.scenario, locked=entry.scenario.locked or entry.scenario.sharing == "per-process")
-        return judge.rule_without_failure(scenario, self._evidence(entry), calibration, usable_cores())
+        return judge.rule_without_failure(scenario, self._evidence(entry), report, usable_cores())
 
     def has_failed(self, name: str) -> bool:
         return self._entries[name].ruling is not None

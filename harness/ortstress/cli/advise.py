@@ -58,8 +58,8 @@ def advise(
     from ortstress.advice import advise as advising
     from ortstress.advice.data import Goals
     from ortstress.cli.progress import new_console
-    from ortstress.project_file import combine
-    from ortstress.results import FINDINGS
+    from ortstress.config.project_file import combine
+    from ortstress.results.records import FINDINGS
 
     goals = Goals(
         _amount("--memory-limit", memory_limit, _MIB_PER_UNIT, "500MiB or 2GB"),

@@ -39,11 +39,11 @@ def replay(
 
     The exit status and the JSON are those of `run`.
     """
-    from ortstress import replay as replaying
-    from ortstress.bundle.read import open_bundle
-    from ortstress.bundle.revive import Where
     from ortstress.cli.progress import Progress, new_console
-    from ortstress.settings import check_settings
+    from ortstress.config.settings import check_settings
+    from ortstress.followup import replay as replaying
+    from ortstress.followup.bundle.read import open_bundle
+    from ortstress.followup.bundle.revive import Where
 
     settings, progress = check_settings({"time": time, "seed": seed}), Progress(new_console(stderr=json))
     with open_bundle(bundle, trust=trust) as opened:
@@ -74,11 +74,11 @@ def shrink(
 
     Exit status: 0 done; 3 the failure does not show here, or did not survive --random-data.
     """
-    from ortstress.bundle.read import open_bundle
-    from ortstress.bundle.revive import Where
-    from ortstress.explain import layout
-    from ortstress.settings import check_settings
-    from ortstress.shrink.job import Shrunk, shrink_bundle
+    from ortstress.config.settings import check_settings
+    from ortstress.followup.bundle.read import open_bundle
+    from ortstress.followup.bundle.revive import Where
+    from ortstress.followup.shrink.job import Shrunk, shrink_bundle
+    from ortstress.results.explain import layout
 
     settings, shrunk = check_settings({"time": time, "seed": seed}), Shrunk()
     with open_bundle(bundle, trust=trust) as opened, contextlib.suppress(KeyboardInterrupt):
@@ -116,20 +116,20 @@ def workarounds(
 
     Exit status: 0 one of them helps; 3 none does, or the failure does not show here.
     """
-    from ortstress.bisection import try_newest_release
-    from ortstress.bundle.read import open_bundle
-    from ortstress.bundle.revive import Where, revive
-    from ortstress.explain import layout, workaround_rows
-    from ortstress.lab import Lab
-    from ortstress.recurrence import look_for
-    from ortstress.settings import check_settings
-    from ortstress.workarounds import try_workarounds
+    from ortstress.config.settings import check_settings
+    from ortstress.followup.bisection import try_newest_release
+    from ortstress.followup.bundle.read import open_bundle
+    from ortstress.followup.bundle.revive import Where, revive
+    from ortstress.followup.recurrence import look_for
+    from ortstress.followup.workarounds import try_workarounds
+    from ortstress.results.explain import layout, workaround_rows
+    from ortstress.runtime.pool import WorkerPool
 
     settings, where = check_settings({"time": time, "seed": seed}), Where(ort, python)
     with open_bundle(bundle, trust=trust) as opened:
         opened.require_calls("workarounds")
-        with Lab(where.runtime(opened)) as lab:
-            finding = revive(opened, lab, where, settings.seed)
+        with WorkerPool(where.runtime(opened)) as workers:
+            finding = revive(opened, workers, where, settings.seed)
             # Where the failure does not show, everything would seem to help.
             found = look_for(finding.result, finding.experiments, finding.setup, least=settings.time / 4, most=0)
             shows = found.outcome == "same"
@@ -157,9 +157,9 @@ def bisect(
     """
     from packaging.version import InvalidVersion, Version
 
-    from ortstress import bisection
-    from ortstress.bundle.read import open_bundle
-    from ortstress.settings import check_settings
+    from ortstress.config.settings import check_settings
+    from ortstress.followup import bisection
+    from ortstress.followup.bundle.read import open_bundle
 
     settings = check_settings({"time": time, "seed": seed})
     try:

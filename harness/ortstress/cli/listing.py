@@ -23,8 +23,8 @@ def list_(
 ) -> None:
     """List the catalogue's models, the scenarios, and which of ORT's kernels the models cover."""
     import ortstress_models
-    from ortstress.kernel_coverage import measure_coverage
-    from ortstress.scenarios import SCENARIOS
+    from ortstress.cases.kernel_coverage import measure_coverage
+    from ortstress.config.scenarios import SCENARIOS
 
     document: dict[str, Any] = {"scenarios": [{"name": one.name, "summary": one.summary} for one in SCENARIOS.values()]}
     if not scenarios:

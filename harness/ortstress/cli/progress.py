@@ -12,8 +12,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ortstress.api import Silent
-from ortstress.explain import explain_case, headline, tally
-from ortstress.results import FINDINGS, CaseResult, RunResult
+from ortstress.results.explain import explain_case, headline, tally
+from ortstress.results.records import FINDINGS, CaseResult, RunResult
 from ortstress.wording import count, printable
 
 _COLOURS = {"race": "bold red", "serial-fault": "bold magenta", "clean": "green", "inconclusive": "yellow"}

@@ -25,7 +25,7 @@ KnownFile = Annotated[
 
 def _results_folder() -> Path:
     """Where ``run`` writes, which pyproject.toml may change."""
-    from ortstress.project_file import combine
+    from ortstress.config.project_file import combine
 
     return combine([], {}, Path.cwd())[1].out
 
@@ -59,8 +59,8 @@ def report(
     Exit status: 0 no news; 1 a finding that is not known; 2 an expected cell is missing, or wrong usage;
     3 an unproven failure, a damaged or unfinished result, or a cell that proved little.
     """
-    from ortstress.nightly.known import read_known
     from ortstress.report.build import build_report
+    from ortstress.report.known import read_known
 
     built = build_report(folders or [_results_folder()], read_known(known), since=since or (), expected=expect or ())
     raise _publish(built, out or _results_folder(), json=json)
@@ -80,9 +80,9 @@ def known(
     json: flags.Json = False,
 ) -> None:
     """Add the new findings of some results to the known findings, so that they no longer fail a report."""
-    from ortstress.nightly.accept import entries_for
-    from ortstress.nightly.known import KNOWN_FILE, add_known, read_known
+    from ortstress.report.accept import entries_for
     from ortstress.report.build import build_report
+    from ortstress.report.known import KNOWN_FILE, add_known, read_known
 
     file = known or KNOWN_FILE
     built = build_report(folders or [_results_folder()], read_known(file) if file.exists() else [])
@@ -117,13 +117,13 @@ def nightly(
 
     The exit status and the JSON are those of `report`.
     """
-    from ortstress.nightly import matrix
-    from ortstress.nightly.known import read_known
+    from ortstress.cases.targets import resolve_targets
+    from ortstress.config.settings import check_settings
+    from ortstress.config.shards import parse_shard
+    from ortstress.report import matrix
     from ortstress.report.build import build_report
-    from ortstress.settings import check_settings
-    from ortstress.shards import parse_shard
-    from ortstress.store import new_run_folder
-    from ortstress.targets import resolve_targets
+    from ortstress.report.known import read_known
+    from ortstress.results.store import new_run_folder
 
     settings, listed = check_settings({"time": time, "seed": seed}), read_known(known)
     resolve_targets([(pattern, settings) for pattern in models or ()], settings)

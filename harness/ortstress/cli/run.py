@@ -11,7 +11,7 @@ import typer
 from ortstress.cli import flags
 
 if TYPE_CHECKING:
-    from ortstress.lab import Lab
+    from ortstress.runtime.pool import WorkerPool
 
 
 def run(
@@ -54,26 +54,26 @@ def run(
     Exit status: 0 clean; 1 a race or serial fault; 2 wrong usage or set-up; 3 inconclusive, or nothing could run.
     """
     given = {name: value for name, value in locals().items() if name not in ("targets", "json") and value != []}
-    from ortstress.lab import Lab
-    from ortstress.runtimes import choose_runtime
+    from ortstress.runtime.interpreters import choose_runtime
+    from ortstress.runtime.pool import WorkerPool
 
-    with Lab(choose_runtime(None, None, None)) as lab:
+    with WorkerPool(choose_runtime(None, None, None)) as workers:
         if ort is None and python is None:
-            lab.start_worker()  # It loads ORT while this process loads the rest.
-        raise typer.Exit(_hunt(targets or [], given, lab, json=json))
+            workers.start_worker()  # It loads ORT while this process loads the rest.
+        raise typer.Exit(_hunt(targets or [], given, workers, json=json))
 
 
-def _hunt(targets: list[str], given: dict[str, Any], lab: Lab, *, json: bool) -> int:
+def _hunt(targets: list[str], given: dict[str, Any], workers: WorkerPool, *, json: bool) -> int:
     from ortstress.api import Run
     from ortstress.cli.progress import Progress, new_console
-    from ortstress.project_file import combine
+    from ortstress.config.project_file import combine
 
     console = new_console(stderr=json)
     progress = Progress(console)
     hunt = Run(*combine(targets, given, Path.cwd()), progress)
     try:
         with progress.live if console.is_terminal else contextlib.nullcontext():
-            hunt.execute(lab)
+            hunt.execute(workers)
     except KeyboardInterrupt:
         pass
     finally:

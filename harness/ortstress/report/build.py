@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ortstress.errors import SetupError
-from ortstress.nightly.known import Known
 from ortstress.report.compare import compare
 from ortstress.report.gather import gather
 from ortstress.report.junit import render_junit
+from ortstress.report.known import Known
 from ortstress.report.markdown import render_markdown
 from ortstress.report.model import Report
 from ortstress.report.page import render_page
-from ortstress.store import replacing
+from ortstress.results.store import replacing
 
 
 def build_report(

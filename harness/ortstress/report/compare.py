@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from ortstress.nightly.known import Known, lowest_rate, rules_out, symptom_of
-from ortstress.providers import PROVIDERS
+from ortstress.config.providers import PROVIDERS
 from ortstress.report.gather import Gathered, StoredRun
-from ortstress.report.model import Cell, Entry, Finding, Fix, Report
-from ortstress.results import FINDINGS, CaseResult, ScenarioResult
+from ortstress.report.known import Known, lowest_rate, rules_out, symptom_of
+from ortstress.report.model import Cell, Entry, FindingGroup, Fix, Report
+from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
 from ortstress.wording import count
 
 Cells = dict[Cell, list[Entry]]
@@ -87,14 +87,14 @@ def _changes(entries: Sequence[Entry], earlier: Sequence[Entry]) -> Iterator[Fix
             yield Fix(before.case.operator or before.case.name, symptom_of(failed), "", entry)
 
 
-def _findings(cells: Cells) -> list[Finding]:
+def _findings(cells: Cells) -> list[FindingGroup]:
     groups = defaultdict(list)
     failures = (entry for entries in cells.values() for entry in entries if entry.failed)
     for entry in sorted(failures, key=lambda entry: entry.urgency[:2]):
         assert entry.failed is not None
         operator = entry.known.operator if entry.known else entry.case.operator or entry.case.name
         groups[entry.case.ep, operator, symptom_of(entry.failed), entry.known].append(entry)
-    return [Finding(*fingerprint, entries) for fingerprint, entries in groups.items()]
+    return [FindingGroup(*fingerprint, entries) for fingerprint, entries in groups.items()]
 
 
 def _absence(name: str, runs: Sequence[StoredRun]) -> str | None:

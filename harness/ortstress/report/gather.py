@@ -1,4 +1,4 @@
-"""Finding and reading stored results, wherever their folders have been moved."""
+"""FindingGroup and reading stored results, wherever their folders have been moved."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from ortstress.errors import SetupError
-from ortstress.results import CaseResult, RunResult
-from ortstress.store import RESULT_FILE, load_result
+from ortstress.results.records import CaseResult, RunResult
+from ortstress.results.store import RESULT_FILE, load_result
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ortstress.explain import explain_case, headline
 from ortstress.report.model import Entry, Report
+from ortstress.results.explain import explain_case, headline
 from ortstress.wording import printable
 
 

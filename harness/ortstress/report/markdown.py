@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from ortstress.explain import tally
 from ortstress.report.model import Report
+from ortstress.results.explain import tally
 from ortstress.wording import printable
 
 #: GitHub drops a job summary above 1 MiB, so lists and lines are cut short.

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from ortstress.nightly.known import ANY_OPERATOR, Known
+from ortstress.protocol.evidence import Symptom
 from ortstress.report.gather import StoredRun
-from ortstress.results import VERDICTS, CaseResult, Environment, ScenarioResult, Verdict
+from ortstress.report.known import ANY_OPERATOR, Known
+from ortstress.results.records import VERDICTS, CaseResult, Environment, ScenarioResult, Verdict
 from ortstress.wording import count
-from ortstress.worker.evidence import Symptom
 
 #: "unproven" is a failure that no control confirmed, and that is not known.
 Standing = Literal["new", "unproven", "known", "fixed"]
@@ -68,7 +68,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Finding:
+class FindingGroup:
     """The cases that share a fingerprint, most urgent first."""
 
     ep: str
@@ -112,7 +112,7 @@ class Fix:
 class Report:
     runs: list[StoredRun]
     cells: dict[Cell, list[Entry]]
-    findings: list[Finding]
+    findings: list[FindingGroup]
     fixes: list[Fix]
     #: Why each expected cell that has no results counts as missing.
     missing: list[str]

@@ -16,7 +16,7 @@ from markupsafe import Markup
 from ortstress import explain
 from ortstress.report import pictures
 from ortstress.report.model import Cell, Entry, Report
-from ortstress.results import VERDICTS, ScenarioResult
+from ortstress.results.records import VERDICTS, ScenarioResult
 from ortstress.wording import count, one_in, printable
 
 #: Rows shown at first. Laying out thousands at once is what makes a page slow.

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ortstress.worker.evidence import Span
+from ortstress.protocol.evidence import Span
 
 #: How far the timeline reaches on each side of the failing call, in lengths of that call.
 _REACH = 2.5

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ortstress.explain import tally
 from ortstress.report.model import Report
+from ortstress.results.explain import tally
 from ortstress.wording import printable
 
 

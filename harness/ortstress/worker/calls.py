@@ -11,9 +11,9 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.worker.answers import NOT_ASKED
+from ortstress.protocol.plan import CallStyle, SessionSpec
+from ortstress.worker.expected import NOT_ASKED
 from ortstress.worker.feed_files import Feed, aligned_copy
-from ortstress.worker.plan import CallStyle, SessionSpec
 
 Call = Callable[[Feed], Sequence[Any]]
 

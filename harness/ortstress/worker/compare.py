@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.worker.evidence import Difference, Element
+from ortstress.protocol.evidence import Difference, Element
 
 _PROFILE_STRETCHES = 256
 

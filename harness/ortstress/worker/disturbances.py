@@ -13,9 +13,9 @@ from typing import Any
 
 import onnxruntime as ort
 
+from ortstress.protocol.plan import Meanwhile, Plan
 from ortstress.worker.calls import Caller, make_call
 from ortstress.worker.feed_files import Feed, load_feed
-from ortstress.worker.plan import Meanwhile, Plan
 from ortstress.worker.sessions import create_session
 
 #: A failed call may leak one slot of a pool, which shows only once the pool is empty. So however short the hunt, it

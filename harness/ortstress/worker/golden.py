@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.worker.answers import Answers, InputGuard
+from ortstress.protocol.evidence import Difference, Failure, GoldenReport
+from ortstress.protocol.plan import MakeGoldenRuns
 from ortstress.worker.calls import Call, Caller, make_call
 from ortstress.worker.compare import Tolerance, Value, as_value, describe, distance, matches, snapshot
-from ortstress.worker.evidence import Calibration, Difference, Failure
+from ortstress.worker.expected import ExpectedOutputs, InputGuard
 from ortstress.worker.feed_files import load_feed
-from ortstress.worker.plan import Calibrate
+from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.profiles import end_profile
-from ortstress.worker.pulse import Pulse
 from ortstress.worker.sessions import blamed_node, create_session
 
 #: Enough to meet noise that shows in one call of a hundred.
@@ -34,30 +34,30 @@ class _FailedError(Exception):
         self.failure = failure
 
 
-def calibrate(request: Calibrate, pulse: Pulse) -> Calibration:
-    runs = _GoldenRuns(request, pulse)
+def calibrate(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenReport:
+    runs = _GoldenRuns(request, heartbeat)
     try:
         answers = runs.make()
     except _FailedError as failed:
-        return Calibration(runs.calls, failed.failure)
+        return GoldenReport(runs.calls, failed.failure)
     answers.save(request.golden)
     first, *others = request.feeds.values
-    return Calibration(
+    return GoldenReport(
         runs.calls,
         placement=runs.placement,
         noise={name: limit.bound for name, limit in zip(answers.names, answers.tolerances) if limit.bound},
         sensitive=any(not _agree(answers, first, answers.values[other]) for other in others),
-        shifted=request.reference is not None and _shifted(answers, Answers.load(request.reference).loosened()),
+        shifted=request.reference is not None and _shifted(answers, ExpectedOutputs.load(request.reference).loosened()),
         call_seconds=statistics.mean(answers.seconds),
         load_seconds=answers.load_seconds,
     )
 
 
-def _agree(answers: Answers, feed: int, row: Sequence[Value]) -> bool:
+def _agree(answers: ExpectedOutputs, feed: int, row: Sequence[Value]) -> bool:
     return all(map(matches, answers.values[feed], row, answers.tolerances))
 
 
-def _shifted(answers: Answers, reference: Answers) -> bool:
+def _shifted(answers: ExpectedOutputs, reference: ExpectedOutputs) -> bool:
     return not all(_agree(reference, feed, row) for feed, row in enumerate(answers.values))
 
 
@@ -73,8 +73,8 @@ def _tolerance(column: Sequence[Value], float32_rounding: float, *, is_random: b
 
 
 class _GoldenRuns:
-    def __init__(self, request: Calibrate, pulse: Pulse) -> None:
-        self._request, self._pulse = request, pulse
+    def __init__(self, request: MakeGoldenRuns, heartbeat: Heartbeat) -> None:
+        self._request, self._heartbeat = request, heartbeat
         self._feeds = dict(enumerate(map(load_feed, request.feeds.files)))
         self._guard = InputGuard(self._feeds)
         self._timings: dict[int, list[float]] = {number: [] for number in self._feeds}
@@ -83,7 +83,7 @@ class _GoldenRuns:
         self.calls = 0
         self.placement: dict[str, int] = {}
 
-    def make(self) -> Answers:
+    def make(self) -> ExpectedOutputs:
         deadline = time.perf_counter() + self._request.seconds
         answers = self._first_session()
         # A second session, because a provider may choose other algorithms in each.
@@ -91,7 +91,7 @@ class _GoldenRuns:
         order = list(reversed(self._feeds))
         rng = random.Random(self._request.seed)
         self._repeat(call, answers, order)
-        self._pulse.expect(max(map(max, self._timings.values())))
+        self._heartbeat.expect(max(map(max, self._timings.values())))
         while self.calls < _MOST_CALLS and time.perf_counter() < deadline:
             self._repeat(call, answers, rng.choices(order, k=len(order)))
         for position, noise in self._noise.items():
@@ -105,7 +105,7 @@ class _GoldenRuns:
             load_seconds=self._load_seconds,
         )
 
-    def _first_session(self) -> Answers:
+    def _first_session(self) -> ExpectedOutputs:
         caller = self._open(profile=True)
         call = make_call("run", caller)
         values, events = [], 0
@@ -124,7 +124,7 @@ class _GoldenRuns:
             _tolerance(column, self._request.rounding, is_random=name in self._request.feeds.random_outputs)
             for name, column in zip(caller.outputs, zip(*values))
         ]
-        return Answers(caller.outputs, tolerances, values, [], 0.0, 0.0, events)
+        return ExpectedOutputs(caller.outputs, tolerances, values, [], 0.0, 0.0, events)
 
     def _open(self, *, profile: bool) -> Caller:
         start = time.perf_counter()
@@ -133,12 +133,12 @@ class _GoldenRuns:
         except Exception as error:
             raise _FailedError(Failure("error", str(error), in_golden_runs=True)) from None
         self._load_seconds = time.perf_counter() - start
-        self._pulse.step()
+        self._heartbeat.step()
         return Caller(session, self._request.session, self._request.feeds.in_place)
 
     def _call(self, call: Call, number: int) -> Sequence[Any]:
         self.calls += 1
-        self._pulse.vitals.calls = self._pulse.vitals.calls_bound = self.calls
+        self._heartbeat.vitals.calls = self._heartbeat.vitals.calls_bound = self.calls
         start = time.perf_counter()
         try:
             outputs = call(self._feeds[number])
@@ -149,7 +149,7 @@ class _GoldenRuns:
         self._timings[number].append(time.perf_counter() - start)
         return outputs
 
-    def _repeat(self, call: Call, answers: Answers, order: Sequence[int]) -> None:
+    def _repeat(self, call: Call, answers: ExpectedOutputs, order: Sequence[int]) -> None:
         for number in order:
             for position, output in enumerate(self._call(call, number)):
                 expected, seen, limit = answers.values[number][position], as_value(output), answers.tolerances[position]

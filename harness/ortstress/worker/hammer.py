@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.worker import mishaps, schedule
-from ortstress.worker.answers import Answers, InputGuard
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import API, INTRA_OP, SHARE, Plan, SessionSpec
+from ortstress.worker import failures, strides
+from ortstress.worker.callers import CallerThread, PythonStride, Step
 from ortstress.worker.calls import Call, Caller, make_call
 from ortstress.worker.disturbances import Setting, make_disturbance
-from ortstress.worker.evidence import Evidence
+from ortstress.worker.expected import ExpectedOutputs, InputGuard
 from ortstress.worker.feed_files import Feed, load_feed
-from ortstress.worker.lanes import Lane, PythonStride, Step
-from ortstress.worker.native_lanes import NativeLoop
-from ortstress.worker.plan import API, INTRA_OP, SHARE, Plan, SessionSpec
+from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.native_callers import NativeLoop
 from ortstress.worker.profiles import count_overlapped, count_split, end_profile
-from ortstress.worker.pulse import Pulse
 from ortstress.worker.rounds import ROUND_SECONDS, OrtError, Rounds, Script, Stride, blaming_ort, together
 from ortstress.worker.sessions import create_session
 
@@ -36,42 +36,42 @@ _LATENCY_QUANTILES = 201
 Strider = Callable[[Sequence[int]], Stride]
 
 
-def hammer(plan: Plan, pulse: Pulse, checkpoint: Callable[[str], None]) -> Evidence:
+def hammer(plan: Plan, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> Evidence:
     """``checkpoint`` is called, when the plan measures costs, at each moment whose memory matters."""
-    return _Hammer(plan, pulse, checkpoint if plan.measure else lambda moment: None).run()
+    return _Hammer(plan, heartbeat, checkpoint if plan.measure else lambda moment: None).run()
 
 
 class _Hammer:
-    def __init__(self, plan: Plan, pulse: Pulse, checkpoint: Callable[[str], None]) -> None:
-        self._plan, self._scenario, self._pulse, self._checkpoint = plan, plan.scenario, pulse, checkpoint
-        answers = Answers.load(plan.golden)
+    def __init__(self, plan: Plan, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> None:
+        self._plan, self._scenario, self._heartbeat, self._checkpoint = plan, plan.scenario, heartbeat, checkpoint
+        answers = ExpectedOutputs.load(plan.golden)
         self._answers = answers = answers.loosened() if plan.loose else answers
         self._rng = random.Random(plan.seed)
         self._group = plan.feeds.group(self._scenario.inputs)
         used = {*self._group, *(plan.feeds.values if self._scenario.age != "warm" else ())}
         feeds = {number: load_feed(plan.feeds.files[number]) for number in used}
         self._steps = {number: Step(number, feed, answers.checker(number)) for number, feed in feeds.items()}
-        self._rounds = Rounds(plan, answers, InputGuard(feeds), pulse)
-        self._lanes = self._rounds.lanes
+        self._rounds = Rounds(plan, answers, InputGuard(feeds), heartbeat)
+        self._callers = self._rounds.callers
         self._native = NativeLoop(plan.native_loop, self._steps, answers) if plan.native_loop else None
 
     def run(self) -> Evidence:
-        self._pulse.expect(self._plan.threads * max(self._answers.slowest_call, self._answers.load_seconds))
-        self._pulse.counters.append(self._rounds.calls)
+        self._heartbeat.expect(self._plan.threads * max(self._answers.slowest_call, self._answers.load_seconds))
+        self._heartbeat.counters.append(self._rounds.calls)
         try:
             if self._scenario.age == "warm":
                 self._warm_rounds()
             else:
                 self._cold_rounds()
         except OrtError as error:
-            self._rounds.fail(mishaps.raised(error))
-        latencies = [latency for lane in self._lanes for latency in lane.latencies]
+            self._rounds.fail(failures.raised(error))
+        latencies = [latency for caller in self._callers for latency in caller.latencies]
         quantiles = np.quantile(latencies, np.linspace(0, 1, _LATENCY_QUANTILES)).tolist() if latencies else ()
         return replace(self._rounds.evidence(), latencies=tuple(quantiles))
 
     def _warm_rounds(self) -> None:
         plan, rounds = self._plan, self._rounds
-        rounds.shares = schedule.share_out(self._group, len(self._lanes))
+        rounds.shares = strides.share_out(self._group, len(self._callers))
         if plan.measure:
             self._checkpoint("start")
             self._wake_runtime()
@@ -85,9 +85,9 @@ class _Hammer:
             rounds.play([self._first_calls(*pair) for pair in zip(striders, rounds.shares)], ROUND_SECONDS)
             self._read_profiles(sessions)
         sizes = [self._answers.size(number) for number in range(len(self._answers.values))]
-        longest = schedule.longest_stride(plan)
+        longest = strides.longest_stride(plan)
         scripts: list[Script] = [
-            itertools.cycle(map(strider, schedule.strides(own, self._answers.seconds, sizes, self._rng, longest)))
+            itertools.cycle(map(strider, strides.strides(own, self._answers.seconds, sizes, self._rng, longest)))
             for strider, own in zip(striders, rounds.shares)
         ]
         disturb = None
@@ -95,7 +95,7 @@ class _Hammer:
             step = self._steps[self._group[0]]
             with blaming_ort():
                 disturb = make_disturbance(Setting(plan, sessions[0], step.feed, self._answers.seconds[step.number]))
-        seconds = max(ROUND_SECONDS, 4 * len(self._lanes) * self._answers.slowest_call)
+        seconds = max(ROUND_SECONDS, 4 * len(self._callers) * self._answers.slowest_call)
         # The profiled calls may have used up the time, and they were not disturbed.
         owes_a_round = disturb is not None
         while owes_a_round or not rounds.is_over():
@@ -115,14 +115,14 @@ class _Hammer:
             create_session(replace(spec, model=model, options=options)).run(None, load_feed(feed))
 
     def _first_calls(self, strider: Strider, own: Sequence[int]) -> Script:
-        affordable = _PROFILED_EVENTS // max(1, self._answers.events_per_call * len(self._lanes))
+        affordable = _PROFILED_EVENTS // max(1, self._answers.events_per_call * len(self._callers))
         count = max(len(own) if self._scenario.one_caller else 2, min(_PROFILED_CALLS, affordable))
-        numbers = schedule.first_calls(own, self._answers.seconds, self._rng, count)
+        numbers = strides.first_calls(own, self._answers.seconds, self._rng, count)
         return iter([strider(numbers)]) if self._native else (strider([number]) for number in numbers)
 
     def _cold_rounds(self) -> None:
         one_round = self._scenario.age == "fresh-process"
-        convoy = 1 if one_round else schedule.convoy_length(self._answers.load_seconds)
+        convoy = 1 if one_round else strides.convoy_length(self._answers.load_seconds)
         for number in itertools.count():
             self._cold_round(number, convoy)
             if one_round or self._rounds.is_over():
@@ -132,11 +132,11 @@ class _Hammer:
         plan = self._plan
         # Equal shapes keep the threads in step; growing ones make buffers grow under a reader.
         group = list(self._group if (number + plan.seed) % 2 else plan.feeds.values)
-        self._rounds.shares = shares = schedule.share_out(group, len(self._lanes))
+        self._rounds.shares = shares = strides.share_out(group, len(self._callers))
         self._rng.shuffle(shares)
         profile = plan.profile and number < 2
         generations = [self._open_all(profile=profile) for _ in range(convoy)]
-        scripts: list[list[Stride]] = [[] for _ in self._lanes]
+        scripts: list[list[Stride]] = [[] for _ in self._callers]
         for sessions in generations:
             if plan.warm_up:
                 self._warm_up(sessions)
@@ -170,7 +170,7 @@ class _Hammer:
             session = create_session(spec, profile=profile)
         if self._plan.measure:
             self._rounds.add(load_seconds=time.perf_counter() - start)
-        self._pulse.step()
+        self._heartbeat.step()
         return session
 
     def _call(self, sessions: Sequence[Any], number: int, thread: int) -> Call:
@@ -189,17 +189,17 @@ class _Hammer:
             finally:
                 pool.put(call)
 
-        def strider(lane: Lane) -> Strider:
-            number = lane.thread % len(sessions)
+        def strider(caller: CallerThread) -> Strider:
+            number = caller.thread % len(sessions)
             prepare: Callable[[list[Step]], Stride]
             if self._native:
-                prepare = functools.partial(self._native.prepare, lane, sessions[number])
+                prepare = functools.partial(self._native.prepare, caller, sessions[number])
             else:
-                call = borrowing if self._scenario.sharing == "pool" else self._call(sessions, number, lane.thread)
-                prepare = functools.partial(PythonStride, lane, call)
+                call = borrowing if self._scenario.sharing == "pool" else self._call(sessions, number, caller.thread)
+                prepare = functools.partial(PythonStride, caller, call)
             return lambda feeds: prepare([self._steps[feed] for feed in feeds])
 
-        return [strider(lane) for lane in self._lanes]
+        return [strider(caller) for caller in self._callers]
 
     def _warm_up(self, sessions: Sequence[Any]) -> None:
         # One call each is enough to time a session, and memory should grow under the callers and not before.
@@ -207,7 +207,7 @@ class _Hammer:
         for number, step in itertools.product(range(len(sessions)), steps):
             with blaming_ort():
                 self._call(sessions, number, 0)(step.feed)
-            self._pulse.step()
+            self._heartbeat.step()
 
     def _read_profiles(self, sessions: Sequence[Any]) -> None:
         try:

@@ -13,8 +13,8 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from ortstress.worker.evidence import Installation
-from ortstress.worker.plan import FindKeys, Inspect
+from ortstress.protocol.evidence import Installation
+from ortstress.protocol.plan import FindKeys, Inspect
 
 
 def inspect(request: Inspect) -> Installation:

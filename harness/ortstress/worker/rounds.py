@@ -16,12 +16,12 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, Protocol
 
-from ortstress.worker import mishaps
-from ortstress.worker.answers import Answers, InputGuard
-from ortstress.worker.evidence import Evidence, Failure
-from ortstress.worker.lanes import Lane, Mishap
-from ortstress.worker.plan import Plan
-from ortstress.worker.pulse import Pulse
+from ortstress.protocol.evidence import Evidence, Failure
+from ortstress.protocol.plan import Plan
+from ortstress.worker import failures
+from ortstress.worker.callers import CallerThread, FailedCall
+from ortstress.worker.expected import ExpectedOutputs, InputGuard
+from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.turns import Turns
 
 #: Long enough that starting threads costs little, short enough that a changed input is noticed soon.
@@ -68,23 +68,25 @@ def together(jobs: Sequence[Callable[[], Any]], cores: Sequence[int] = ()) -> li
 
 
 class Rounds:
-    def __init__(self, plan: Plan, answers: Answers, guard: InputGuard, pulse: Pulse) -> None:
-        self._plan, self._answers, self._guard, self._pulse = plan, answers, guard, pulse
+    def __init__(self, plan: Plan, answers: ExpectedOutputs, guard: InputGuard, heartbeat: Heartbeat) -> None:
+        self._plan, self._answers, self._guard, self._heartbeat = plan, answers, guard, heartbeat
         self._rng = random.Random(plan.seed)
         self.turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         if plan.take_turns or plan.locked:
             self.turn = Turns() if plan.take_turns else threading.Lock()
         callers = 1 if plan.scenario.one_caller else plan.threads
-        self.lanes = [Lane(thread, self.turn, self._note, keeps_latencies=plan.measure) for thread in range(callers)]
+        self.callers = [
+            CallerThread(thread, self.turn, self._note, keeps_latencies=plan.measure) for thread in range(callers)
+        ]
         #: The feeds that each thread is sending.
         self.shares: Sequence[Sequence[int]] = ()
-        self._mishap: Mishap | None = None
+        self._failed_call: FailedCall | None = None
         self._evidence = Evidence()
         self._start = self._deadline = self._round_end = math.inf
         self._next_input_check = 0.0
 
     def calls(self) -> int:
-        return sum(lane.finished_calls() for lane in self.lanes)
+        return sum(caller.finished_calls() for caller in self.callers)
 
     def play(
         self,
@@ -98,7 +100,7 @@ class Rounds:
             self._start, self._deadline = now, now + self._plan.seconds
         self._round_end = min(now + seconds, self._deadline) if seconds < math.inf else math.inf
         a_caller_ended = threading.Event()
-        vitals = self._pulse.vitals
+        vitals = self._heartbeat.vitals
 
         def drive(script: Script) -> None:
             try:
@@ -122,7 +124,7 @@ class Rounds:
         jobs: list[Callable[[], None]] = [functools.partial(drive, script) for script in scripts]
         together([*jobs, keep_disturbing] if disturb else jobs, self._cores())
         self.add(cpu_seconds=time.process_time() - cpu_before, seconds=perf_counter() - now)
-        if self._mishap or self.is_over() or perf_counter() > self._next_input_check:
+        if self._failed_call or self.is_over() or perf_counter() > self._next_input_check:
             self._review()
 
     def _cores(self) -> list[int]:
@@ -132,7 +134,7 @@ class Rounds:
             plan.take_turns
             or plan.locked
             or plan.measure
-            or len(self.lanes) == 1
+            or len(self.callers) == 1
             or not hasattr(os, "sched_getaffinity")
         ):
             return []
@@ -155,12 +157,12 @@ class Rounds:
         seconds = self._evidence.seconds
         if self._plan.scenario.age != "warm" and self._start < math.inf:  # Making the sessions is most of the work.
             seconds = perf_counter() - self._start
-        failures = max(sum(lane.failures for lane in self.lanes), int(self._evidence.failure is not None))
+        failures = max(sum(caller.failures for caller in self.callers), int(self._evidence.failure is not None))
         return replace(self._evidence, calls=self.calls(), seconds=seconds, failures=failures)
 
-    def _note(self, mishap: Mishap) -> None:
-        if self._mishap is None and self._evidence.failure is None:
-            self._mishap = mishap
+    def _note(self, failed_call: FailedCall) -> None:
+        if self._failed_call is None and self._evidence.failure is None:
+            self._failed_call = failed_call
             self._mark_failure()
             if self._round_end < math.inf:
                 self._round_end = 0.0  # End the round now, while the other threads still remember this moment.
@@ -170,18 +172,18 @@ class Rounds:
             now = perf_counter()
             self._deadline = min(self._deadline, now + self._plan.linger)
             # Calls that are under way count too: they may be the ones that did the damage.
-            calls = max(self.calls() + len(self.lanes), self._pulse.vitals.calls_bound)
+            calls = max(self.calls() + len(self.callers), self._heartbeat.vitals.calls_bound)
             seconds = max(0, now - self._start)
             self._evidence = replace(self._evidence, calls_to_failure=calls, seconds_to_failure=seconds)
 
     def _review(self) -> None:
         """Between rounds: explain the first failure, or find that ORT wrote into a feed."""
         self._next_input_check = perf_counter() + ROUND_SECONDS / 2
-        mishap, self._mishap = self._mishap, None
+        failed_call, self._failed_call = self._failed_call, None
         if self._evidence.failure:
             return
         if changed := self._guard.changed():
             self.fail(Failure("wrong-output", "", input=changed[0], difference=changed[1]))
-        elif mishap:
-            explained = mishaps.explain(mishap, self._answers, self.shares)
-            self.fail(replace(explained, timeline=mishaps.timeline(mishap, self.lanes)))
+        elif failed_call:
+            explained = failures.explain(failed_call, self._answers, self.shares)
+            self.fail(replace(explained, timeline=failures.timeline(failed_call, self.callers)))

@@ -17,10 +17,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortstress.worker.evidence import Bug, Checkpoint
+from ortstress.protocol.evidence import Bug, Checkpoint
+from ortstress.protocol.plan import Describe, FindKeys, Inspect, MakeGoldenRuns, Plan, Prove, Together, Try
+from ortstress.worker.heartbeat import Heartbeat, map_vitals
 from ortstress.worker.installation import inspect, unknown_keys
-from ortstress.worker.plan import Calibrate, Describe, FindKeys, Inspect, Plan, Prove, Together, Try
-from ortstress.worker.pulse import Pulse, map_vitals
 
 #: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started this process holds the pipe.
 PICKLE_PROTOCOL = 5
@@ -33,7 +33,7 @@ def serve(folder: Path) -> None:
     os.dup2(2, 1)  # Whatever an operator prints belongs in the log, not among the replies.
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), name="listener", daemon=True).start()
-    pulse = Pulse(map_vitals(folder / "vitals"), (folder / "stacks").open("ab"))
+    heartbeat = Heartbeat(map_vitals(folder / "vitals"), (folder / "stacks").open("ab"))
     os.chdir(folder)  # ORT writes profiles, and some providers write caches, to the current folder.
 
     def send(message: object) -> None:
@@ -50,39 +50,39 @@ def serve(folder: Path) -> None:
 
     while True:
         request = requests.get()
-        pulse.expect(None)
+        heartbeat.expect(None)
         try:
-            reply = _answer(request, pulse, checkpoint)
+            reply = _answer(request, heartbeat, checkpoint)
         except Exception:
             reply = Bug(traceback.format_exc())
-        pulse.counters.clear()
+        heartbeat.counters.clear()
         if isinstance(request, (Plan, Together)):
             gc.collect()  # A session that is destroyed later would crash on another request's account.
         send(reply)
 
 
-def _answer(request: Any, pulse: Pulse, checkpoint: Callable[[str], None]) -> object:
+def _answer(request: Any, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> object:
     if isinstance(request, Inspect):
         return inspect(request)
     if isinstance(request, FindKeys):
         return unknown_keys(request)
 
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
-    from ortstress.worker import golden, hammer, proofs, together, trying
+    from ortstress.worker import golden, hammer, proofs, single_calls, together
 
     _freeze_modules()
     if isinstance(request, Describe):
-        return trying.describe(request)
+        return single_calls.describe(request)
     if isinstance(request, Try):
-        return trying.try_feed(request)
-    trying.release_session()
-    if isinstance(request, Calibrate):
-        return golden.calibrate(request, pulse)
+        return single_calls.try_feed(request)
+    single_calls.release_session()
+    if isinstance(request, MakeGoldenRuns):
+        return golden.calibrate(request, heartbeat)
     if isinstance(request, Prove):
         return proofs.prove(request)
     if isinstance(request, Together):
-        return together.hammer_together(request, pulse, checkpoint)
-    return hammer.hammer(request, pulse, checkpoint)
+        return together.hammer_together(request, heartbeat, checkpoint)
+    return hammer.hammer(request, heartbeat, checkpoint)
 
 
 @functools.cache

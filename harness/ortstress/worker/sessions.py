@@ -11,8 +11,8 @@ from typing import Any
 
 import onnxruntime as ort
 
+from ortstress.protocol.plan import CPU, FREE_DIMENSION_METHODS, SessionSpec
 from ortstress.worker.arrangements import open_arranged
-from ortstress.worker.plan import CPU, FREE_DIMENSION_METHODS, SessionSpec
 
 _serial_numbers = itertools.count()
 

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from ortstress.worker.evidence import Evidence
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import Plan, Together
 from ortstress.worker.hammer import hammer
-from ortstress.worker.plan import Plan, Together
-from ortstress.worker.pulse import Pulse
+from ortstress.worker.heartbeat import Heartbeat
 
 
-def hammer_together(request: Together, pulse: Pulse, checkpoint: Callable[[str], None]) -> tuple[Evidence, ...]:
+def hammer_together(request: Together, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> tuple[Evidence, ...]:
     barrier = threading.Barrier(len(request.plans))
 
     def meet(moment: str) -> None:
@@ -23,7 +23,7 @@ def hammer_together(request: Together, pulse: Pulse, checkpoint: Callable[[str],
 
     def carry_out(plan: Plan) -> Evidence:
         try:
-            return hammer(plan, pulse, functools.partial(_unless_broken, meet))
+            return hammer(plan, heartbeat, functools.partial(_unless_broken, meet))
         finally:
             barrier.abort()  # One that fails early must not keep the others waiting.
 

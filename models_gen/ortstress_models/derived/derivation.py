@@ -11,8 +11,8 @@ from onnx import helper
 from ortstress_models.derived.node_tests import NodeTest, installed
 from ortstress_models.derived.opsets import lowest_opset
 from ortstress_models.dims import Dim, growing
+from ortstress_models.entry import TYPICAL_SIZE, BuiltModel, Entry
 from ortstress_models.graph import Graph
-from ortstress_models.specimen import TYPICAL_SIZE, Entry, Specimen
 from ortstress_models.values import Array, Values, one_of, uniform
 
 
@@ -47,7 +47,7 @@ class Derivation:
         variant = ", with weights as inputs" * self.feed_weights + ", in half precision" * self.half_precision
         return Entry(self.name, f"ONNX's test_{self.test}, enlarged{variant}", self.build)
 
-    def build(self, seed: int) -> Specimen:
+    def build(self, seed: int) -> BuiltModel:
         test = installed().load(self.test)
         if self.half_precision:
             test = _in_half_precision(test)
@@ -68,7 +68,7 @@ class Derivation:
         ]
         for name, result, parts in zip(test.node.output, results, zip(*rounds, strict=True), strict=True):
             _output_sum(g, name, result, parts)
-        return g.specimen()
+        return g.build()
 
     def _operand(
         self, g: Graph, position: int, name: str, example: Array | None, axis: int | None, copies: Dim

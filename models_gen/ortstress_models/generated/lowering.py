@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from ortstress_models.dims import growing, stepping
+from ortstress_models.entry import BuiltModel
 from ortstress_models.generated.programs import UNARY, Block, Step, draw_program
 from ortstress_models.graph import Graph
-from ortstress_models.specimen import Specimen
 from ortstress_models.values import normal
 
 _INPUT_WIDTH = 16
@@ -22,16 +22,16 @@ class Value:
     width: int
 
 
-def generate(number: int, seed: int) -> Specimen:
+def generate(number: int, seed: int) -> BuiltModel:
     return lower(draw_program(np.random.default_rng([number, seed])), f"random-{number}", seed)
 
 
-def lower(program: Block, name: str, seed: int) -> Specimen:
+def lower(program: Block, name: str, seed: int) -> BuiltModel:
     g = Graph(name, seed, opset=17)
     batch = stepping("size", 0).map("batch", lambda size: 1 + (size + 1) // 3)
     x = Value(g.input("x", [batch, growing("tokens", 48, 128), _INPUT_WIDTH]), _INPUT_WIDTH)
     g.output(_block(g, program, x), 3, name="y")
-    return g.specimen()
+    return g.build()
 
 
 def _block(g: Graph, block: Block, argument: Value) -> str:

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from ortstress.bisection import boundary
+from ortstress.followup.bisection import boundary
 
 
 @given(bad=st.integers(0, 12), skipped=st.sets(st.integers(0, 11)))

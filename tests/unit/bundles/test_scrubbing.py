@@ -2,7 +2,7 @@ import getpass
 import socket
 from pathlib import Path
 
-from ortstress.bundle.privacy import Scrubber
+from ortstress.followup.bundle.privacy import Scrubber
 
 
 def test_paths_names_and_secrets_go_and_node_names_stay(tmp_path, monkeypatch):

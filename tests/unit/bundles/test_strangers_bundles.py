@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
-from ortstress.bundle import read
-from ortstress.bundle.read import open_bundle
-from ortstress.bundle.revive import Where
-from ortstress.bundle.trust import remember_as_own
 from ortstress.errors import SetupError
+from ortstress.followup.bundle import read
+from ortstress.followup.bundle.read import open_bundle
+from ortstress.followup.bundle.revive import Where
+from ortstress.followup.bundle.trust import remember_as_own
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored" / "bundle-format-1.zip"

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from ortstress.worker.answers import NOT_ASKED, Answers, InputGuard
 from ortstress.worker.compare import Tolerance, as_value, describe, matches, snapshot, surely_matching
+from ortstress.worker.expected import NOT_ASKED, ExpectedOutputs, InputGuard
 from ortstress.worker.feed_files import load_feed, save_feed
 
 TENSORS = arrays(st.sampled_from(["f2", "f4", "f8", "i1", "u2", "i8", "?"]), array_shapes(min_dims=0, max_dims=3))
@@ -13,7 +13,7 @@ TENSORS = arrays(st.sampled_from(["f2", "f4", "f8", "i1", "u2", "i8", "?"]), arr
 
 def answers_for(*rows, tolerance=Tolerance()):  # noqa: B008
     values = [[snapshot(output) for output in row] for row in rows]
-    return Answers(
+    return ExpectedOutputs(
         [f"y{n}" for n in range(len(rows[0]))], [tolerance] * len(rows[0]), values, [0.0] * len(rows), 0, 0, 1
     )
 
@@ -46,7 +46,7 @@ def test_any_flipped_bit_is_noticed_unless_nan_stays_nan(array, data):
 )
 def test_every_kind_of_value_is_compared(expected, seen, kind, tmp_path):
     answers_for([expected]).save(str(tmp_path / "golden.npz"))
-    answers = Answers.load(str(tmp_path / "golden.npz"))
+    answers = ExpectedOutputs.load(str(tmp_path / "golden.npz"))
     assert answers.checker(0)([expected])
     assert not answers.checker(0)([seen])
     assert answers.explain(0, [seen])[0].kind == kind

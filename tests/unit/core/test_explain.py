@@ -1,7 +1,7 @@
-from ortstress.explain import explain_case, headline
-from ortstress.results import CaseResult, Control, ScenarioResult, Workaround
-from ortstress.stats import rate_interval
-from ortstress.worker.evidence import Difference, Element, Failure
+from ortstress.judge.stats import rate_interval
+from ortstress.protocol.evidence import Difference, Element, Failure
+from ortstress.results.explain import explain_case, headline
+from ortstress.results.records import CaseResult, Control, ScenarioResult, Workaround
 
 
 def race(failure):

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from ortstress import judge
-from ortstress.results import ScenarioResult
-from ortstress.scenarios import SCENARIOS
-from ortstress.stats import excluded_rate, rate_interval
-from ortstress.worker.evidence import Calibration, Difference, Evidence, Failure
+from ortstress.config.scenarios import SCENARIOS
+from ortstress.judge import rules as judge
+from ortstress.judge.stats import excluded_rate, rate_interval
+from ortstress.protocol.evidence import Difference, Evidence, Failure, GoldenReport
+from ortstress.results.records import ScenarioResult
 
 VALUES, INTRA_OP = SCENARIOS["values"], SCENARIOS["intra-op"]
-GOLDEN = Calibration(calls=48)
+GOLDEN = GoldenReport(calls=48)
 WRONG = Failure("wrong-output", "")
 CALLS_PER_SECOND = 20_000
 
@@ -85,9 +85,15 @@ def test_noise_that_outgrows_its_bound_on_one_thread_is_no_fault():
         (VALUES, passing(9000, profiled_calls=100), GOLDEN, 2, "no two calls overlapped"),
         (VALUES, passing(100, profiled_calls=100, overlapped_calls=20), GOLDEN, 2, "only about 20 calls"),
         (VALUES, passing(9000, profiled_calls=9, overlapped_calls=9), GOLDEN, 1, "one core"),
-        (VALUES, passing(9000, profiled_calls=9, overlapped_calls=9), Calibration(48, sensitive=False), 2, "depends"),
+        (VALUES, passing(9000, profiled_calls=9, overlapped_calls=9), GoldenReport(48, sensitive=False), 2, "depends"),
         (INTRA_OP, passing(9000, profiled_calls=9), GOLDEN, 2, "no operator shared its work"),
-        (INTRA_OP, passing(9000, profiled_calls=9, split_calls=9), Calibration(48, shifted=True), 2, "beyond rounding"),
+        (
+            INTRA_OP,
+            passing(9000, profiled_calls=9, split_calls=9),
+            GoldenReport(48, shifted=True),
+            2,
+            "beyond rounding",
+        ),
     ],
 )
 def test_no_failure_is_not_yet_clean(scenario, evidence, golden, cores, because):

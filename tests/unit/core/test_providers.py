@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from ortstress.config.providers import PROVIDERS, find_provider
+from ortstress.config.scenarios import SCENARIOS
 from ortstress.errors import SetupError
-from ortstress.providers import PROVIDERS, find_provider
-from ortstress.runtimes import requirements_for
-from ortstress.scenarios import SCENARIOS
+from ortstress.runtime.interpreters import requirements_for
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from ortstress.worker.profiles import count_overlapped
-from ortstress.worker.schedule import share_out
+from ortstress.worker.strides import share_out
 from ortstress.worker.turns import Turns
 
 

@@ -1,10 +1,10 @@
 import pytest
 
+from ortstress.cases.graphs.hints import Hints
+from ortstress.cases.inputs.dimensions import Dimensions, Layout, Size, parse_ranges, parse_shapes
+from ortstress.cases.inputs.expressions import evaluate
 from ortstress.errors import SetupError
-from ortstress.graphs.hints import Hints
-from ortstress.inputs.dimensions import Dimensions, Layout, Size, parse_ranges, parse_shapes
-from ortstress.inputs.expressions import evaluate
-from ortstress.worker.evidence import Port
+from ortstress.protocol.evidence import Port
 
 IMAGE = Port("x", "tensor(float)", ("n", 3, "h", "w"))
 DECODER = [

@@ -1,4 +1,4 @@
-from ortstress.graphs.randomness import find_randomness
+from ortstress.cases.graphs.randomness import find_randomness
 from real_models.miniatures import build
 
 

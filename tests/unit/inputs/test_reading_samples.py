@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
+from ortstress.cases.inputs.conform import conform
+from ortstress.cases.inputs.readers import MAX_SAMPLES, Sample, read_samples
 from ortstress.errors import SetupError
-from ortstress.inputs.conform import conform
-from ortstress.inputs.readers import MAX_SAMPLES, Sample, read_samples
-from ortstress.worker.evidence import Port, Signature
+from ortstress.protocol.evidence import Port, Signature
 
 SIGNATURE = Signature(
     (Port("ids", "tensor(int64)", ("n", 2)), Port("x", "tensor(float)", ("n", 3))),

@@ -9,12 +9,12 @@ from ortstress_models import operators
 CUDA_ONLY = {("com.microsoft", "Rfft"), ("com.microsoft", "Irfft")}
 
 
-def runs_on_cpu(specimen):
-    return not operators(specimen.model) & CUDA_ONLY
+def runs_on_cpu(built):
+    return not operators(built.model) & CUDA_ONLY
 
 
-def feed(specimen, seed, size):
-    return specimen.make_feed(np.random.default_rng(seed), size)
+def feed(built, seed, size):
+    return built.make_feed(np.random.default_rng(seed), size)
 
 
 def open_session(model, optimised_path=None):
@@ -26,17 +26,17 @@ def open_session(model, optimised_path=None):
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def run(session, specimen, inputs):
+def run(session, built, inputs):
     """The outputs as one flat list of arrays."""
-    if not specimen.in_place:
+    if not built.in_place:
         return arrays(session.run(None, inputs))
     values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array.copy()) for name, array in inputs.items()}
     binding = session.io_binding()
     for name, value in values.items():
         binding.bind_ortvalue_input(name, value)
     for output in session.get_outputs():
-        if output.name in specimen.in_place:
-            binding.bind_ortvalue_output(output.name, values[specimen.in_place[output.name]])
+        if output.name in built.in_place:
+            binding.bind_ortvalue_output(output.name, values[built.in_place[output.name]])
         else:
             binding.bind_output(output.name)
     session.run_with_iobinding(binding)

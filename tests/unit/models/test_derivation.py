@@ -29,7 +29,7 @@ def test_a_node_in_its_lowest_opset_still_passes_its_own_test(name):
     outputs = g.multi(test.node.op_type, len(expected), *test.node.input, **attributes)
     for output, example in zip(outputs, expected, strict=True):
         g.output(output, example.ndim, example.dtype)
-    assert_close(open_session(g.specimen().model).run(None, inputs), expected, 2e-3)
+    assert_close(open_session(g.build().model).run(None, inputs), expected, 2e-3)
 
 
 @pytest.mark.parametrize(

@@ -29,37 +29,37 @@ def entry_id(entry):
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=entry_id)
 def test_model_is_valid_repeatable_and_sensitive_to_its_inputs(entry):
-    specimen = entry.build(1)
-    onnx.checker.check_model(specimen.model, full_check=True)
-    assert entry.build(1).model == specimen.model
+    built = entry.build(1)
+    onnx.checker.check_model(built.model, full_check=True)
+    assert entry.build(1).model == built.model
 
-    feeds = [feed(specimen, 0, size) for size in range(SIZES)]
+    feeds = [feed(built, 0, size) for size in range(SIZES)]
     elements = [sum(array.size for array in arrays(inputs)) for inputs in feeds]
     assert elements == sorted(set(elements))
-    assert set(feeds[0]) == {info.name for info in specimen.model.graph.input}
-    assert fingerprint(feed(specimen, 0, 0)) == fingerprint(feeds[0])
-    if not runs_on_cpu(specimen):
+    assert set(feeds[0]) == {info.name for info in built.model.graph.input}
+    assert fingerprint(feed(built, 0, 0)) == fingerprint(feeds[0])
+    if not runs_on_cpu(built):
         return
 
-    session = open_session(specimen.model)
-    outputs = [run(session, specimen, inputs) for inputs in feeds]
+    session = open_session(built.model)
+    outputs = [run(session, built, inputs) for inputs in feeds]
     assert all(np.isfinite(array).all() for array in arrays(outputs) if array.dtype.kind == "f")
     # By now the arena holds other leftovers, so an output byte that the operator leaves unwritten would differ.
-    assert fingerprint(run(session, specimen, feeds[TYPICAL_SIZE])) == fingerprint(outputs[TYPICAL_SIZE])
-    other = run(session, specimen, feed(specimen, 1, TYPICAL_SIZE))
+    assert fingerprint(run(session, built, feeds[TYPICAL_SIZE])) == fingerprint(outputs[TYPICAL_SIZE])
+    other = run(session, built, feed(built, 1, TYPICAL_SIZE))
     assert fingerprint(other[0]) != fingerprint(outputs[TYPICAL_SIZE][0])
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # The reference pads integers with NaN.
 @pytest.mark.parametrize("entry", ENTRIES, ids=entry_id)
 def test_ort_agrees_with_an_independent_reference(entry):
-    specimen = entry.build(1)
+    built = entry.build(1)
     if entry.name in NO_REFERENCE:
         pytest.skip(NO_REFERENCE[entry.name])
-    contrib = {name for domain, name in operators(specimen.model) if domain == "com.microsoft"}
+    contrib = {name for domain, name in operators(built.model) if domain == "com.microsoft"}
     if missing := contrib - {operator.__name__ for operator in numpy_references.OPERATORS}:
         pytest.skip(f"no reference for {sorted(missing)}")
-    inputs = feed(specimen, 0, 1)
-    expected = ReferenceEvaluator(specimen.model, new_ops=numpy_references.OPERATORS).run(None, inputs)
+    inputs = feed(built, 0, 1)
+    expected = ReferenceEvaluator(built.model, new_ops=numpy_references.OPERATORS).run(None, inputs)
     coarse = entry.name in COARSE or any(array.dtype == np.float16 for array in arrays(inputs))
-    assert_close(run(open_session(specimen.model), specimen, inputs), expected, 2e-2 if coarse else 1e-4)
+    assert_close(run(open_session(built.model), built, inputs), expected, 2e-2 if coarse else 1e-4)

@@ -15,14 +15,12 @@ from unit.models.model_checks import assert_close, feed, fingerprint, open_sessi
 @settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(blocks())
 def test_every_program_is_valid_sensitive_and_right(program):
-    specimen = lower(program, "generated", 0)
-    onnx.checker.check_model(specimen.model, full_check=True)
-    session, inputs = open_session(specimen.model), feed(specimen, 0, 0)
+    built = lower(program, "generated", 0)
+    onnx.checker.check_model(built.model, full_check=True)
+    session, inputs = open_session(built.model), feed(built, 0, 0)
     outputs = session.run(None, inputs)
-    assert fingerprint(outputs) != fingerprint(session.run(None, feed(specimen, 1, 0)))
-    assert_close(
-        outputs, ReferenceEvaluator(specimen.model, new_ops=numpy_references.OPERATORS).run(None, inputs), 1e-3
-    )
+    assert fingerprint(outputs) != fingerprint(session.run(None, feed(built, 1, 0)))
+    assert_close(outputs, ReferenceEvaluator(built.model, new_ops=numpy_references.OPERATORS).run(None, inputs), 1e-3)
 
 
 def test_the_number_and_the_seed_replay_a_graph_in_another_process():

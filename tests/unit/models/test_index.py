@@ -76,7 +76,7 @@ def test_operators_looks_into_subgraphs_and_functions():
 
 def test_the_catalogue_covers_most_operators():
     specimens = (entry.build(0) for entry in catalogue())
-    covered = set().union(*(operators(specimen.model) for specimen in specimens if runs_on_cpu(specimen)))
+    covered = set().union(*(operators(built.model) for built in specimens if runs_on_cpu(built)))
     domains = [domain for domain, _ in covered]
     assert domains.count("") >= 170
     assert domains.count("com.microsoft") >= 35

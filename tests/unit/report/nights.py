@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ortstress.store import load_result, save_result
+from ortstress.results.store import load_result, save_result
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored" / "result-format-1"

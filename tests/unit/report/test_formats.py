@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from ortstress.protocol.evidence import Span
 from ortstress.report.build import build_report, write_report
 from ortstress.report.pictures import Stretch, stretches, timeline
-from ortstress.worker.evidence import Span
 from unit.report.nights import CLEAN, HOSTILE, RACE, STORED, hostile_race, store, without_verdict
 
 

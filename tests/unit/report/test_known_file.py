@@ -1,9 +1,9 @@
 import pytest
 
 from ortstress.errors import SetupError
-from ortstress.nightly.accept import entries_for
-from ortstress.nightly.known import add_known, read_known
+from ortstress.report.accept import entries_for
 from ortstress.report.build import build_report
+from ortstress.report.known import add_known, read_known
 from support import ROOT
 from unit.report.nights import RACE, hostile_race, store
 

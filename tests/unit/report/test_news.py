@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from ortstress.nightly.known import Known
 from ortstress.report.build import build_report
+from ortstress.report.known import Known
 from unit.report.nights import CLEAN, RACE, clean, store, without_verdict
 
 GQA = Known(

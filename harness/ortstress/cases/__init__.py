@@ -1,0 +1,1 @@
+"""From a target to a prepared case with its inputs."""

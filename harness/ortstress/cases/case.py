@@ -1,0 +1,28 @@
+"""A case: one model, ready to run on one provider, with its inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ortstress.config.providers import Provider
+from ortstress.protocol.evidence import Signature
+from ortstress.protocol.plan import Feeds, SessionSpec
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    provider: Provider
+    #: With the user's options, and none of ours.
+    session: SessionSpec
+    feeds: Feeds
+    signature: Signature
+    #: For this case's files.
+    folder: Path
+    #: What one more session is expected to cost.
+    session_bytes: int = 0
+    #: The model comes from the catalogue, so it holds nothing of the user's.
+    synthetic: bool = False
+    inputs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=())

@@ -1,0 +1,27 @@
+"""Feeds for a model of the catalogue."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ortstress.cases.inputs.pool import Allowance, Pool, fill, spread_evenly
+from ortstress.cases.inputs.trial import Trial
+from ortstress.errors import UnsupportedError
+from ortstress.runtime.supervisor import Death
+from ortstress_models import SIZES, TYPICAL_SIZE, BuiltModel
+
+
+def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: np.random.Generator) -> Pool:
+    first = trial(built.make_feed(rng, TYPICAL_SIZE))
+    if isinstance(first.outcome, Death):
+        return Pool([first], [])  # The feed is valid, so this is a fault, and the golden runs will report it.
+    if not first.accepted:
+        raise UnsupportedError(first.complaint)
+    wanted = allowance.group_size(first)
+    values = fill([first], wanted, lambda: built.make_feed(rng, TYPICAL_SIZE), trial)
+    sizes = spread_evenly(range(SIZES), wanted) if wanted < SIZES else [n % SIZES for n in range(wanted)]
+    shapes = [trial(built.make_feed(rng, size)) for size in sizes]
+    refused = [tried for tried in trial.rejected if not isinstance(tried.outcome, Death)]
+    notes = [f"{len(refused)} of the inputs were refused and left out: {refused[0].complaint}"] if refused else []
+    fatal = [tried for tried in trial.rejected if isinstance(tried.outcome, Death)]
+    return Pool(values, [tried for tried in shapes if tried.accepted] + fatal, notes=tuple(notes))

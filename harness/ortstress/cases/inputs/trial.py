@@ -1,0 +1,82 @@
+"""Trying feeds on one thread, to learn which the model accepts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ortstress.cases.inputs.ports import elements_of, shapes_of
+from ortstress.protocol.evidence import Accepted, Refused
+from ortstress.protocol.plan import SessionSpec, Try
+from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.supervisor import Death
+from ortstress.worker.feed_files import Feed, save_feed
+
+
+@dataclass(frozen=True)
+class Tried:
+    file: str
+    shapes: tuple[Any, ...]
+    elements: int
+    outcome: Accepted | Refused | Death
+    #: Equal for feeds whose compared outputs are.
+    answer: tuple[int, ...] = ()
+
+    @property
+    def accepted(self) -> bool:
+        return isinstance(self.outcome, Accepted)
+
+    @property
+    def seconds(self) -> float:
+        return self.outcome.seconds if isinstance(self.outcome, Accepted) else 0.0
+
+    @property
+    def finite(self) -> bool:
+        return isinstance(self.outcome, Accepted) and self.outcome.finite
+
+    @property
+    def answer_bytes(self) -> int:
+        return self.outcome.output_bytes if isinstance(self.outcome, Accepted) else 0
+
+    @property
+    def complaint(self) -> str:
+        if isinstance(self.outcome, Death):
+            return self.outcome.failure.message
+        return self.outcome.message if isinstance(self.outcome, Refused) else ""
+
+
+class Trial:
+    def __init__(
+        self, workers: WorkerPool, session: SessionSpec, in_place: dict[str, str], compared: Collection[int] = ()
+    ) -> None:
+        """``compared`` holds the positions of the outputs that should tell feeds apart."""
+        self._workers, self._session, self._compared = workers, session, compared
+        self.in_place, self.compares = in_place, bool(compared)
+        self._folder = workers.new_folder()
+        self._numbers = itertools.count()
+        #: Everything that the model did not accept.
+        self.rejected: list[Tried] = []
+
+    def __call__(self, feed: Feed) -> Tried:
+        file = str(self._folder / f"{next(self._numbers)}.npz")
+        save_feed(file, feed)
+        request = Try(self._session, file, self.in_place)
+        trusted = self._workers.has_only_served(self._session.model) and not self.rejected
+        outcome = self._workers.ask(request)
+        if isinstance(outcome, Death) and not trusted:  # An earlier call may be to blame.
+            outcome = self._workers.ask(request)
+        answer = tuple(outcome.checksums[at] for at in self._compared) if isinstance(outcome, Accepted) else ()
+        tried = Tried(file, shapes_of(feed), elements_of(feed), outcome, answer)
+        if not tried.accepted:
+            self.rejected.append(tried)
+        return tried
+
+
+def shape_range(name: str, feeds: Sequence[Tried]) -> str:
+    """The sizes that an input takes over some feeds, as ``--shape`` would write them."""
+    shapes = [dict(tried.shapes).get(name) or () for tried in feeds]
+    shapes = [shape[0] if shape and isinstance(shape[0], tuple) else shape for shape in shapes]
+    spans = ((min(sizes), max(sizes)) for sizes in zip(*shapes, strict=False))
+    return f"[{','.join(str(low) if low == high else f'{low}..{high}' for low, high in spans)}]"

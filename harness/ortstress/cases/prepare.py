@@ -1,0 +1,219 @@
+"""From a target to a case: load the model on the provider, and settle its inputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ortstress.cases.case import Case
+from ortstress.cases.graphs.boundary import cast_at_boundary, expose
+from ortstress.cases.graphs.files import read_model, stage
+from ortstress.cases.graphs.hints import Hints, read_hints
+from ortstress.cases.graphs.randomness import find_randomness, random_operators_in_ort_format
+from ortstress.cases.inputs.dimensions import parse_shapes
+from ortstress.cases.inputs.guess_search import GuessSearch
+from ortstress.cases.inputs.guess_space import GuessSpace
+from ortstress.cases.inputs.pool import Allowance, Pool
+from ortstress.cases.inputs.readers import read_samples
+from ortstress.cases.inputs.sampled import sampled_pool
+from ortstress.cases.inputs.synthetic import catalogue_pool
+from ortstress.cases.inputs.trial import Trial
+from ortstress.cases.targets import Target
+from ortstress.config.providers import Provider
+from ortstress.errors import SetupError, UnsupportedError, did_you_mean
+from ortstress.protocol.evidence import Failure, Refused, Signature
+from ortstress.protocol.plan import CPU, Describe, SessionSpec
+from ortstress.runtime.options import fixes_a_dimension
+from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.supervisor import Death
+from ortstress.search.experiments import without_ort_threads
+from ortstress_models import BuiltModel
+
+#: ORT's words for a model that is sound, but beyond this release or provider.
+_BEYOND_THIS_ORT = re.compile(
+    r"NOT_IMPLEMENTED|Unsupported model IR version|only \*guarantees\* support|ORT format model version"
+    r"|com\.microsoft\S* is not a registered"
+)
+
+
+class LoadFailedError(Exception):
+    """Loading the model crashed or hung."""
+
+    def __init__(self, failure: Failure, session: SessionSpec) -> None:
+        self.failure, self.session = failure, session
+
+
+@dataclass
+class _Model:
+    path: Path
+    hints: Hints = field(default_factory=Hints)
+    built: BuiltModel | None = None
+    disk_bytes: int = 0
+    #: None when every output may be.
+    random_outputs: tuple[str, ...] | None = ()
+    notes: list[str] = field(default_factory=list)
+
+
+def session_for(
+    provider: Provider, model: str, options: Mapping[str, str], provider_options: Mapping[str, str]
+) -> SessionSpec:
+    return SessionSpec(
+        model,
+        provider.ort_name,
+        dict(provider_options),
+        provider.helpers,
+        provider.device,
+        provider.plugin_library,
+        {**options, **provider.session_options},
+    )
+
+
+def prepare(
+    workers: WorkerPool, target: Target, provider: Provider, options: Mapping[str, str], seconds: float
+) -> Case:
+    settings, folder = target.settings, workers.new_folder()
+    if isinstance(target.source, Path):
+        model = _from_file(target.source, folder, options)
+    else:
+        built = target.source.build(settings.seed)
+        model = _Model(folder / "model.onnx", built=built)
+        model.path.write_bytes(built.model.SerializeToString())
+        model.random_outputs = find_randomness(built.model).outputs
+    session = session_for(provider, str(model.path), options, settings.ep_option if provider.ort_name != CPU else {})
+    session = replace(session, custom_ops=tuple(str(path.absolute()) for path in settings.custom_ops))
+
+    serial, resident = without_ort_threads(session), workers.resident_bytes()
+    signature = _describe(workers, serial, target)
+    session_bytes = max(model.disk_bytes, workers.resident_bytes() - resident)
+    in_place = dict(model.built.in_place) if model.built else _checked_in_place(settings.in_place, signature)
+    outputs = [port.name for port in signature.outputs]
+    random_outputs = tuple(outputs) if model.random_outputs is None else model.random_outputs
+    trial = Trial(workers, serial, in_place, [at for at, name in enumerate(outputs) if name not in random_outputs])
+    pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds))
+    if trial.rejected:
+        workers.discard_worker()  # What the model rejected may have left damage.
+
+    if random_outputs:
+        compared = ", ".join(name for name in outputs if name not in random_outputs) or "nothing"
+        model.notes.append(f"random, so checked only for type: {', '.join(random_outputs)}; compared: {compared}")
+    by_feed = [dict(tried.shapes) for tried in sorted((*pool.values, *pool.shapes), key=lambda tried: tried.elements)]
+    shapes = {name: [one.get(name) or () for one in by_feed] for name in by_feed[0]}
+    return Case(
+        target.name,
+        provider,
+        replace(session, provider_options={**provider.options_for(shapes, folder), **session.provider_options}),
+        replace(pool.as_feeds(), in_place=in_place, random_outputs=random_outputs),
+        signature,
+        folder,
+        session_bytes,
+        synthetic=model.built is not None,
+        inputs=pool.descriptions,
+        notes=(*model.notes, *pool.notes),
+    )
+
+
+def _from_file(path: Path, folder: Path, options: Mapping[str, str]) -> _Model:
+    file = read_model(path)
+    prepared = _Model(file.path, disk_bytes=file.total_bytes)
+    if file.model is None:
+        prepared.path = stage(file, folder)  # ORT tells the format by the file's name.
+        prepared.random_outputs = None if random_operators_in_ort_format(file.path.read_bytes()) else ()
+        return prepared
+    _check_fixed_dimensions(file.model, options)
+    prepared.hints = read_hints(file.model)
+    randomness, nodes = find_randomness(file.model), len(file.model.graph.node)
+    prepared.random_outputs = randomness.outputs
+    expose(file.model, randomness.frontier)
+    widened = cast_at_boundary(file.model)
+    if widened:
+        prepared.notes.append(f"numpy has no type for {', '.join(widened)}, so a Cast carries each in a wider one")
+    if randomness.outputs:
+        exposed = "; the values that feed the random part were made outputs" if randomness.frontier else ""
+        prepared.notes.append(
+            f"the model has {', '.join(randomness.operators)}, so a wrong value in {randomness.nodes:,} of its "
+            f"{nodes:,} nodes cannot show{exposed}"
+        )
+    if widened or randomness.frontier:
+        prepared.path = stage(file, folder, file.model)
+    elif any(one.is_symlink() or not one.is_relative_to(file.path.parent) for one in file.external.values()):
+        prepared.path = stage(file, folder)
+    return prepared
+
+
+def _check_fixed_dimensions(model: onnx.ModelProto, options: Mapping[str, str]) -> None:
+    dims = [dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim]
+    known = sorted(
+        {f"free_dimension.{dim.dim_param}" for dim in dims if dim.dim_param}
+        | {f"free_dimension_denotation.{dim.denotation}" for dim in dims if dim.denotation}
+    )
+    for key in options:
+        if fixes_a_dimension(key) and key not in known:
+            raise SetupError(
+                f"--option {key}: no input has that dimension, and ORT would ignore it.{did_you_mean(key, known)} "
+                f"This model has: {', '.join(known) or 'none'}."
+            )
+
+
+def _describe(workers: WorkerPool, session: SessionSpec, target: Target) -> Signature:
+    trusted = workers.has_only_served(session.model)
+    reply = workers.ask(Describe(session))
+    if isinstance(reply, Death) and not trusted:
+        reply = workers.ask(Describe(session))
+    if isinstance(reply, Death):
+        raise LoadFailedError(replace(reply.failure, in_golden_runs=True), session)
+    if not isinstance(reply, Refused):
+        assert isinstance(reply, Signature)
+        return reply
+    message = reply.message.replace(session.model, target.name).strip()
+    if any(library in message for library in session.custom_ops) or "RegisterCustomOps" in message:
+        raise SetupError(f"ORT cannot load the library given with --custom-ops. Build it for this machine. {message}")
+    if not isinstance(target.source, Path) or _BEYOND_THIS_ORT.search(message):
+        newer = (
+            " A newer release (--ort latest), or an older opset, may run it." if "version" in message.lower() else ""
+        )
+        raise UnsupportedError(message + newer)
+    if unknown := re.search(r"(\S+?)(?:\(-?\d+\))? is not a registered function/op", message):
+        raise SetupError(
+            f"{target.source} uses the operator {unknown[1]}, which ORT does not have. "
+            "Give the library that registers it with --custom-ops."
+        )
+    if session.provider != CPU and not re.search(r"INVALID_(GRAPH|PROTOBUF)", message):
+        raise UnsupportedError(message)
+    raise SetupError(f"ORT cannot load {target.source}. Check the options, or export it again. ORT said: {message}")
+
+
+def _checked_in_place(pairs: Mapping[str, str], signature: Signature) -> dict[str, str]:
+    inputs, outputs = ({port.name: port for port in ports} for ports in (signature.inputs, signature.outputs))
+    for output, source in pairs.items():
+        for name, known, side in ((output, outputs, "output"), (source, inputs, "input")):
+            if name not in known:
+                raise SetupError(
+                    f"--in-place {output}={source}: the model has no {side} {name!r}.{did_you_mean(name, known)} "
+                    f"Write OUTPUT=INPUT; its {side}s are: {', '.join(known)}."
+                )
+        if outputs[output].type != inputs[source].type or list(pairs.values()).count(source) > 1:
+            raise SetupError(f"--in-place {output}={source}: give each output an input of its own, of the same type.")
+    return dict(pairs)
+
+
+def _pool(target: Target, model: _Model, signature: Signature, trial: Trial, allowance: Allowance) -> Pool:
+    settings = target.settings
+    rng = np.random.default_rng(settings.seed)
+    if model.built:
+        return catalogue_pool(model.built, trial, allowance, rng)
+    if settings.inputs is not None:
+        samples = read_samples(settings.inputs, signature)
+        return sampled_pool(samples, signature, model.hints, trial, allowance, rng)
+    given = parse_shapes(settings.shape, signature.inputs)
+    ports = [
+        port if port.dims or port.name in given else replace(port, dims=model.hints.dims.get(port.name, ()))
+        for port in signature.inputs
+    ]
+    return GuessSearch(
+        GuessSpace(ports, model.hints, given, rng, in_place=bool(trial.in_place)), trial, allowance
+    ).pool()

@@ -1,0 +1,87 @@
+"""From the words on a command line to models."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ortstress_models
+from ortstress.cases.inputs.dimensions import parse_ranges
+from ortstress.config.settings import Settings
+from ortstress.errors import SetupError, did_you_mean
+
+_MODEL_SUFFIXES = (".onnx", ".ort")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: A model file, or an entry of the catalogue.
+    source: Path | ortstress_models.Entry
+    settings: Settings
+
+
+def resolve_targets(asked: Sequence[tuple[str | os.PathLike[str], Settings]], default: Settings) -> list[Target]:
+    found = [target for word, settings in asked for target in _resolve(os.fspath(word), settings)]
+    if not asked:
+        found = [Target(entry.name, entry, default) for entry in ortstress_models.core()]
+    unique = list({(_identity(target), id(target.settings)): target for target in found}.values())
+    _check_model_settings(unique)
+    seen: Counter[str] = Counter()
+    named = []
+    for target in unique:
+        seen[target.name] += 1
+        named.append(replace(target, name=f"{target.name} ({seen[target.name]})") if seen[target.name] > 1 else target)
+    return named
+
+
+def _identity(target: Target) -> object:
+    return target.source.absolute() if isinstance(target.source, Path) else target.name
+
+
+def _resolve(word: str, settings: Settings) -> list[Target]:
+    path = Path(word)
+    if os.path.isfile(word):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
+        return [Target(_file_name(path), path, settings)]
+    entries = ortstress_models.select(word)
+    if entries:
+        return [Target(entry.name, entry, settings) for entry in entries]
+    # Windows shells, and pyproject.toml, leave wildcards to us.
+    matches = [Path(match) for match in sorted(glob.glob(word))]  # noqa: PTH207
+    files = [match for match in matches if match.is_file() and match.suffix.lower() in _MODEL_SUFFIXES]
+    if files:
+        return [Target(_file_name(file), file, settings) for file in files]
+    if matches and path.is_dir():
+        inside = [str(file) for file in sorted(path.rglob("*")) if file.suffix.lower() in _MODEL_SUFFIXES]
+        raise SetupError(f"{word} is a folder. Give a model file" + (f", such as {inside[0]}." if inside else "."))
+    if path.suffix or len(path.parts) > 1:
+        raise SetupError(f"There is no file {word}. Check the path.")
+    names = (entry.name for entry in ortstress_models.catalogue())
+    raise SetupError(
+        f"{word!r} is neither a file nor a model of the catalogue.{did_you_mean(word, names)} "
+        "`ortstress list` shows the names."
+    )
+
+
+def _file_name(path: Path) -> str:
+    """Most models are called model.onnx, so the folder is part of the name."""
+    parent = path.absolute().parent.name
+    return f"{parent}/{path.name}" if path.stem.lower() == "model" and parent else path.name
+
+
+def _check_model_settings(targets: Sequence[Target]) -> None:
+    no_file = not any(isinstance(target.source, Path) for target in targets)
+    for settings in {id(target.settings): target.settings for target in targets}.values():
+        if no_file and (settings.inputs is not None or settings.shape or settings.in_place):
+            raise SetupError("--inputs, --shape and --in-place describe a model file. Name one, or leave them out.")
+        if settings.inputs is not None and settings.shape:
+            raise SetupError("--inputs and --shape both set the shapes. Give one: samples keep their own.")
+        for name, text in settings.shape.items():
+            parse_ranges(name, text)
+        for library in settings.custom_ops:
+            if not library.is_file():
+                raise SetupError(f"--custom-ops {library}: there is no such file. Check the path.")

@@ -1,0 +1,1 @@
+"""What can be chosen: settings, the project file, providers and scenarios."""

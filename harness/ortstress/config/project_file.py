@@ -1,0 +1,106 @@
+"""Targets and settings under ``[tool.ortstress]`` in pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ortstress_models
+from ortstress.config.settings import Settings, check_settings
+from ortstress.errors import SetupError
+
+_PATHS = ("inputs", "custom_ops", "python", "out")
+_MERGED = ("shape", "in_place", "option", "ep_option")
+#: These describe the project's own models, and mean nothing to those of the catalogue.
+_OF_A_FILE = ("inputs", "shape", "in_place")
+#: The rest hold for a whole run.
+_PER_TARGET = ("inputs", "custom_ops", "scenario", "threads", *_MERGED)
+
+
+def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tuple[list[tuple[str, Settings]], Settings]:
+    """The targets with their settings, and the run's own. Flags win over a target's table, and that over the rest."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    check_settings(flags)
+    file, table = _find(start)
+    source = f"{file}, [tool.ortstress]: "
+    listed = table.pop("targets", [])
+    for key in table.keys() & {"target", "model", "models"}:
+        raise SetupError(f"{source}There is no setting {key}. Did you mean targets?")
+    shared = _read(table, file, source)
+    run = _layered(shared, flags)
+    fixed = {"seed": run.seed}
+    general = _layered(fixed, {name: value for name, value in shared.items() if name not in _OF_A_FILE}, flags)
+
+    def default_for(word: str) -> Settings:
+        return general if shared.keys() & set(_OF_A_FILE) and _in_catalogue(word, start) else run
+
+    own: dict[str, Settings] = {}
+    targets = []
+    for entry in listed if isinstance(listed, list) else [listed]:
+        fields = dict(entry) if isinstance(entry, dict) else {"model": entry}
+        model = fields.pop("model", None)
+        if not isinstance(model, str):
+            raise SetupError(f'{source}each of the targets must be a name, a path, or a table with model = "...".')
+        extra = _read(fields, file, source)
+        for name in extra.keys() - set(_PER_TARGET):
+            raise SetupError(f"{source}{name.replace('_', '-')} holds for the whole run. Move it out of {model}.")
+        word = model if _in_catalogue(model, file.parent) else str(file.parent / model)
+        targets.append((word, _layered(fixed, shared, extra, flags) if extra else default_for(word)))
+        own[_place(word, start)] = targets[-1][1]
+    if words:
+        targets = [(word, own.get(_place(word, start)) or default_for(word)) for word in words]
+    return targets, run
+
+
+def _in_catalogue(word: str, folder: Path) -> bool:
+    # Path.is_file raises on a name that is too long.
+    return not os.path.isfile(folder / word) and bool(ortstress_models.select(word))  # noqa: PTH113
+
+
+def _place(word: str, start: Path) -> str:
+    """Equal for two spellings of one path. Links are not followed, as one file may serve two models."""
+    return word if _in_catalogue(word, start) else os.path.abspath(word)  # noqa: PTH100
+
+
+def _find(start: Path) -> tuple[Path, dict[str, Any]]:
+    folders = (start.absolute(), *start.absolute().parents)
+    file = next((folder / "pyproject.toml" for folder in folders if (folder / "pyproject.toml").is_file()), None)
+    if file is None:
+        return start, {}
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {}).get("ortstress", {})
+    except (OSError, ValueError) as error:
+        raise SetupError(f"Cannot read {file}: {error}. Correct it, and save it as UTF-8.") from None
+    if not isinstance(table, dict):
+        raise SetupError(f"{file}: tool.ortstress must be a table. Write it as [tool.ortstress].")
+    return file, table
+
+
+def _read(table: Mapping[str, Any], file: Path, source: str) -> dict[str, Any]:
+    """Checked values, with paths taken from the file's folder."""
+    fields = {key.replace("-", "_"): value for key, value in table.items()}
+    checked = check_settings(fields, source=source)
+    values = {name: getattr(checked, name) for name in fields}
+    for name in values.keys() & set(_PATHS):
+        if name == "custom_ops":
+            values[name] = tuple(file.parent / path for path in values[name])
+        elif name != "python" or len(values[name].parts) > 1:  # A bare interpreter name is looked up on PATH.
+            values[name] = file.parent / str(values[name])
+    return values
+
+
+def _layered(*layers: Mapping[str, Any]) -> Settings:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        checked = check_settings(layer)
+        # Samples and shapes are two ways of saying one thing, so the later one replaces the other.
+        for name, rival in (("inputs", "shape"), ("shape", "inputs")):
+            if name in layer and rival not in layer:
+                merged.pop(rival, None)
+        for name in layer:
+            value = getattr(checked, name)
+            merged[name] = {**merged.get(name, {}), **value} if name in _MERGED else value
+    return check_settings(merged)

@@ -1,0 +1,92 @@
+"""Every scenario, in the order in which a case first meets them, and when one does not apply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ortstress.config.arrangements import ARRANGEMENTS
+from ortstress.errors import SetupError, did_you_mean
+from ortstress.protocol.plan import API, Scenario
+
+#: A case is clean only when these are.
+ESSENTIAL = ("values", "shapes")
+#: Where these find a fault at all, they mostly do in their first few calls, so even the shortest hunt tries them.
+QUICK_TO_SHOW = ("cold", "intra-op")
+#: The weight of a variation on the main scenarios.
+_MINOR = 0.3
+#: More intra-op threads than this only slow the calls on a small machine.
+_INTRA_OP = 2
+
+
+def _with_option(name: str, summary: str, **options: str) -> Scenario:
+    return Scenario(name, summary, options=options, weight=_MINOR)
+
+
+_BY_DEFAULT = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario("values", "one session; every thread sends one shape with its own data", weight=5),
+        Scenario("shapes", "one session; every thread sends its own shapes", inputs="shapes", weight=4),
+        Scenario(
+            "native",
+            "one session, called through the C API with no GIL between the calls, on the smallest inputs",
+            call="native",
+            inputs="small",
+            options={API: "c"},
+            weight=4,
+        ),
+        Scenario(
+            "cold",
+            "a fresh session's first calls, released together, with equal and with growing shapes",
+            inputs="shapes",
+            age="fresh-session",
+            weight=3,
+        ),
+        Scenario(
+            "intra-op",
+            "one caller, with ORT's own threads inside the operators",
+            inputs="large",
+            one_caller=True,
+            intra_op=_INTRA_OP,
+            weight=1.5,
+        ),
+        Scenario(
+            "per-thread", "a session each, for state that the whole process shares", sharing="per-thread", weight=2
+        ),
+        Scenario("native-values", "like native, with one shape", call="native", options={API: "c"}, weight=2),
+        Scenario("nested", "one session, many callers, and ORT's own threads", inputs="large", intra_op=_INTRA_OP),
+        Scenario("invalid-input", "one more caller sends input that the model rejects", meanwhile="invalid-input"),
+        Scenario("iobinding", "an IOBinding per thread", call="iobinding", inputs="shapes", weight=_MINOR),
+        Scenario("device-outputs", "an IOBinding per thread, with outputs on the device", call="device-outputs"),
+        Scenario("ortvalues", "run_with_ort_values", call="ortvalues", weight=_MINOR),
+        # run_async runs its calls on the intra-op pool, which holds one thread fewer than this.
+        Scenario("async", "run_async", call="async", intra_op=3, weight=_MINOR),
+        Scenario("subsets", "every call asks for another subset of the outputs", call="subsets", weight=_MINOR),
+        Scenario("run-options", "every thread has run options of its own", call="run-options", weight=_MINOR),
+        Scenario("arena-shrink", "some callers shrink the arena", call="shrink", inputs="shapes", weight=_MINOR),
+        Scenario("terminate", "one more caller is terminated in mid-call", meanwhile="terminate", weight=_MINOR),
+        Scenario("session-churn", "other sessions come and go", meanwhile="session-churn", weight=_MINOR),
+        Scenario("thread-churn", "the calling threads come and go", short_lived_threads=True, weight=_MINOR),
+        Scenario("other-model", "another model runs in the same process", meanwhile="other-model", weight=_MINOR),
+        Scenario("multi-gpu", "sessions spread over the GPUs", sharing="per-device"),
+        _with_option("parallel-executor", "ORT's parallel executor", execution_mode="ORT_PARALLEL"),
+        _with_option("no-mem-pattern", "the memory pattern off", enable_mem_pattern="False"),
+        _with_option("no-arena", "the CPU arena off, which exposes use after free", enable_cpu_mem_arena="False"),
+        _with_option("opt-none", "no graph optimisation", graph_optimization_level="ORT_DISABLE_ALL"),
+        _with_option("opt-basic", "basic graph optimisation", graph_optimization_level="ORT_ENABLE_BASIC"),
+        _with_option("opt-extended", "extended graph optimisation", graph_optimization_level="ORT_ENABLE_EXTENDED"),
+        Scenario("cold-process", "a fresh process's first calls, released together", age="fresh-process", weight=3),
+    )
+}
+#: The ways of sharing that ``advise`` compares run only when they are named.
+SCENARIOS = _BY_DEFAULT | {one.name: one for one in ARRANGEMENTS if one.name not in _BY_DEFAULT}
+
+
+def select_scenarios(names: Sequence[str]) -> list[Scenario]:
+    for name in names:
+        if name not in SCENARIOS:
+            raise SetupError(
+                f"There is no scenario {name!r}.{did_you_mean(name, SCENARIOS)} "
+                "`ortstress list --scenarios` shows them all."
+            )
+    return [scenario for scenario in SCENARIOS.values() if scenario.name in (names or _BY_DEFAULT)]

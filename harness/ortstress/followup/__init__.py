@@ -1,0 +1,1 @@
+"""What comes after a finding: its bundle, replay, shrinking, workarounds and bisecting."""

@@ -1,0 +1,59 @@
+"""``ISSUE.md``: ORT's bug form, filled in."""
+
+from __future__ import annotations
+
+from ortstress.followup.bundle.manifest import Manifest
+from ortstress.followup.bundle.templating import TEMPLATES, inline_code
+from ortstress.results.explain import control_sentence, failure_rows, layout, rate_sentence
+from ortstress.search.experiments import Setup
+
+_SYMPTOMS = {"wrong-output": "wrong outputs", "error": "an error", "crash": "a crash", "hang": "a hang"}
+#: The choices in the form's drop-down lists.
+_OTHER = "Other / Unknown"
+_PLATFORMS = {"Darwin": "Mac", "Linux": "Linux", "Windows": "Windows"}
+_ARCHITECTURES = {"x86_64": "X64", "amd64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "ppc64le": "IBM Power"}
+_PROVIDERS = {
+    "cpu": "Default CPU",
+    "coreml": "CoreML",
+    "cuda": "CUDA",
+    "dml": "DirectML",
+    "dnnl": "oneDNN",
+    "openvino": "OpenVINO",
+    "tensorrt": "TensorRT",
+    "migraphx": "MIGraphX",
+    "vitisai": "Vitis AI",
+}
+
+
+def summary(manifest: Manifest, setup: Setup) -> str:
+    """One sentence, made only of our own words, so that it is safe in a script too."""
+    gives = f"ONNX Runtime gives {_SYMPTOMS[manifest.finding.symptom or 'error']}"
+    if manifest.loading_fails:
+        return f"{gives} while it loads the model."
+    if manifest.finding.verdict == "serial-fault":
+        return f"{gives} with one call at a time."
+    if manifest.finding.inside_operator:
+        return f"{gives} when its own threads share an operator's work, and not on one thread."
+    return f"{gives} with {manifest.threads} calling threads ({setup.scenario.summary})."
+
+
+def issue_text(manifest: Manifest, setup: Setup) -> str:
+    finding, environment = manifest.finding, manifest.environment
+    rows = [row for row in failure_rows(finding, with_logs=False) if row[0] not in ("rate", "control")]
+    what = _SYMPTOMS[finding.symptom or "error"].capitalize()
+    where = f" in {inline_code(manifest.operator)}" if manifest.operator else ""
+    how = "under concurrency" if finding.verdict == "race" else "on one thread"
+    options = {**manifest.options, **manifest.provider_options}
+    return TEMPLATES.get_template("ISSUE.md.j2").render(
+        manifest=manifest,
+        title=f"{what}{where} {how}, on {inline_code(manifest.provider)}",
+        summary=summary(manifest, setup),
+        seen=layout(rows),
+        native=setup.scenario.call == "native",
+        rate=rate_sentence(finding),
+        control=control_sentence(finding),
+        options="\n".join(f"{key} = {value}" for key, value in options.items()),
+        platform=_PLATFORMS.get(environment.platform.partition(" ")[0], _OTHER),
+        architecture=_ARCHITECTURES.get(environment.machine.lower(), _OTHER),
+        provider=_PROVIDERS.get(manifest.ep, _OTHER),
+    )

@@ -1,0 +1,107 @@
+"""Shrinking a bundle into a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ortstress.cases.graphs.cutting import operator_nodes
+from ortstress.followup.bundle.read import Bundle
+from ortstress.followup.bundle.revive import Where, revive
+from ortstress.followup.bundle.write import Reproducer, write_bundle
+from ortstress.followup.document import unused_path
+from ortstress.followup.shrink.candidates import model_file
+from ortstress.followup.shrink.random_data import with_random_data
+from ortstress.followup.shrink.search import Shrinker, operators_at_fault
+from ortstress.runtime.pool import WorkerPool
+from ortstress.wording import count, size
+
+_RANDOM_DATA_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Extent:
+    #: None for an ``.ort`` model.
+    nodes: int | None
+    inputs: int
+    threads: int
+    bytes: int
+    seconds_to_failure: float | None
+
+    def describe(self) -> str:
+        counts = ((self.nodes, "node"), (self.inputs, "input"), (self.threads, "thread"))
+        return ", ".join([*(count(number, noun) for number, noun in counts if number), size(self.bytes)])
+
+
+@dataclass
+class Shrunk:
+    """Up to date at every moment, so that an interrupted shrink can report it."""
+
+    #: The best so far; None while there is none.
+    bundle: str | None = None
+    operator: str | None = None
+    before: Extent | None = None
+    after: Extent | None = None
+    #: Whether the failure survived random weights and inputs; None when they were not asked for.
+    random_data: bool | None = None
+    complete: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def shrink_bundle(
+    bundle: Bundle,
+    where: Where,
+    shrunk: Shrunk,
+    *,
+    folder: Path,
+    seconds: float,
+    seed: int,
+    random_data: bool,
+    say: Callable[[str], None],
+) -> None:
+    bundle.require_calls("shrink")
+    folder.mkdir(parents=True, exist_ok=True)
+    destination = unused_path(folder / f"{bundle.path.stem.removesuffix('-shrunk')}-shrunk.zip")
+
+    def keep(finding: Reproducer, *, final: bool = False) -> None:
+        shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted)
+        shrunk.bundle, shrunk.operator, shrunk.after = str(destination), finding.operator, _extent(finding, destination)
+
+    with WorkerPool(where.runtime(bundle)) as workers:
+        original = replace(revive(bundle, workers, where, seed), workarounds=bundle.manifest.workarounds)
+        shrunk.before = _extent(original, bundle.path)
+        shrinker = Shrinker(original, seconds, keep, say)
+        if not shrinker.shows():
+            shrunk.notes = ["the failure does not show here, so there is nothing to shrink; try `ortstress replay`"]
+            shrunk.complete = True
+            return
+        keep(original)
+        shrinker.shrink()
+        if random_data:
+            rng = np.random.default_rng(seed)
+            attempts = (with_random_data(shrinker.best, rng) for _ in range(_RANDOM_DATA_TRIES))
+            shrunk.random_data = any(
+                one and shrinker.adopt_confirmed("random weights and inputs", one) for one in attempts
+            )
+        keep(replace(shrinker.best, operator=operators_at_fault(shrinker.best) or shrinker.best.operator), final=True)
+        if shrunk.random_data is not None:
+            shrunk.notes.append(
+                "weights and inputs are random; names, structure, single constants, masks and vocabularies remain"
+                if shrunk.random_data
+                else "the failure did not survive random weights and inputs, so the bundle still holds yours"
+            )
+        shrunk.complete = True
+
+
+def _extent(finding: Reproducer, bundle: Path) -> Extent:
+    model = model_file(finding).model
+    return Extent(
+        len(operator_nodes(model)) if model else None,
+        len(finding.experiments.case.feeds.files),
+        finding.result.threads,
+        bundle.stat().st_size,
+        finding.result.seconds_to_failure,
+    )

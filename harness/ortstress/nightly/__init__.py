@@ -1,1 +1,0 @@
-"""The nightly matrix: running its cells, and the findings that are no news."""

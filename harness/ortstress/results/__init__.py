@@ -1,0 +1,1 @@
+"""What a run found: the records, their stored form, and their wording."""

@@ -1,0 +1,149 @@
+"""What a run found, as plain data. This is also the stored format, so fields are only ever added."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from ortstress.protocol.evidence import Failure, Symptom
+
+FORMAT = 1
+
+Verdict = Literal["race", "serial-fault", "clean", "inconclusive", "unsupported"]
+#: Gravest first.
+FINDINGS: tuple[Verdict, ...] = ("race", "serial-fault")
+VERDICTS: tuple[Verdict, ...] = (*FINDINGS, "inconclusive", "unsupported", "clean")
+
+
+@dataclass(frozen=True)
+class Control:
+    """The same calls with the concurrency taken away."""
+
+    calls: int
+    failures: int
+    seconds: float
+    #: If concurrency made no difference, the chance that the control would have stayed this clean.
+    chance: float | None = None
+
+
+@dataclass(frozen=True)
+class ScenarioResult:
+    name: str
+    verdict: Verdict
+    reason: str
+    symptom: Symptom | None = None
+    threads: int = 0
+    calls: int = 0
+    seconds: float = 0.0
+    #: The share of profiled calls that were inside ``Run`` together with another thread.
+    overlap: float | None = None
+    #: CPU time over wall time: how many cores were really at work.
+    parallelism: float | None = None
+    excluded_rate: float | None = None
+    failures: int = 0
+    #: The 95% interval of ``failures / calls``.
+    rate_interval: tuple[float, float] | None = None
+    #: Separate workers in which it failed, and how long one took to, on average.
+    episodes: int = 0
+    calls_to_failure: int | None = None
+    seconds_to_failure: float | None = None
+    failure: Failure | None = None
+    control: Control | None = None
+    #: One caller is enough, as the race is among ORT's own threads.
+    inside_operator: bool = False
+    #: Session options of ours, not the user's, that the scenario ran under.
+    our_options: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Workaround:
+    name: str
+    #: "helps" (not seen in enough calls to tell), "fails", "unproven" or "untried".
+    outcome: str
+    evidence: str
+    calls: int = 0
+    excluded_rate: float | None = None
+    #: Calls a second, relative to the configuration that fails.
+    throughput: float | None = None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """One model on one provider."""
+
+    name: str
+    ep: str
+    verdict: Verdict
+    reason: str
+    symptom: Symptom | None = None
+    calls: int = 0
+    seconds: float = 0.0
+    first_failure_seconds: float | None = None
+    bundle: str | None = None
+    excluded_rate: float | None = None
+    #: The operator at fault, where ORT's error names it or the model has only one that could be.
+    operator: str | None = None
+    #: Nodes run, by provider.
+    placement: dict[str, int] = field(default_factory=dict)
+    #: Output name to the relative difference allowed. Outputs that are not listed had to match bit for bit.
+    noise: dict[str, float] = field(default_factory=dict)
+    #: Where each input's values and shapes came from.
+    inputs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    workarounds: tuple[Workaround, ...] = ()
+    scenarios: tuple[ScenarioResult, ...] = ()
+
+    @property
+    def finding(self) -> ScenarioResult | None:
+        """The scenario that gave this case its ``race`` or ``serial-fault``."""
+        matching = [one for one in self.scenarios if one.verdict == self.verdict and one.verdict in FINDINGS]
+        return min(matching, key=lambda one: bool(one.our_options), default=None)
+
+    @property
+    def cause(self) -> tuple[str, str, str, str | None]:
+        """Equal for findings that one defect is likely to explain."""
+        return self.ep, self.operator or self.name, self.verdict, self.symptom
+
+
+@dataclass(frozen=True)
+class Environment:
+    ortstress: str
+    onnxruntime: str
+    #: Installed ORT distributions, and their versions.
+    packages: dict[str, str]
+    python: str
+    numpy: str
+    platform: str
+    machine: str
+    cores: int
+    gpus: tuple[str, ...] = ()
+    driver: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    format: int = FORMAT
+    environment: Environment
+    #: UTC, in ISO 8601.
+    started: str
+    seed: int
+    threads: int
+    #: The hunting budget.
+    time: float
+    #: A command that repeats the run.
+    command: str = ""
+    #: False while it runs, and for good if it was interrupted.
+    complete: bool = False
+    #: What could not be written.
+    problems: tuple[str, ...] = ()
+    cases: tuple[CaseResult, ...] = ()
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = {case.verdict for case in self.cases}
+        if verdicts & set(FINDINGS):
+            return 1
+        return 0 if "clean" in verdicts and "inconclusive" not in verdicts and self.complete else 3
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

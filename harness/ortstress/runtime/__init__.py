@@ -1,0 +1,1 @@
+"""Interpreters and releases of ORT, and the worker processes that run in them."""

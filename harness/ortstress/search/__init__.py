@@ -1,0 +1,1 @@
+"""The detectors, and the budget that cases and detectors share."""

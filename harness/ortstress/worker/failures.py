@@ -1,0 +1,56 @@
+"""Turning a failed call into a failure that explains itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ortstress.protocol.evidence import Failure, Span
+from ortstress.worker.callers import CallerThread, FailedCall
+from ortstress.worker.expected import ExpectedOutputs
+from ortstress.worker.sessions import blamed_node
+
+#: Calls shown in each thread's caller of the timeline.
+_SPANS_PER_LANE = 9
+
+
+def explain(failed_call: FailedCall, answers: ExpectedOutputs, shares: Sequence[Sequence[int]]) -> Failure:
+    if isinstance(failed_call.outcome, Exception):
+        return replace(
+            raised(failed_call.outcome), thread=failed_call.thread, call=failed_call.call, input=failed_call.number
+        )
+    difference, other = answers.explain(failed_call.number, failed_call.outcome)
+    return Failure(
+        "wrong-output",
+        "",
+        failed_call.thread,
+        failed_call.call,
+        failed_call.number,
+        difference=replace(difference, kind="changed-later") if failed_call.changed_later else difference,
+        answers_input=other,
+        answers_threads=tuple(thread for thread, own in enumerate(shares) if other in own),
+    )
+
+
+def raised(error: Exception) -> Failure:
+    node, operator = blamed_node(str(error))
+    return Failure("error", str(error), node=node, operator=operator)
+
+
+def timeline(failed_call: FailedCall, callers: Sequence[CallerThread]) -> tuple[Span, ...]:
+    spans: list[Span] = []
+    for caller in callers:
+        own = [
+            Span(
+                caller.thread,
+                step.number,
+                round(float(start) - failed_call.start, 7),
+                round(float(end) - failed_call.start, 7),
+                failed=caller.thread == failed_call.thread and bool(start == failed_call.start),
+            )
+            for steps, stamps in caller.history
+            for step, start, end in zip(steps, stamps, stamps[1:])
+        ]
+        nearest = sorted(own, key=lambda span: max(span.start, -span.end, 0))[:_SPANS_PER_LANE]
+        spans += sorted(nearest, key=lambda span: span.start)
+    return tuple(spans)

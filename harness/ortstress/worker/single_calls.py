@@ -1,0 +1,102 @@
+"""Single calls on one thread, by which the harness learns what a model takes."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ortstress.protocol.evidence import Accepted, Port, Refused, Signature
+from ortstress.protocol.plan import CPU, Describe, SessionSpec, Try
+from ortstress.worker.calls import Caller, make_call
+from ortstress.worker.compare import as_value
+from ortstress.worker.feed_files import load_feed, save_feed
+from ortstress.worker.sessions import create_session
+
+#: A call quicker than this is timed again, as a first call is mostly set-up.
+_RETIME_BELOW = 0.005
+#: A session that loads quicker than this is not worth keeping after an error.
+_CHEAP_LOAD = 0.1
+
+
+@dataclass
+class _Loaded:
+    spec: SessionSpec
+    session: Any
+    seconds: float
+    used: bool = False
+
+
+_kept: list[_Loaded] = []
+
+
+def release_session() -> None:
+    _kept.clear()
+
+
+def _load(spec: SessionSpec) -> _Loaded:
+    if not _kept or _kept[0].spec != spec:
+        release_session()
+        start = time.perf_counter()
+        session = create_session(spec)
+        _kept.append(_Loaded(spec, session, time.perf_counter() - start))
+    return _kept[0]
+
+
+def describe(request: Describe) -> Signature | Refused:
+    try:
+        loaded = _load(request.session)
+    except Exception as error:
+        return Refused(str(error))
+
+    def ports(arguments: list[Any]) -> tuple[Port, ...]:
+        return tuple(Port(argument.name, argument.type, tuple(argument.shape or ())) for argument in arguments)
+
+    session = loaded.session
+    return Signature(
+        ports(session.get_inputs()),
+        ports(session.get_overridable_initializers()),
+        ports(session.get_outputs()),
+        loaded.seconds,
+    )
+
+
+def try_feed(request: Try) -> Accepted | Refused:
+    feed = load_feed(request.feed)
+    loaded = _load(request.session)
+    caller = Caller(loaded.session, request.session, request.in_place)
+    call = make_call("run", caller)
+    was_used, loaded.used = loaded.used, True
+    start = time.perf_counter()
+    try:
+        outputs = call(feed)
+    except Exception as error:
+        # A failed call can leave a session broken, and an earlier call can be why this one failed.
+        if request.session.provider == CPU and loaded.seconds > _CHEAP_LOAD:
+            return Refused(str(error))
+        release_session()
+        return try_feed(request) if was_used else Refused(str(error))
+    seconds = time.perf_counter() - start
+    if seconds < _RETIME_BELOW:
+        seconds = min(seconds, *(_time(call, feed) for _ in range(2)))
+    if request.save_outputs:
+        save_feed(request.save_outputs, dict(zip(caller.outputs, outputs)))
+    parts = [part for output in outputs for part in as_value(output).parts]
+    finite = all(np.isfinite(part).all() for part in parts if part.dtype.kind == "f")
+    return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)))
+
+
+def _checksum(output: Any) -> int:
+    return zlib.crc32(b"".join(part.tobytes() for part in as_value(output).parts))
+
+
+def _time(call: Any, feed: Any) -> float:
+    start = time.perf_counter()
+    try:
+        call(feed)
+    except Exception:  # The feed was accepted once, so this is a fault, and the golden runs will meet it.
+        release_session()
+    return time.perf_counter() - start
