@@ -115,7 +115,7 @@ def _peer(arguments, subject, seconds, seed, folder):
         "threads": THREADS,
         "events": events,
     }
-    python = choose_runtime(subject.ort, None, "onnxruntime").python
+    python = choose_runtime(subject.ort, None).python
     environment = {**os.environ, "PEER_JOB": json.dumps(job, default=str), "OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(
         [python, *arguments], env=environment, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

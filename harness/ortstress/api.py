@@ -12,22 +12,25 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.cases.graphs.files import read_model
-from ortstress.cases.targets import Target, resolve_targets
-from ortstress.config.providers import Provider, find_provider, locate, wheel_for
+from ortstress.cases.targets import resolve_targets
+from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings, check_settings
-from ortstress.protocol.plan import CPU
+from ortstress.protocol.plan import Plan
 from ortstress.results.records import CaseResult, RunResult
 from ortstress.results.store import new_run_folder, save_result
 from ortstress.runtime.interpreters import choose_runtime
-from ortstress.runtime.machine import describe_environment, require_ort, require_provider
-from ortstress.runtime.options import check_provider_options, checked_options
+from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.campaign import Campaign, Job
-from ortstress.search.hunt import Hunt
+from ortstress.search.campaign import Campaign
+from ortstress.search.experiments import Experiments
+from ortstress.search.jobs import Job, plan_jobs
 
 PathText = str | os.PathLike[str]
 Pairs = Mapping[str, Any] | Sequence[str]
+
+#: Twenty models need longer than one.
+_CORE_SET_SECONDS = 60.0
 
 
 def run(
@@ -84,8 +87,14 @@ class Run:
         observer: Silent | None = None,
         *,
         bundles: bool = True,
+        slack: float | None = None,
+        of_core_set: bool = False,
     ) -> None:
+        """``slack`` is how far the run may overrun for a verdict. ``of_core_set``: the targets are part of that."""
+        if not asked and "time" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"time": _CORE_SET_SECONDS})
         self._asked, self._settings, self._bundles = asked, settings, bundles
+        self._slack, self._of_core_set = slack, of_core_set
         self._observer = observer or Silent()
         self._causes: set[tuple[object, ...]] = set()
         self.jobs: list[Job] = []
@@ -93,16 +102,18 @@ class Run:
         self.folder: Path | None = None
 
     def execute(self, ready: WorkerPool | None = None) -> RunResult:
-        """``ready`` is a workers whose worker has had a head start. It is used if it has the right runtime."""
+        """``ready`` is a pool whose worker has had a head start. It is used if it has the right runtime."""
         settings = self._settings
         providers = list({one.name: one for one in map(find_provider, settings.ep)}.values())
         targets = resolve_targets(self._asked, settings)
+        if self._of_core_set:
+            targets = [replace(target, of_core_set=True) for target in targets]
         for target in targets:
             select_scenarios(target.settings.scenario)
             if isinstance(target.source, Path) and len(targets) > 1:
                 read_model(target.source)  # A bad file must not wait for the hunts before it.
         with ExitStack() as stack:
-            runtime = choose_runtime(settings.ort, settings.python, wheel_for(providers))
+            runtime = choose_runtime(settings.ort, settings.python, providers)
             workers = ready if ready and ready.runtime == runtime else stack.enter_context(WorkerPool(runtime))
             workers.on_calls = self._observer.calling
             self.jobs = plan_jobs(workers, providers, targets)
@@ -110,29 +121,33 @@ class Run:
             self.folder = new_run_folder(settings.out, started)
             stack.callback(self._remove_folder_if_empty)
             self.result = RunResult(
-                environment=describe_environment(workers.installation),
+                environment=describe_environment(self.jobs[0].installation),
                 started=started,
                 seed=settings.seed,
                 threads=settings.threads,
                 time=settings.time,
-                command=_command([os.fspath(word) for word, _ in self._asked], settings),
+                command=_command(
+                    [job.target.name for job in self.jobs]
+                    if self._of_core_set
+                    else [os.fspath(word) for word, _ in self._asked],
+                    settings,
+                ),
             )
             self._observer.started(self.result, len(self.jobs))
-            gpus = len(self.result.environment.gpus)
-            follow_up = self._document if self._bundles else lambda hunt, case: case
-            Campaign(self.jobs, settings.time, gpus, self._observer, follow_up, self._save).run()
+            follow_up = self._document if self._bundles else lambda experiments, plan, case: case
+            Campaign(self.jobs, settings.time, self._observer, follow_up, self._save, slack=self._slack).run()
         self.result = replace(self.result, complete=True)
         self._save()
         return self.result
 
-    def _document(self, hunt: Hunt, case: CaseResult) -> CaseResult:
+    def _document(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
         from ortstress.followup.document import document  # Slow to load, and most runs find nothing.
 
         assert self.result is not None
         assert self.folder is not None
         # One defect can fail many models of a sweep, and its workarounds are the same for all.
         tried = self._causes if self._settings.workarounds else None
-        return document(hunt, case, self.result.environment, self.folder, tried)
+        return document(experiments, plan, case, self.result.environment, self.folder, tried)
 
     def _save(self) -> None:
         assert self.result is not None
@@ -149,26 +164,6 @@ class Run:
         if self.folder is not None and self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()
             self.folder = None
-
-
-def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target]) -> list[Job]:
-    """Every target on every provider, once the providers are known to start and the options to exist."""
-    installation = workers.inspect(asked)
-    require_ort(workers, installation)
-    providers = [locate(provider, installation) for provider in asked]
-    distinct = list({id(target.settings): target.settings for target in targets}.values())
-    accelerators = [provider for provider in providers if provider.ort_name != CPU]
-    options = {}
-    for settings in distinct:
-        libraries = [str(path.absolute()) for path in settings.custom_ops]
-        options[id(settings)] = checked_options(workers, installation, settings.option, libraries)
-        for provider in accelerators or providers:
-            check_provider_options(workers, provider, settings.ep_option)
-    for provider in accelerators:
-        require_provider(workers, provider, distinct[0].ep_option)
-    return [
-        Job(target, provider, workers, options[id(target.settings)]) for provider in providers for target in targets
-    ]
 
 
 def _command(targets: Sequence[str], settings: Settings) -> str:

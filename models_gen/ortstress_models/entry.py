@@ -27,6 +27,8 @@ class BuiltModel:
     make_feed: Callable[[np.random.Generator, int], Feed]
     #: Output name to the input whose buffer it must be bound onto, for operators that update a cache in place.
     in_place: Mapping[str, str] = field(default_factory=dict)
+    #: The operators that it is about. It says nothing of a provider that leaves one of them to another.
+    subject: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,5 @@ class Entry:
     summary: str
     build: Callable[[int], BuiltModel]
     core: bool = False
+    #: The operator that it is in the core set for, where a run that tested none of that is worth little.
+    stands_for: str | None = None

@@ -24,6 +24,7 @@ class Family:
         summary: str,
         *,
         core: bool = False,
+        stands_for: str | None = None,
         opset: int = DEFAULT_OPSET,
         dtype: DTypeLike = np.float32,
         **arguments: Any,
@@ -38,7 +39,7 @@ class Family:
                 builder(graph, **arguments)
                 return graph.build()
 
-            self.entries.insert(position, Entry(name, summary, build, core))
+            self.entries.insert(position, Entry(name, summary, build, core, stands_for))
             return builder
 
         return register

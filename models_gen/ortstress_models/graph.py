@@ -21,6 +21,11 @@ MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
 #: Old enough for every ORT release that the harness drives, and for every provider's kernels.
 DEFAULT_OPSET = 13
+#: Operators that join the parts of any graph. They are a model's subject only when it has no other.
+_JOINING = {
+    *("Add", "Sub", "Mul", "Div", "Neg", "Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Shape"),
+    *("Concat", "Split", "Slice", "Gather", "Tile", "Expand", "Clip", "Relu", "Tanh", "Constant"),
+}
 _DOMAIN_VERSIONS = {MICROSOFT: 1, ML: 2}
 
 
@@ -39,6 +44,10 @@ class Graph:
         self._outputs: list[onnx.ValueInfoProto] = []
         self._feeds: dict[str, Callable[[np.random.Generator, int], Any]] = {}
         self._in_place: dict[str, str] = {}
+        #: The operators that the model is about, where they are not simply all but the joining ones.
+        self.subject: Sequence[str] = ()
+        #: Operators that only set the stage.
+        self.scaffolding: set[str] = set()
 
     def input(self, name: str, shape: Shape, values: Values = NORMAL, dtype: DTypeLike | None = None) -> str:
         self._inputs.append(self._info(name, symbolic(shape), dtype))
@@ -133,7 +142,10 @@ class Graph:
         def make_feed(rng: np.random.Generator, size: int) -> Feed:
             return {name: draw(rng, size) for name, draw in feeds.items()}
 
-        return BuiltModel(model, make_feed, self._in_place)
+        operators = {node.op_type for node in all_nodes(self._nodes)} - self.scaffolding
+        return BuiltModel(
+            model, make_feed, self._in_place, tuple(self.subject or sorted(operators - _JOINING or operators))
+        )
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._numbers)}"

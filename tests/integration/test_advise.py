@@ -12,8 +12,7 @@ import pytest
 import planted
 from ortstress.advice.snippets import cpp_snippet, python_snippet
 from ortstress.config.arrangements import ARRANGEMENTS, SEVERAL_MODELS
-from ortstress.protocol.plan import API, INTRA_OP, SessionSpec
-from ortstress.search.experiments import Setup
+from ortstress.protocol.plan import API, INTRA_OP, Plan, SessionSpec
 from support import cli, cli_json, save_model
 
 ON_CPU = [one for one in ARRANGEMENTS if not one.name.startswith("gpu-")]
@@ -95,8 +94,8 @@ def test_a_goal_without_a_number_is_refused(tmp_path):
     )
 
 
-def setup_for(scenario, model):
-    return Setup(scenario, SessionSpec(str(model), options={INTRA_OP: str(scenario.intra_op), **scenario.options}), 2)
+def plan_for(scenario, model):
+    return Plan(scenario, SessionSpec(str(model), options={INTRA_OP: str(scenario.intra_op), **scenario.options}), 2)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +103,7 @@ def setup_for(scenario, model):
 )
 def test_the_python_snippet_runs(model, expected, scenario, tmp_path):
     several = scenario in SEVERAL_MODELS
-    snippet = python_snippet(setup_for(scenario, model), [str(model)] * (1 + several))
+    snippet = python_snippet(plan_for(scenario, model), [str(model)] * (1 + several))
     (tmp_path / "pasted.py").write_text(
         f"""{snippet}
 if __name__ == "__main__":
@@ -160,7 +159,7 @@ def ort_cpp(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", ON_CPU, ids=lambda one: one.name)
 def test_the_cpp_snippet_compiles_and_runs(model, expected, scenario, ort_cpp, tmp_path):
-    snippet = cpp_snippet(setup_for(scenario, model), [str(model)])
+    snippet = cpp_snippet(plan_for(scenario, model), [str(model)])
     (tmp_path / "pasted.cpp").write_text(snippet + CPP_MAIN % (", weights" if "weights_" in snippet else ""))
     headers, libraries = next(ort_cpp.rglob("onnxruntime_cxx_api.h")).parent, ort_cpp / "lib"
     flags = ["-std=c++17", "-pthread", f"-I{headers}", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lonnxruntime"]

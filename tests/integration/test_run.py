@@ -94,7 +94,7 @@ def test_every_scenario_makes_checked_calls_on_a_correct_model(tmp_path, scenari
     (case,) = ortstress.run(model, scenario=names, shape=["x=8..200,64"], time=2, seed=3, out=tmp_path).cases
     assert [one.name for one in case.scenarios if one.failure] == []
     idle = {one.name for one in case.scenarios if not one.calls}
-    assert idle == {name for name in names if "gpu" in name or name in ("device-outputs", "per-process")}
+    assert idle == {one.name for one in scenarios if one.on_gpu or one.name == "per-process"}
 
 
 def test_without_a_compiler_only_the_native_loop_is_left_out(tmp_path):

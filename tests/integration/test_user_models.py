@@ -17,7 +17,7 @@ EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_thre
 
 @pytest.fixture(scope="module")
 def workers():
-    with WorkerPool(choose_runtime(None, None, None)) as workers:
+    with WorkerPool(choose_runtime(None, None)) as workers:
         yield workers
 
 

@@ -71,6 +71,8 @@ LOOK_ALIKES = [
     # Shows only after a call whose two inputs differ in rows.
     look_alike("broken-by-rejection", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z")),
     look_alike("drained-by-rejections", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z"), rarity=60),
+    look_alike("rarely-broken", "RarelyBrokenByRejection", "serial-fault", "error", inputs=("x", "z"), rarity=500),
+    look_alike("sleeps-under-a-lock", "SleepsUnderALock", "inconclusive"),
     look_alike("ignores-input", "IgnoresInput", "inconclusive"),
 ]
 

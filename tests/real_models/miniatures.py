@@ -10,6 +10,7 @@ from ortstress.cases.prepare import prepare
 from ortstress.cases.targets import Target
 from ortstress.config.providers import find_provider
 from ortstress.config.settings import check_settings
+from ortstress.runtime.installation import inspect
 from ortstress.worker.feed_files import load_feed
 
 _HEADER = '<ir_version: 9, opset_import: ["" : 19, "ai.onnx.ml" : 3, "com.microsoft" : 1]>'
@@ -145,7 +146,7 @@ def miniature(name: str, folder: Path, **saving) -> Path:
 
 def prepared(workers, path, seconds=5.0, **settings):
     target = Target(path.name, path, check_settings({"seed": 1, "threads": 4, **settings}))
-    return prepare(workers, target, find_provider("cpu"), {}, seconds)
+    return prepare(workers, inspect(workers), target, find_provider("cpu"), {}, seconds)
 
 
 def feeds_of(case, group="values"):

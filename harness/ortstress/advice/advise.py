@@ -15,11 +15,10 @@ from ortstress.advice.page import render_page
 from ortstress.advice.snippets import cpp_snippet, python_snippet
 from ortstress.advice.surprises import explain_surprises
 from ortstress.advice.survey import Survey
-from ortstress.api import plan_jobs
-from ortstress.cases.prepare import LoadFailedError, prepare
+from ortstress.cases.prepare import LoadFailedError
 from ortstress.cases.targets import resolve_targets
 from ortstress.config.arrangements import ARRANGEMENTS, SEVERAL_MODELS
-from ortstress.config.providers import find_provider, wheel_for
+from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
@@ -28,14 +27,15 @@ from ortstress.results.store import new_run_folder
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.campaign import Job
 from ortstress.search.experiments import Experiments
 from ortstress.search.hunt import Hunt
+from ortstress.search.jobs import Job, plan_jobs
 
 #: Of a model's time: the hunt before the survey, and the closer look at what is about to be recommended.
-_HUNT_SHARE, _VOUCH_SHARE = 0.1, 0.05
+_HUNT_SHARE, _VOUCH_SHARE = 0.1, 0.1
+#: Inputs are sized as for a hunt of this share of it.
+_SIZING_SHARE = 0.5
 _HUNTED = ("values", "shapes", "native", "cold", "intra-op", "per-thread", "cold-process")
-_FOLLOW_UP_SECONDS = 30.0
 
 
 def advise(
@@ -50,11 +50,11 @@ def advise(
     if len(providers) > 1:
         raise SetupError("advise compares arrangements on one provider. Give one --ep, and run it again for the next.")
     targets = resolve_targets(asked, settings)
-    with WorkerPool(choose_runtime(settings.ort, settings.python, wheel_for(providers))) as workers:
+    with WorkerPool(choose_runtime(settings.ort, settings.python, providers)) as workers:
         jobs = plan_jobs(workers, providers, targets)
         folder = new_run_folder(settings.out, datetime.now(UTC).isoformat())
         advice = Advice(
-            environment=describe_environment(workers.installation),
+            environment=describe_environment(jobs[0].installation),
             seed=settings.seed,
             threads=settings.threads,
             goals=goals,
@@ -89,14 +89,13 @@ def _select(names: Sequence[str]) -> list[Scenario]:
 class _Adviser:
     def __init__(self, advice: Advice, working: Callable[[str], None]) -> None:
         self._advice, self._working = advice, working
-        self._gpus = len(advice.environment.gpus)
         self.safe_to_share: list[tuple[Job, Experiments]] = []
 
     def on_one_model(self, job: Job, scenarios: Sequence[Scenario], seconds: float) -> ModelAdvice:
         name, settings, start = job.target.name, job.target.settings, time.monotonic()
         self._working(f"{name}: preparing")
         try:
-            case = prepare(job.workers, job.target, job.provider, job.options, _HUNT_SHARE * seconds)
+            case = job.prepare(_SIZING_SHARE * seconds)
         except (UnsupportedError, LoadFailedError) as error:
             why = error.failure.message if isinstance(error, LoadFailedError) else str(error)
             return ModelAdvice(name, job.provider.name, Recommendation(None, f"The model cannot be run here. {why}"))
@@ -105,23 +104,20 @@ class _Adviser:
             experiments,
             select_scenarios(_HUNTED),
             threads=settings.threads,
-            gpus=self._gpus,
             chosen_by_user=False,
             on_scenario=lambda activity: self._working(f"{name}: hunting, {activity}"),
         )
-        hunt.spend(_HUNT_SHARE * seconds, _FOLLOW_UP_SECONDS)
+        hunt.spend(_HUNT_SHARE * seconds)
         result = hunt.result()
         if result.verdict == "unsupported" and not result.placement.get(job.provider.ort_name, not result.placement):
             return ModelAdvice(
                 name, case.provider.name, Recommendation(None, f"Nothing was measured: {result.reason}.")
             )
         on_gpu = case.session.device == "cuda"
-        relevant = [
-            one for one in scenarios if on_gpu or not one.name.startswith("gpu-") or len(scenarios) < len(ARRANGEMENTS)
-        ]
-        survey = Survey([experiments], relevant, settings.threads, self._gpus)
+        relevant = [one for one in scenarios if on_gpu or not one.on_gpu or len(scenarios) < len(ARRANGEMENTS)]
+        survey = Survey([experiments], relevant, settings.threads)
         for scenario in result.scenarios:
-            survey.rule_out(scenario, hunt.setup_of(scenario.name))
+            survey.rule_out(scenario, hunt.plan_of(scenario.name))
         left = (1 - _VOUCH_SHARE) * seconds - (time.monotonic() - start - hunt.overtime)
         advice = self._conclude(name, [job], survey, left, _VOUCH_SHARE * seconds)
         if not any(scenario.failure for scenario in result.scenarios):
@@ -130,7 +126,7 @@ class _Adviser:
 
     def on_one_process(self, seconds: float) -> ModelAdvice:
         jobs, experiments = zip(*self.safe_to_share, strict=True)
-        survey = Survey(experiments, SEVERAL_MODELS, self._advice.threads, self._gpus)
+        survey = Survey(experiments, SEVERAL_MODELS, self._advice.threads)
         name = f"{' + '.join(job.target.name for job in jobs)} in one process"
         return self._conclude(name, jobs, survey, seconds, _VOUCH_SHARE * seconds)
 
@@ -149,15 +145,15 @@ class _Adviser:
             chosen, ties = choice
             self._working(f"{name}: a closer look at {chosen.name}")
             if survey.vouch_for(chosen.name, vouch_seconds):
-                rows, setup = survey.rows(), survey.setup(chosen.name)
+                rows, plan = survey.rows(), survey.plan(chosen.name)
                 models = [
                     str(job.target.source) if isinstance(job.target.source, Path) else f"{job.target.name}.onnx"
                     for job in jobs
                 ]
                 recommendation = replace(
                     recommend(next(row for row in rows if row.name == chosen.name), ties, rows, goals),
-                    python=python_snippet(setup, models),
-                    cpp=cpp_snippet(setup, models),
+                    python=python_snippet(plan, models),
+                    cpp=cpp_snippet(plan, models),
                 )
                 break
             refused.add(chosen.name)

@@ -50,7 +50,9 @@ def recommend(chosen: Row, ties: Sequence[Row], rows: Sequence[Row], goals: Goal
         f"Use {chosen.summary}: {costs.throughput:,.0f} calls a second in {costs.peak_mib:,.0f} MiB, "
         f"with a p99 of {costs.p99_ms:.3g} ms, and no failure in {chosen.calls:,} checked calls."
     )
-    safe = [row for row in rows if row.costs and row.verdict == "clean"]
+    if chosen.verdict != "clean":
+        first += " That is too few to call it clean, so give `ortstress run` some time on this model."
+    safe = [chosen, *(row for row in rows if row.costs and row.verdict == "clean")]
     leanest = min(safe, key=lambda row: _costs(row).peak_mib)
     fastest = max(safe, key=lambda row: _costs(row).throughput)
     raced = [row.name for row in rows if row.verdict in ("race", "serial-fault")]

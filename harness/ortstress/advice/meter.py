@@ -15,9 +15,10 @@ import psutil
 import pynvml
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.plan import Plan, Together
+from ortstress.protocol.requests import Experiment, Together
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
+from ortstress.search.detectors.asking import evidence_from
 
 MIB = 1 << 20
 
@@ -42,19 +43,19 @@ class Sample:
         return sum(one.calls / one.seconds for one in self.evidence if one.seconds)
 
 
-def sample(workers: WorkerPool, plans: Sequence[Plan]) -> Sample:
-    """Several plans share one process, unless their scenario gives each worker its own."""
-    workers.discard_worker()
-    first = plans[0]
-    if first.scenario.sharing != "per-process":
-        return _run([workers], [Together(tuple(plans)) if len(plans) > 1 else first])
-    alone = replace(first, scenario=replace(first.scenario, sharing="shared", one_caller=True))
+def sample(workers: WorkerPool, asked: Sequence[Experiment]) -> Sample:
+    """Several experiments share one process, unless their scenario gives each worker its own."""
+    workers.discard_workers()
+    first, plan = asked[0], asked[0].plan
+    if plan.scenario.sharing != "per-process":
+        return _run([workers], [Together(tuple(asked)) if len(asked) > 1 else first])
+    alone = replace(first, plan=replace(plan, scenario=replace(plan.scenario, sharing="shared", one_caller=True)))
     with contextlib.ExitStack() as stack:
-        pools = [stack.enter_context(WorkerPool(workers.runtime)) for _ in range(first.threads)]
+        pools = [stack.enter_context(WorkerPool(workers.runtime)) for _ in range(plan.threads)]
         return _run(pools, [replace(alone, seed=first.seed + number) for number in range(len(pools))])
 
 
-def _run(pools: Sequence[WorkerPool], requests: Sequence[Plan | Together]) -> Sample:
+def _run(pools: Sequence[WorkerPool], requests: Sequence[Experiment | Together]) -> Sample:
     barrier = threading.Barrier(len(pools))
     readings = defaultdict(list)
 
@@ -65,14 +66,16 @@ def _run(pools: Sequence[WorkerPool], requests: Sequence[Plan | Together]) -> Sa
             readings[moment].append(_read(process))
             barrier.wait()
 
-    def ask(workers: WorkerPool, request: Plan | Together) -> tuple[Evidence, ...]:
+    def ask(workers: WorkerPool, request: Experiment | Together) -> tuple[Evidence, ...]:
         workers.on_checkpoint = checkpoint
         try:
-            reply = workers.ask(request)
+            reply = (
+                workers.ask(request) if isinstance(request, Together) else evidence_from(workers, request, fresh=True)
+            )
         finally:
             barrier.abort()
         if isinstance(reply, Death):
-            return (Evidence(reply.calls, 0.0, 1, reply.failure, reply.calls, 0.0, fresh_worker=True),)
+            return (replace(Evidence.of_failure(reply.failure, reply.events), fresh_worker=True),)
         return tuple(replace(one, fresh_worker=True) for one in (reply if isinstance(reply, tuple) else (reply,)))
 
     with ThreadPoolExecutor(len(pools)) as threads:
@@ -81,7 +84,7 @@ def _run(pools: Sequence[WorkerPool], requests: Sequence[Plan | Together]) -> Sa
             evidence = tuple(one for answer in answers for one in answer.result())
         finally:
             for workers in pools:
-                workers.discard_worker()
+                workers.discard_workers()
     totals = {
         moment: Reading(
             sum(one.memory for one in all_), sum(one.gpu_memory for one in all_), sum(one.threads for one in all_)

@@ -7,9 +7,8 @@ from typing import Any
 
 import jinja2
 
-from ortstress.protocol.plan import API, ARRANGEMENT_OPTIONS, INTRA_OP, SHARE, SOURCE
+from ortstress.protocol.plan import INTRA_OP, Plan
 from ortstress.runtime.options import python_statement
-from ortstress.search.experiments import Setup
 from ortstress.worker.c_api import FREE_DIMENSION_FUNCTIONS
 
 _CPP_SETTERS = {
@@ -58,45 +57,44 @@ _TEMPLATES.filters.update(python=ascii, cpp=_cpp_string)
 _TEMPLATES.globals.update(python_option=python_statement, cpp_option=_cpp_option)
 
 
-def python_snippet(setup: Setup, models: Sequence[str]) -> str | None:
+def python_snippet(plan: Plan, models: Sequence[str]) -> str | None:
     """None for an arrangement that only the C API has."""
-    if API in setup.session.options:
+    if plan.session.through_c:
         return None
-    imports = ["threading"] if setup.scenario.locked else _PYTHON_IMPORTS.get(setup.scenario.sharing, [])
-    return _TEMPLATES.get_template("snippet.py.j2").render(_facts(setup, models), imports=imports)
+    imports = ["threading"] if plan.scenario.locked else _PYTHON_IMPORTS.get(plan.scenario.sharing, [])
+    return _TEMPLATES.get_template("snippet.py.j2").render(_facts(plan, models), imports=imports)
 
 
-def cpp_snippet(setup: Setup, models: Sequence[str]) -> str:
-    facts, sharing = _facts(setup, models), setup.scenario.sharing
+def cpp_snippet(plan: Plan, models: Sequence[str]) -> str:
+    facts, sharing = _facts(plan, models), plan.scenario.sharing
     needed = {
         "condition_variable": sharing == "pool",
         "filesystem": True,
         "fstream": facts["source"].endswith("bytes"),
         "map": sharing == "per-thread" or "initializers" in facts["shares"],
         "memory": True,
-        "mutex": setup.scenario.locked or sharing in ("pool", "per-thread"),
+        "mutex": plan.scenario.locked or sharing in ("pool", "per-thread"),
         "thread": sharing == "per-thread",
         "vector": True,
     }
     return _TEMPLATES.get_template("snippet.cpp.j2").render(facts, headers=[name for name in needed if needed[name]])
 
 
-def _facts(setup: Setup, models: Sequence[str]) -> dict[str, Any]:
-    session, scenario = setup.session, setup.scenario
-    shares, source = session.options.get(SHARE, "").split(","), session.options.get(SOURCE, "path")
-    left_out = (*ARRANGEMENT_OPTIONS, *([INTRA_OP] if "thread-pool" in shares else []))
+def _facts(plan: Plan, models: Sequence[str]) -> dict[str, Any]:
+    session, scenario = plan.session, plan.scenario
+    left_out = [INTRA_OP] if "thread-pool" in session.shares else []
     return {
         "models": list(models),
         "sharing": scenario.sharing,
         "locked": scenario.locked,
-        "sessions": scenario.sessions(setup.threads, setup.devices if session.device != "cpu" else 1),
-        "devices": setup.devices,
+        "sessions": plan.sessions,
+        "devices": plan.devices,
         "per_device": scenario.sharing == "pool" and session.device != "cpu",
-        "shares": shares,
-        "source": source,
-        "converts": source.startswith("ort") and not models[0].endswith(".ort"),
+        "shares": session.shares,
+        "source": session.source,
+        "converts": session.converts,
         "intra_op": session.options[INTRA_OP],
-        "options": {key: value for key, value in session.options.items() if key not in left_out},
+        "options": {key: value for key, value in session.ort_options.items() if key not in left_out},
         "custom_ops": session.custom_ops,
         "provider": session.provider,
         # The cache of our own run is gone by the time that this is read.

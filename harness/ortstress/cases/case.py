@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ortstress.config.providers import Provider
-from ortstress.protocol.evidence import Signature
 from ortstress.protocol.plan import Feeds, SessionSpec
+from ortstress.protocol.replies import Installation, Signature
+
+#: The signature of a model that has not loaded.
+NO_PORTS = Signature((), (), (), 0.0)
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Case:
     signature: Signature
     #: For this case's files.
     folder: Path
+    installation: Installation
+    gpus: int = 0
+    #: The operators that the model is about, which the provider itself must run. A model file names none.
+    subject: tuple[str, ...] = ()
     #: What one more session is expected to cost.
     session_bytes: int = 0
     #: The model comes from the catalogue, so it holds nothing of the user's.

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import ortstress_models
 from ortstress.config.providers import find_provider, locate
+from ortstress.protocol.requests import ListKernels
+from ortstress.runtime.installation import inspect
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.supervisor import Death
 
 _STANDARD = "ai.onnx"
 
@@ -33,13 +36,17 @@ def measure_coverage(
     entries: Sequence[ortstress_models.Entry], ep: str, ort: str | None, python: Path | None
 ) -> Coverage:
     provider = find_provider(ep)
-    with WorkerPool(choose_runtime(ort, python, provider.package)) as workers:
-        installation = workers.inspect([provider])
+    with WorkerPool(choose_runtime(ort, python, [provider])) as workers:
+        installation = inspect(workers, [provider])
+        kernels = () if installation.problem else workers.ask(ListKernels())
     if installation.problem:
         return Coverage("Coverage is unknown, as onnxruntime is not installed; add --ort latest", [])
     provider = locate(provider, installation)
     whose = f"{provider.ort_name} in onnxruntime {installation.onnxruntime}"
-    if provider.ort_name not in installation.kernels:
+    if isinstance(kernels, Death):
+        return Coverage(f"Coverage is unknown, as onnxruntime {installation.onnxruntime} crashes when it is asked", [])
+    own = sorted({(kernel.domain, kernel.operator) for kernel in kernels if kernel.provider == provider.ort_name})
+    if not own:
         return Coverage(f"Coverage is unknown, as {whose} does not list its kernels", [])
     used = {
         (domain or _STANDARD, name)
@@ -47,7 +54,7 @@ def measure_coverage(
         for domain, name in ortstress_models.operators(entry.build(0).model)
     }
     registered = defaultdict(list)
-    for domain, name in installation.kernels[provider.ort_name]:
+    for domain, name in own:
         registered[domain or _STANDARD].append(name)
     domains = [
         Domain(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ortstress.cases.case import Case
+from ortstress.cases.case import NO_PORTS, Case
 from ortstress.cases.graphs.boundary import cast_at_boundary, expose
 from ortstress.cases.graphs.files import read_model, stage
 from ortstress.cases.graphs.hints import Hints, read_hints
@@ -26,12 +26,15 @@ from ortstress.cases.inputs.trial import Trial
 from ortstress.cases.targets import Target
 from ortstress.config.providers import Provider
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
-from ortstress.protocol.evidence import Failure, Refused, Signature
-from ortstress.protocol.plan import CPU, Describe, SessionSpec
+from ortstress.judge.memory import is_out_of_memory
+from ortstress.protocol.evidence import Failure
+from ortstress.protocol.plan import CPU, Feeds, SessionSpec
+from ortstress.protocol.replies import Installation, Refused, Signature
+from ortstress.protocol.requests import Describe
+from ortstress.runtime.machine import nvidia_gpus
 from ortstress.runtime.options import fixes_a_dimension
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.search.experiments import without_ort_threads
 from ortstress_models import BuiltModel
 
 #: ORT's words for a model that is sound, but beyond this release or provider.
@@ -42,10 +45,10 @@ _BEYOND_THIS_ORT = re.compile(
 
 
 class LoadFailedError(Exception):
-    """Loading the model crashed or hung."""
+    """Loading the model crashed or hung, or memory ran out before any call was answered."""
 
-    def __init__(self, failure: Failure, session: SessionSpec) -> None:
-        self.failure, self.session = failure, session
+    def __init__(self, failure: Failure, case: Case) -> None:
+        self.failure, self.case = replace(failure, in_golden_runs=True), case
 
 
 @dataclass
@@ -59,22 +62,13 @@ class _Model:
     notes: list[str] = field(default_factory=list)
 
 
-def session_for(
-    provider: Provider, model: str, options: Mapping[str, str], provider_options: Mapping[str, str]
-) -> SessionSpec:
-    return SessionSpec(
-        model,
-        provider.ort_name,
-        dict(provider_options),
-        provider.helpers,
-        provider.device,
-        provider.plugin_library,
-        {**options, **provider.session_options},
-    )
-
-
 def prepare(
-    workers: WorkerPool, target: Target, provider: Provider, options: Mapping[str, str], seconds: float
+    workers: WorkerPool,
+    installation: Installation,
+    target: Target,
+    provider: Provider,
+    options: Mapping[str, str],
+    seconds: float,
 ) -> Case:
     settings, folder = target.settings, workers.new_folder()
     if isinstance(target.source, Path):
@@ -84,37 +78,51 @@ def prepare(
         model = _Model(folder / "model.onnx", built=built)
         model.path.write_bytes(built.model.SerializeToString())
         model.random_outputs = find_randomness(built.model).outputs
-    session = session_for(provider, str(model.path), options, settings.ep_option if provider.ort_name != CPU else {})
+    session = provider.session(str(model.path), options, settings.ep_option if provider.ort_name != CPU else {})
     session = replace(session, custom_ops=tuple(str(path.absolute()) for path in settings.custom_ops))
+    gpus = len(nvidia_gpus()[0]) if provider.device == "cuda" else 0
+    subject = model.built.subject if model.built else ()
+    case = Case(target.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, gpus, subject)
+    case = replace(case, synthetic=model.built is not None)
 
-    serial, resident = without_ort_threads(session), workers.resident_bytes()
-    signature = _describe(workers, serial, target)
+    serial, resident = _for_trials(session), workers.resident_bytes()
+    signature = _describe(workers, serial, target, case)
     session_bytes = max(model.disk_bytes, workers.resident_bytes() - resident)
     in_place = dict(model.built.in_place) if model.built else _checked_in_place(settings.in_place, signature)
     outputs = [port.name for port in signature.outputs]
     random_outputs = tuple(outputs) if model.random_outputs is None else model.random_outputs
     trial = Trial(workers, serial, in_place, [at for at, name in enumerate(outputs) if name not in random_outputs])
-    pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds))
+    try:
+        pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds))
+    except (SetupError, UnsupportedError):
+        if short := next((one for one in trial.rejected if is_out_of_memory(one.complaint)), None):
+            raise LoadFailedError(Failure("error", short.complaint), case) from None
+        raise
     if trial.rejected:
-        workers.discard_worker()  # What the model rejected may have left damage.
+        workers.discard_workers()  # What the model rejected may have left damage.
 
     if random_outputs:
         compared = ", ".join(name for name in outputs if name not in random_outputs) or "nothing"
         model.notes.append(f"random, so checked only for type: {', '.join(random_outputs)}; compared: {compared}")
     by_feed = [dict(tried.shapes) for tried in sorted((*pool.values, *pool.shapes), key=lambda tried: tried.elements)]
     shapes = {name: [one.get(name) or () for one in by_feed] for name in by_feed[0]}
-    return Case(
-        target.name,
-        provider,
-        replace(session, provider_options={**provider.options_for(shapes, folder), **session.provider_options}),
-        replace(pool.as_feeds(), in_place=in_place, random_outputs=random_outputs),
-        signature,
-        folder,
-        session_bytes,
-        synthetic=model.built is not None,
+    return replace(
+        case,
+        session=replace(session, provider_options={**provider.options_for(shapes, folder), **session.provider_options}),
+        feeds=replace(pool.as_feeds(), in_place=in_place, random_outputs=random_outputs),
+        signature=signature,
+        session_bytes=session_bytes,
         inputs=pool.descriptions,
         notes=(*model.notes, *pool.notes),
     )
+
+
+def _for_trials(session: SessionSpec) -> SessionSpec:
+    """TensorRT would build an engine for every shape that is tried, so its helper finds out what the model takes."""
+    if session.helpers:
+        device = {key: value for key, value in session.provider_options.items() if key == "device_id"}
+        session = replace(session, provider=session.helpers[0], provider_options=device, helpers=())
+    return session.without_ort_threads().unarranged()
 
 
 def _from_file(path: Path, folder: Path, options: Mapping[str, str]) -> _Model:
@@ -159,16 +167,17 @@ def _check_fixed_dimensions(model: onnx.ModelProto, options: Mapping[str, str]) 
             )
 
 
-def _describe(workers: WorkerPool, session: SessionSpec, target: Target) -> Signature:
+def _describe(workers: WorkerPool, session: SessionSpec, target: Target, case: Case) -> Signature:
     trusted = workers.has_only_served(session.model)
     reply = workers.ask(Describe(session))
     if isinstance(reply, Death) and not trusted:
         reply = workers.ask(Describe(session))
     if isinstance(reply, Death):
-        raise LoadFailedError(replace(reply.failure, in_golden_runs=True), session)
+        raise LoadFailedError(reply.failure, case)
     if not isinstance(reply, Refused):
-        assert isinstance(reply, Signature)
         return reply
+    if is_out_of_memory(reply.message):
+        raise LoadFailedError(Failure("error", reply.message), case)
     message = reply.message.replace(session.model, target.name).strip()
     if any(library in message for library in session.custom_ops) or "RegisterCustomOps" in message:
         raise SetupError(f"ORT cannot load the library given with --custom-ops. Build it for this machine. {message}")

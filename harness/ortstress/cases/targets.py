@@ -11,6 +11,7 @@ from pathlib import Path
 
 import ortstress_models
 from ortstress.cases.inputs.dimensions import parse_ranges
+from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, did_you_mean
 
@@ -23,12 +24,30 @@ class Target:
     #: A model file, or an entry of the catalogue.
     source: Path | ortstress_models.Entry
     settings: Settings
+    #: It was not named, but came with the core set, which differs between providers.
+    of_core_set: bool = False
+
+    @property
+    def stands_for(self) -> str | None:
+        return self.source.stands_for if self.of_core_set and not isinstance(self.source, Path) else None
+
+
+def on_provider(targets: Sequence[Target], provider: Provider) -> list[Target]:
+    """With the core set as this provider runs it."""
+    chosen = []
+    for target in targets:
+        name = provider.core_changes.get(target.name, target.name) if target.of_core_set else target.name
+        if name == target.name:
+            chosen.append(target)
+        elif name:
+            chosen.append(replace(target, name=name, source=ortstress_models.select(name)[0]))
+    return chosen
 
 
 def resolve_targets(asked: Sequence[tuple[str | os.PathLike[str], Settings]], default: Settings) -> list[Target]:
     found = [target for word, settings in asked for target in _resolve(os.fspath(word), settings)]
     if not asked:
-        found = [Target(entry.name, entry, default) for entry in ortstress_models.core()]
+        found = [Target(entry.name, entry, default, of_core_set=True) for entry in ortstress_models.core()]
     unique = list({(_identity(target), id(target.settings)): target for target in found}.values())
     _check_model_settings(unique)
     seen: Counter[str] = Counter()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -18,6 +20,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ortstress {importlib.metadata.version('ortstress')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 app.command("run")(run.run)
 app.command("list")(listing.list_)
 app.command("doctor")(doctor.doctor)

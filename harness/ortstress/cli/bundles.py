@@ -131,11 +131,11 @@ def workarounds(
         with WorkerPool(where.runtime(opened)) as workers:
             finding = revive(opened, workers, where, settings.seed)
             # Where the failure does not show, everything would seem to help.
-            found = look_for(finding.result, finding.experiments, finding.setup, least=settings.time / 4, most=0)
+            found = look_for(finding.result, finding.experiments, finding.plan, least=settings.time / 4, most=0)
             shows = found.outcome == "same"
             tried = list(try_workarounds(finding, settings.time)) if shows else []
         tried += [try_newest_release(opened, settings.time / 4, settings.seed)] if shows else []
-    _say(layout(workaround_rows(tried)) if shows else f"The failure does not show here: {found.describe()}.", json=json)
+    _say(layout(workaround_rows(tried)) if shows else f"The failure does not show here: {found.reason}.", json=json)
     if json:
         flags.print_json({"shows": shows, "workarounds": [asdict(one) for one in tried]})
     raise typer.Exit(0 if any(one.outcome == "helps" for one in tried) else flags.INCONCLUSIVE)

@@ -17,14 +17,14 @@ def doctor(
     json: flags.Json = False,
 ) -> None:
     """Show which ORT is in use, which providers really start, and how to mend the rest."""
-    from ortstress.config.providers import find_provider, wheel_for
+    from ortstress.config.providers import find_provider
     from ortstress.results.explain import layout
     from ortstress.runtime.diagnosis import diagnose
     from ortstress.runtime.interpreters import choose_runtime
     from ortstress.runtime.pool import WorkerPool
 
     asked = [find_provider(name) for name in ep or ()]
-    with WorkerPool(choose_runtime(ort, python, wheel_for(asked))) as workers:
+    with WorkerPool(choose_runtime(ort, python, asked)) as workers:
         found = diagnose(workers, asked)
     if json:
         flags.print_json(asdict(found))

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ortstress.api import Silent
 from ortstress.results.explain import explain_case, headline, tally
-from ortstress.results.records import FINDINGS, CaseResult, RunResult
+from ortstress.results.records import FINDINGS, CaseResult, RunResult, untested
 from ortstress.wording import count, printable
 
 _COLOURS = {"race": "bold red", "serial-fault": "bold magenta", "clean": "green", "inconclusive": "yellow"}
@@ -55,6 +55,9 @@ class Progress(Silent):
         self._console.print(case_line(result))
 
     def summarise(self, result: RunResult, folder: Path | None) -> None:
+        for case in result.cases:
+            if (case.name, case.ep) not in self._done:
+                self.finished(case)
         detailed = [case for case in result.cases if len(result.cases) == 1 or case.verdict in FINDINGS]
         for group in _by_cause(detailed):
             if self._total > 1:
@@ -66,6 +69,8 @@ class Progress(Silent):
         stopped = "" if result.complete else f"; stopped early, with {self._total - len(result.cases)} not judged"
         calls = count(sum(case.calls for case in result.cases), "call")
         self._console.print(f"\n{tally(result.cases)}: {calls} in {time.monotonic() - self._start:.1f} s{stopped}")
+        for gap in untested(result.cases):
+            self._console.print(f"no case ran {gap}, so this run is not clean", style="yellow")
         for problem in result.problems:
             self._console.print(printable(f"warning: {problem}"), style="yellow")
         if folder:

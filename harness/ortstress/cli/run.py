@@ -28,7 +28,11 @@ def run(
         ),
     ] = None,
     time: Annotated[
-        str | None, typer.Option(metavar="20s", help="The hunting budget for the whole run; controls come on top.")
+        str | None,
+        typer.Option(
+            metavar="20s",
+            help="The hunting budget for the whole run; controls come on top. [default: 20s, or 60s for the core set]",
+        ),
     ] = None,
     threads: flags.Threads = None,
     seed: flags.Seed = None,
@@ -57,7 +61,7 @@ def run(
     from ortstress.runtime.interpreters import choose_runtime
     from ortstress.runtime.pool import WorkerPool
 
-    with WorkerPool(choose_runtime(None, None, None)) as workers:
+    with WorkerPool(choose_runtime(None, None)) as workers:
         if ort is None and python is None:
             workers.start_worker()  # It loads ORT while this process loads the rest.
         raise typer.Exit(_hunt(targets or [], given, workers, json=json))

@@ -22,7 +22,7 @@ def _each(name: str, summary: str, options: dict[str, str], intra_op: int = 1) -
     return Scenario(name, f"a session per thread, {summary}", sharing="per-thread", options=options, intra_op=intra_op)
 
 
-_GPU = Scenario("gpu", "", sharing="pool")
+_GPU = Scenario("gpu", "", sharing="pool", on_gpu=True)
 
 ARRANGEMENTS = (
     Scenario("shared", "one shared session"),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.evidence import Installation
-from ortstress.protocol.plan import CPU, Scenario
+from ortstress.protocol.plan import CPU, CUDA_GRAPH, Scenario, SessionSpec
+from ortstress.protocol.replies import Installation
 
 Options = Mapping[str, str]
 #: Input name to the shapes that it takes in a case, smallest first.
@@ -25,11 +26,12 @@ def _directml_forbids(scenario: Scenario, _: Options) -> str | None:
     return None
 
 
+def _captures_graphs(options: Options) -> bool:
+    return any(options.get(key, "").lower() in ("1", "true") for key in (CUDA_GRAPH, "trt_cuda_graph_enable"))
+
+
 def _graph_capture_forbids(scenario: Scenario, options: Options) -> str | None:
-    captured = any(
-        options.get(key, "").lower() in ("1", "true") for key in ("enable_cuda_graph", "trt_cuda_graph_enable")
-    )
-    if not captured:
+    if not _captures_graphs(options) or scenario.call == "cuda-graph":
         return None
     if scenario.shares_a_session:
         return "ORT documents concurrent Run with CUDA graphs as not allowed"
@@ -76,6 +78,40 @@ class Provider:
     plugin_library: str | None = None
     #: What to check when ORT lists it but it does not start.
     needs: str = "Check its drivers and libraries."
+    #: It computes on the calling threads.
+    on_host: bool = False
+    #: The environment variable that sizes its own pool of threads.
+    threads_variable: str | None = None
+    #: Libraries that it loads late. ``runtime/probes.py`` has a model for each.
+    libraries: tuple[str, ...] = ()
+    #: Models of the core set that it leaves to the CPU, and the one that it runs in each one's place, if any.
+    core_changes: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def rounding_varies(self) -> bool:
+        return self.rounding > _CPU_ROUNDING
+
+    def session(self, model: str, options: Options, provider_options: Options) -> SessionSpec:
+        return SessionSpec(
+            model,
+            self.ort_name,
+            dict(provider_options),
+            self.helpers,
+            self.device,
+            self.plugin_library,
+            {**options, **self.session_options},
+            threads_variable=self.threads_variable,
+        )
+
+    def deciding_scenarios(self, options: Options) -> tuple[str, ...]:
+        """Those that must be clean for a case to be: the most sharing that is allowed with these provider options."""
+        if _captures_graphs(options):
+            return ("cuda-graph",)
+        return ("per-thread",) if self.forbids(Scenario("shared", ""), options) else ("values", "shapes")
+
+    def probes_for(self, options: Options) -> list[str]:
+        without_cudnn = options.get("enable_cudnn", "").lower() in ("0", "false")
+        return ["dense", *(name for name in self.libraries if not (name == "cuDNN" and without_cudnn))]
 
 
 _CUDA_NEEDS = (
@@ -86,7 +122,7 @@ _CUDA_NEEDS = (
 PROVIDERS = {
     provider.name: provider
     for provider in (
-        Provider("cpu", CPU, "onnxruntime", rounding=_CPU_ROUNDING),
+        Provider("cpu", CPU, "onnxruntime", rounding=_CPU_ROUNDING, on_host=True),
         Provider(
             "cuda",
             "CUDAExecutionProvider",
@@ -94,6 +130,8 @@ PROVIDERS = {
             device="cuda",
             forbids=_graph_capture_forbids,
             needs=_CUDA_NEEDS,
+            libraries=("cuDNN", "cuFFT"),
+            core_changes={"gqa-rotary": "gqa-rotary-fp16"},
         ),
         Provider(
             "tensorrt",
@@ -104,8 +142,17 @@ PROVIDERS = {
             options_for=_tensorrt_options,
             forbids=_graph_capture_forbids,
             needs=f"{_CUDA_NEEDS} TensorRT's libraries must be on the library path too.",
+            libraries=("cuDNN",),
+            core_changes={"gqa-rotary": None},
         ),
-        Provider("dnnl", "DnnlExecutionProvider", None, rounding=_CPU_ROUNDING),
+        Provider(
+            "dnnl",
+            "DnnlExecutionProvider",
+            None,
+            rounding=_CPU_ROUNDING,
+            on_host=True,
+            threads_variable="OMP_NUM_THREADS",
+        ),
         Provider(
             "dml",
             "DmlExecutionProvider",
@@ -165,9 +212,10 @@ def install_remedy(provider: Provider) -> str:
         return "Point --python at an interpreter whose ORT was built with it."
     if provider.package == "onnxruntime":
         return provider.needs
+    extras = "[cuda,cudnn]" if provider.device == "cuda" else ""
     return (
         f"Add --ort {provider.package} to run it in an environment of its own, "
-        f"or replace the wheel: pip uninstall onnxruntime && pip install {provider.package}"
+        f"or replace the wheel: pip uninstall onnxruntime && pip install {shlex.quote(provider.package + extras)}"
     )
 
 

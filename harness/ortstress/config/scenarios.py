@@ -1,21 +1,22 @@
-"""Every scenario, in the order in which a case first meets them, and when one does not apply."""
+"""Every scenario, in the order in which a case first meets them."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.plan import API, Scenario
+from ortstress.protocol.plan import API, CUDA_GRAPH, SHARE, STREAM, Scenario
 
-#: A case is clean only when these are.
-ESSENTIAL = ("values", "shapes")
 #: Where these find a fault at all, they mostly do in their first few calls, so even the shortest hunt tries them.
 QUICK_TO_SHOW = ("cold", "intra-op")
 #: The weight of a variation on the main scenarios.
 _MINOR = 0.3
 #: More intra-op threads than this only slow the calls on a small machine.
 _INTRA_OP = 2
+_OWN_STREAM = {STREAM: "user"}
+_on_gpu = functools.partial(Scenario, on_gpu=True)
 
 
 def _with_option(name: str, summary: str, **options: str) -> Scenario:
@@ -57,7 +58,30 @@ _BY_DEFAULT = {
         Scenario("nested", "one session, many callers, and ORT's own threads", inputs="large", intra_op=_INTRA_OP),
         Scenario("invalid-input", "one more caller sends input that the model rejects", meanwhile="invalid-input"),
         Scenario("iobinding", "an IOBinding per thread", call="iobinding", inputs="shapes", weight=_MINOR),
-        Scenario("device-outputs", "an IOBinding per thread, with outputs on the device", call="device-outputs"),
+        Scenario(
+            "device-outputs", "an IOBinding per thread, with outputs on the device", call="device-outputs", on_gpu=True
+        ),
+        _on_gpu("device-buffers", "inputs and preallocated outputs that stay on the device", call="device-buffers"),
+        _on_gpu("shared-stream", "one session on the caller's own CUDA stream", inputs="shapes", options=_OWN_STREAM),
+        _on_gpu("stream-per-thread", "a session and a CUDA stream each", sharing="per-thread", options=_OWN_STREAM),
+        _on_gpu("chained", "another session's outputs, on the device, are bound as the inputs", call="chained"),
+        _on_gpu(
+            "no-sync", "Run does not wait, and the caller waits for its stream", call="no-sync", options=_OWN_STREAM
+        ),
+        _on_gpu(
+            "cuda-graph",
+            "a session and a CUDA graph each",
+            sharing="per-thread",
+            call="cuda-graph",
+            provider_options={CUDA_GRAPH: "1"},
+        ),
+        _on_gpu(
+            "cuda-allocator",
+            "a session each, sharing the environment's CUDA allocator",
+            sharing="per-thread",
+            inputs="shapes",
+            options={SHARE: "cuda-allocator", "session.use_env_allocators": "1"},
+        ),
         Scenario("ortvalues", "run_with_ort_values", call="ortvalues", weight=_MINOR),
         # run_async runs its calls on the intra-op pool, which holds one thread fewer than this.
         Scenario("async", "run_async", call="async", intra_op=3, weight=_MINOR),
@@ -68,7 +92,7 @@ _BY_DEFAULT = {
         Scenario("session-churn", "other sessions come and go", meanwhile="session-churn", weight=_MINOR),
         Scenario("thread-churn", "the calling threads come and go", short_lived_threads=True, weight=_MINOR),
         Scenario("other-model", "another model runs in the same process", meanwhile="other-model", weight=_MINOR),
-        Scenario("multi-gpu", "sessions spread over the GPUs", sharing="per-device"),
+        Scenario("multi-gpu", "sessions spread over the GPUs", sharing="per-device", on_gpu=True),
         _with_option("parallel-executor", "ORT's parallel executor", execution_mode="ORT_PARALLEL"),
         _with_option("no-mem-pattern", "the memory pattern off", enable_mem_pattern="False"),
         _with_option("no-arena", "the CPU arena off, which exposes use after free", enable_cpu_mem_arena="False"),

@@ -15,8 +15,10 @@ from ortstress.cases.prepare import LoadFailedError
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.followup.bundle.read import Bundle
 from ortstress.followup.bundle.revive import Where, revive
-from ortstress.followup.recurrence import EXPECTED_FAILURES, Recurrence, look_for
+from ortstress.followup.recurrence import FIRST_LOOK, look_for
 from ortstress.followup.workarounds import as_workaround
+from ortstress.judge.golden import misplacement
+from ortstress.judge.recurrence import Recurrence
 from ortstress.results.records import Workaround
 from ortstress.runtime.pool import WorkerPool
 
@@ -122,10 +124,10 @@ def _probe(bundle: Bundle, requirement: str, version: str, seconds: float, seed:
     if recurrence is None:
         return Probe(version, "good", "the model loads")
     if recurrence.outcome == "other":
-        return Probe(version, "skipped", f"it fails in another way: {recurrence.describe()}")
+        return Probe(version, "skipped", f"it fails in another way: {recurrence.reason}")
     if recurrence.outcome == "unproven":
-        return Probe(version, "skipped", f"{recurrence.describe()}: too few to call it good; give more --time")
-    return Probe(version, "bad" if recurrence.outcome == "same" else "good", recurrence.describe())
+        return Probe(version, "skipped", f"{recurrence.reason}; give more --time")
+    return Probe(version, "bad" if recurrence.outcome == "same" else "good", recurrence.reason)
 
 
 def _look_in(bundle: Bundle, requirement: str, seconds: float, seed: int) -> tuple[str, Recurrence | None]:
@@ -135,11 +137,14 @@ def _look_in(bundle: Bundle, requirement: str, seconds: float, seed: int) -> tup
         finding = revive(bundle, workers, where, seed)
         if bundle.manifest.loading_fails:
             return finding.environment.onnxruntime, None
-        golden = finding.experiments.golden(finding.setup.session)
-        if not golden.serial_failure and not golden.report.placement.get(finding.setup.session.provider):
-            raise UnsupportedError("the provider took none of the model's nodes")
-        least = min(seconds, max(_LEAST_SECONDS, _MARGIN * EXPECTED_FAILURES * (known.seconds_to_failure or 0)))
-        recurrence = look_for(known, finding.experiments, finding.setup, least=least, most=seconds)
+        golden = finding.experiments.golden(finding.plan.session)
+        session, subject = finding.plan.session, [bundle.manifest.operator or ""]
+        if not golden.serial_failure and (
+            why := misplacement(golden.report, session.provider, session.helpers, subject)
+        ):
+            raise UnsupportedError(why)
+        least = min(seconds / 2, max(_LEAST_SECONDS, _MARGIN * FIRST_LOOK * (known.seconds_to_failure or 0)))
+        recurrence = look_for(known, finding.experiments, finding.plan, least=least, most=seconds)
     return finding.environment.onnxruntime, recurrence
 
 

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from ortstress.cases.graphs.files import read_model
 from ortstress.cases.graphs.walk import suspect_operator
-from ortstress.config.scenarios import SCENARIOS
-from ortstress.followup.bundle.manifest import LOAD
-from ortstress.followup.bundle.write import Reproducer, file_stem, write_bundle
+from ortstress.followup.bundle.write import file_stem, write_bundle
+from ortstress.followup.reproducer import Reproducer
 from ortstress.followup.workarounds import try_workarounds
-from ortstress.results.records import CaseResult, Environment, Workaround
-from ortstress.search.experiments import setup_for
-from ortstress.search.hunt import Hunt
+from ortstress.protocol.plan import Plan
+from ortstress.results.records import LOAD, CaseResult, Environment, Workaround
+from ortstress.search.experiments import Experiments
 
 _WORKAROUND_SECONDS = 8.0
 #: A run installs nothing that it was not asked to.
@@ -21,17 +20,21 @@ _NEWEST_RELEASE = Workaround("the newest release", "untried", "`ortstress workar
 
 
 def document(
-    hunt: Hunt, case: CaseResult, environment: Environment, folder: Path, tried: set[tuple[object, ...]] | None
+    experiments: Experiments,
+    plan: Plan,
+    case: CaseResult,
+    environment: Environment,
+    folder: Path,
+    tried: set[tuple[object, ...]] | None,
 ) -> CaseResult:
     """``tried`` collects the causes whose workarounds are known; with None, no workaround is tried."""
     result = case.finding
     assert result is not None
     assert result.failure is not None
     loading_fails = result.name == LOAD
-    setup = setup_for(hunt.experiments.case, SCENARIOS["values"], 1) if loading_fails else hunt.setup_of(result.name)
-    model = read_model(Path(setup.session.model)).model
+    model = read_model(Path(plan.session.model)).model
     case = replace(case, operator=result.failure.operator or (suspect_operator(model) if model else None))
-    finding = Reproducer(hunt.experiments, setup, result, environment, case.operator)
+    finding = Reproducer(experiments, plan, result, environment, case.operator)
     # A hang on one thread would use up their time on the first.
     promising = case.verdict == "race" or not (loading_fails or case.symptom == "hang")
     if tried is not None and promising and case.cause not in tried:

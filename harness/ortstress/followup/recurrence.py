@@ -1,55 +1,34 @@
-"""Is the same failure still there? Shrinking, workarounds and bisecting all ask this of a changed experiment."""
+"""Running a changed plan to see whether a known failure is still there, as shrinking, workarounds and bisecting do."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import time
+from dataclasses import replace
 
-from ortstress.judge.stats import excluded_rate
-from ortstress.protocol.evidence import Evidence, Failure
+from ortstress.judge.failed import slight_difference
+from ortstress.judge.recurrence import Recurrence, on_recurrence
+from ortstress.protocol.evidence import Events, Evidence
+from ortstress.protocol.plan import Plan
 from ortstress.results.records import ScenarioResult
-from ortstress.search.experiments import Experiments, Setup
-from ortstress.wording import count, one_in
+from ortstress.search.experiments import Experiments
 
-#: Absence means something once the failure would have shown this many times: the chance of a miss is then 1 in 3,000.
-EXPECTED_FAILURES = 8
-
-
-@dataclass(frozen=True)
-class Recurrence:
-    #: "same", "other" (it fails in another way), "absent", or "unproven" (too few calls to say so).
-    outcome: Literal["same", "other", "absent", "unproven"]
-    evidence: Evidence
-
-    def describe(self) -> str:
-        evidence, failure = self.evidence, self.evidence.failure
-        if failure is None:
-            bound = one_in(excluded_rate(evidence.calls))
-            return f"not seen in {count(evidence.calls, 'call')}, which excludes a rate above {bound}"
-        where = "on one thread" if failure.in_golden_runs else f"within {count(evidence.calls_to_failure or 1, 'call')}"
-        return f"{failure.symptom} {where}"
+#: A first look lasts this many times as long as the failure used to take. It is a guess at a cost, and proves nothing.
+FIRST_LOOK = 8
 
 
-def same_failure(original: ScenarioResult, seen: Failure) -> bool:
-    known = original.failure
-    assert known is not None
-    if seen.symptom != known.symptom or (original.verdict == "race" and seen.in_golden_runs):
-        return False
-    if known.difference and seen.difference:
-        return (known.difference.kind == "input-changed") == (seen.difference.kind == "input-changed")
-    return known.operator == seen.operator
-
-
-def look_for(
-    original: ScenarioResult, experiments: Experiments, setup: Setup, *, least: float, most: float, linger: float = 0.0
-) -> Recurrence:
-    """Hunt for ``least`` seconds, and on up to ``most`` while the calls are too few for absence to mean anything."""
-    needed = EXPECTED_FAILURES * (original.calls_to_failure or 1)
-    if original.verdict == "serial-fault":
-        setup = setup.control()
-    evidence = experiments.run(setup, least, linger=linger)
-    if not evidence.failure and evidence.calls < needed and most > least:
-        evidence = experiments.run(setup, most - least, calls=needed, linger=linger)
-    if evidence.failure:
-        return Recurrence("same" if same_failure(original, evidence.failure) else "other", evidence)
-    return Recurrence("absent" if evidence.calls >= needed else "unproven", evidence)
+def look_for(known: ScenarioResult, experiments: Experiments, plan: Plan, *, least: float, most: float) -> Recurrence:
+    """Hunt for ``least`` seconds, and on up to ``most`` while the judge finds too little to call it absent."""
+    plan = plan.control() if known.verdict == "serial-fault" else plan
+    golden, deadline = experiments.golden(plan.session).report, time.monotonic() + most
+    runs: list[Evidence] = []
+    seconds, enough = least, None
+    while True:
+        run = experiments.run(plan, seconds, enough=enough, profile=most > least, linger=0.0)
+        if experiments.conditions.rounding_varies and (noise := slight_difference(run)):
+            experiments.allow_rounding(noise)
+            run = replace(run, failure=None)
+        runs.append(run)
+        recurrence = on_recurrence(known, plan, runs, golden, experiments.conditions)
+        seconds, enough = deadline - time.monotonic(), Events(recurrence.calls_lacking)
+        if not recurrence.calls_lacking or seconds <= 0:
+            return recurrence

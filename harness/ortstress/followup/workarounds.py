@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ortstress.followup.bundle.write import Reproducer
-from ortstress.followup.recurrence import Recurrence, look_for
-from ortstress.judge.stats import excluded_rate
+from ortstress.followup.recurrence import look_for
+from ortstress.followup.reproducer import Reproducer
+from ortstress.judge.recurrence import Recurrence
 from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import Plan
 from ortstress.results.records import Workaround
 from ortstress.search.applicability import sessions_that_fit
-from ortstress.search.experiments import Setup, has_ort_threads, without_ort_threads
 
 _OUTCOMES = {"absent": "helps", "unproven": "unproven", "same": "fails", "other": "fails"}
 
@@ -23,27 +23,27 @@ def try_workarounds(finding: Reproducer, seconds: float) -> tuple[Workaround, ..
     least = seconds / (4 * len(candidates))
     baseline = _baseline(finding, least)
     tried = []
-    for done, (name, setup) in enumerate(candidates):
+    for done, (name, plan) in enumerate(candidates):
         left = deadline - time.monotonic()
         if left <= 0:
             tried.append(Workaround(name, "untried", "no time was left; `ortstress workarounds BUNDLE` tries them all"))
             continue
         most = min(left, 3 * left / (len(candidates) - done))
         tried.append(
-            as_workaround(name, look_for(finding.result, finding.experiments, setup, least=least, most=most), baseline)
+            as_workaround(name, look_for(finding.result, finding.experiments, plan, least=least, most=most), baseline)
         )
     return tuple(tried)
 
 
 def as_workaround(name: str, recurrence: Recurrence, baseline: float | None = None) -> Workaround:
-    evidence = recurrence.evidence
-    speed = _throughput(evidence) if not evidence.failure else None
+    runs = recurrence.runs
+    speed = None if runs[-1].failure else _throughput(runs)
     return Workaround(
         name,
         _OUTCOMES[recurrence.outcome],
-        recurrence.describe(),
-        evidence.calls,
-        None if evidence.failure else excluded_rate(evidence.calls),
+        recurrence.reason,
+        sum(run.calls for run in runs),
+        recurrence.excluded_rate,
         speed / baseline if speed and baseline else None,
     )
 
@@ -53,38 +53,39 @@ def _baseline(finding: Reproducer, seconds: float) -> float | None:
     result = finding.result
     if result.symptom in ("crash", "hang"):  # It cannot be run for long, so its runs up to each failure must do.
         return result.calls / result.seconds if result.seconds and result.calls > 1000 * result.episodes else None
-    return _throughput(finding.experiments.run(finding.setup, seconds, linger=seconds))
+    return _throughput([finding.experiments.run(finding.plan, seconds, linger=seconds)])
 
 
-def _throughput(evidence: Evidence) -> float | None:
-    return evidence.calls / evidence.seconds if evidence.seconds else None
+def _throughput(runs: Sequence[Evidence]) -> float | None:
+    seconds = sum(run.seconds for run in runs)
+    return sum(run.calls for run in runs) / seconds if seconds else None
 
 
-def _other_ways_to_call(finding: Reproducer) -> Iterator[tuple[str, Setup]]:
-    setup, scenario, case = finding.setup, finding.setup.scenario, finding.experiments.case
-    yield "a lock", replace(setup, locked=True)
+def _other_ways_to_call(finding: Reproducer) -> Iterator[tuple[str, Plan]]:
+    plan, scenario, case = finding.plan, finding.plan.scenario, finding.experiments.case
+    yield "a lock", replace(plan, scenario=replace(scenario, locked=True))
     if scenario.sharing == "shared" and not scenario.one_caller:
-        if sessions_that_fit(case) >= setup.threads:
-            yield "a session per thread", replace(setup, scenario=replace(scenario, sharing="per-thread"))
+        if sessions_that_fit(case) >= plan.threads:
+            yield "a session per thread", replace(plan, scenario=replace(scenario, sharing="per-thread"))
     elif not scenario.one_caller:
         shared = replace(scenario, sharing="shared")
-        if not case.provider.forbids(shared, setup.session.provider_options):
-            yield "one shared session", replace(setup, scenario=shared)
-    yield "warm-up", replace(setup, warm_up=True)
+        if not case.provider.forbids(shared, plan.session.provider_options):
+            yield "one shared session", replace(plan, scenario=shared)
+    yield "warm-up", replace(plan, warm_up=True)
 
 
-def _candidates(finding: Reproducer) -> Iterator[tuple[str, Setup]]:
+def _candidates(finding: Reproducer) -> Iterator[tuple[str, Plan]]:
     """The likeliest first, since time may run out."""
-    setup = finding.setup
-    scenario, session = setup.scenario, setup.session
-    if finding.result.verdict == "race" and has_ort_threads(session) and scenario.call != "async":
-        yield "one intra-op thread", replace(setup, session=without_ort_threads(session))
+    plan = finding.plan
+    scenario, session = plan.scenario, plan.session
+    if finding.result.verdict == "race" and session.has_ort_threads and scenario.call != "async":
+        yield "one intra-op thread", replace(plan, session=session.without_ort_threads())
     if finding.result.verdict == "race":
         yield from _other_ways_to_call(finding)
     if session.device == "cuda":
         unified = {**session.provider_options, "use_ep_level_unified_stream": "1"}
         if finding.experiments.case.provider.name == "cuda":
-            yield "unified stream", replace(setup, session=replace(session, provider_options=unified))
+            yield "unified stream", replace(plan, session=replace(session, provider_options=unified))
     for name, key, value in (
         ("arena off", "enable_cpu_mem_arena", "False"),
         ("memory pattern off", "enable_mem_pattern", "False"),
@@ -92,4 +93,4 @@ def _candidates(finding: Reproducer) -> Iterator[tuple[str, Setup]]:
         ("no optimisation", "graph_optimization_level", "ORT_DISABLE_ALL"),
     ):
         if session.options.get(key) != value:
-            yield name, setup.with_options(**{key: value})
+            yield name, plan.with_options(**{key: value})

@@ -1,8 +1,8 @@
-"""What a worker reports back, as plain data."""
+"""What happened in a worker: all that the judge has to go by."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Literal
 
 Symptom = Literal["wrong-output", "error", "crash", "hang"]
@@ -33,6 +33,8 @@ class Difference:
     may_be_noise: bool = False
     #: The share of differing elements in each of up to 256 equal stretches of the flattened output.
     profile: tuple[float, ...] = ()
+    #: The largest relative difference, where it is slight.
+    relative: float | None = None
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,38 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Events:
+    """How often each thing happened that could set off a fault. A control has to match every kind."""
+
+    calls: int = 0
+    disturbances: int = 0
+    sessions: int = 0
+    threads: int = 0
+
+    def __add__(self, other: Events) -> Events:
+        return Events(*(own + more for own, more in zip(astuple(self), astuple(other))))
+
+    def covers(self, other: Events) -> bool:
+        return all(own >= wanted for own, wanted in zip(astuple(self), astuple(other)))
+
+
+@dataclass(frozen=True)
 class Evidence:
     """What happened under one plan."""
 
-    calls: int = 0
+    events: Events = Events()
     seconds: float = 0.0
     failures: int = 0
     failure: Failure | None = None
-    #: Calls made up to the first failure. Later ones are not independent of it: damage can persist.
-    calls_to_failure: int | None = None
+    #: What happened up to the first failure. Later calls are not independent of it: damage can persist.
+    events_to_failure: Events | None = None
     seconds_to_failure: float | None = None
     cpu_seconds: float = 0.0
+    #: What the calls would have taken one after another, by the golden runs.
+    serial_seconds: float = 0.0
+    #: Calls and time after each session's first calls, which on a GPU can take a thousand times as long.
+    steady_calls: int = 0
+    steady_seconds: float = 0.0
     profiled_calls: int = 0
     #: Profiled calls that were inside ``Run`` together with another.
     overlapped_calls: int = 0
@@ -91,12 +114,23 @@ class Evidence:
     load_seconds: float = 0.0
     latencies: tuple[float, ...] = ()
 
+    @classmethod
+    def of_failure(cls, failure: Failure, events: Events, seconds: float = 0.0) -> Evidence:
+        """For a failure that ended the run."""
+        return cls(events, seconds, 1, failure, events, seconds)
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """Not a reply: the worker has trimmed its heap, and waits for the harness to measure it."""
+    @property
+    def calls(self) -> int:
+        return self.events.calls
 
-    moment: str
+    @property
+    def exposure(self) -> Events:
+        """The events that had an independent chance to fail."""
+        return self.events_to_failure or self.events
+
+    @property
+    def seconds_exposed(self) -> float:
+        return self.seconds if self.seconds_to_failure is None else self.seconds_to_failure
 
 
 @dataclass(frozen=True)
@@ -105,8 +139,9 @@ class GoldenReport:
 
     calls: int
     failure: Failure | None = None
-    #: Nodes run, by provider.
+    #: Nodes run, by provider, and their operators.
     placement: dict[str, int] = field(default_factory=dict)
+    operators: dict[str, tuple[str, ...]] = field(default_factory=dict)
     #: Output name to the relative difference allowed, for the outputs whose golden runs differed by rounding.
     noise: dict[str, float] = field(default_factory=dict)
     #: Feeds of one shape and different data gave different outputs.
@@ -115,66 +150,5 @@ class GoldenReport:
     shifted: bool = False
     call_seconds: float = 0.0
     load_seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output as ORT describes it, e.g. ``tensor(float)`` with dimensions ``("batch", 3, None)``."""
-
-    name: str
-    type: str
-    dims: tuple[int | str | None, ...]
-
-
-@dataclass(frozen=True)
-class Signature:
-    inputs: tuple[Port, ...]
-    #: Initializers that a feed may override.
-    overridable: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    load_seconds: float
-
-
-@dataclass(frozen=True)
-class Accepted:
-    seconds: float
-    finite: bool
-    output_bytes: int
-    #: A checksum of each output, to tell whether two feeds get the same answer.
-    checksums: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class Refused:
-    """ORT raised an error while loading a model or trying a feed."""
-
-    message: str
-
-
-@dataclass(frozen=True)
-class Installation:
-    python: str
-    platform: str
-    machine: str
-    #: None when onnxruntime cannot be imported; ``problem`` then says why.
-    onnxruntime: str | None = None
-    numpy: str | None = None
-    problem: str | None = None
-    #: Installed ORT distributions, and their versions.
-    packages: dict[str, str] = field(default_factory=dict)
-    providers: tuple[str, ...] = ()
-    #: The library or module that was asked for, to the provider's name and the library's path.
-    plugins: dict[str, tuple[str, str]] = field(default_factory=dict)
-    #: (domain, operator) of every kernel, by provider.
-    kernels: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
-    session_attributes: tuple[str, ...] = ()
-    #: The wheel ships ORT's C library.
-    has_c_library: bool = False
-    has_global_thread_pool: bool = False
-
-
-@dataclass(frozen=True)
-class Bug:
-    """The worker's own code raised: a fault of the harness, never a finding."""
-
-    traceback: str
+    #: The tensors that the largest node of a call holds at once.
+    call_bytes: int = 0

@@ -1,26 +1,36 @@
-"""What the harness asks of a worker, as plain data."""
+"""What is to be tried: a scenario, the session that it runs on, and the inputs."""
 
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 CPU = "CPUExecutionProvider"
 INTRA_OP = "intra_op_num_threads"
-#: Options of ours, which ``arrangements.py`` reads: through which API a session is made, from what, and sharing what.
-API, SOURCE, SHARE = "ortstress.api", "ortstress.source", "ortstress.share"
-ARRANGEMENT_OPTIONS = (API, SOURCE, SHARE)
-#: ``free_dimension.NAME=N`` fixes a dimension by its name. The values are methods of ``SessionOptions``.
-FREE_DIMENSION_METHODS = {
-    "free_dimension": "add_free_dimension_override_by_name",
-    "free_dimension_denotation": "add_free_dimension_override_by_denotation",
-}
+#: Options of ours begin with this. They arrange how sessions are made, and never change an answer.
+OURS = "ortstress."
+#: Through which API a session is made, from what, sharing what, and on whose CUDA stream.
+API, SOURCE, SHARE, STREAM = (f"{OURS}{name}" for name in ("api", "source", "share", "stream"))
+ALLOCATOR_CAP = f"{OURS}allocator_cap"
+CUDA_GRAPH = "enable_cuda_graph"
 
+Detector = Literal["hammer"]
 Sharing = Literal["shared", "per-thread", "per-device", "pool", "per-process"]
 CallStyle = Literal[
-    "run", "iobinding", "device-outputs", "ortvalues", "async", "subsets", "run-options", "shrink", "native"
+    "run",
+    "iobinding",
+    "ortvalues",
+    "async",
+    "subsets",
+    "run-options",
+    "shrink",
+    "native",
+    "device-outputs",
+    "device-buffers",
+    "chained",
+    "no-sync",
+    "cuda-graph",
 ]
 InputGroup = Literal["values", "shapes", "small", "large"]
 Age = Literal["warm", "fresh-session", "fresh-process"]
@@ -33,6 +43,7 @@ class Scenario:
 
     name: str
     summary: str
+    detector: Detector = "hammer"
     sharing: Sharing = "shared"
     call: CallStyle = "run"
     inputs: InputGroup = "values"
@@ -46,8 +57,11 @@ class Scenario:
     short_lived_threads: bool = False
     #: ORT's own threads, where the user did not choose. One keeps them from crowding out the callers.
     intra_op: int = 1
-    #: Session options of ours, on top of the user's.
+    #: Session and provider options of ours, on top of the user's.
     options: dict[str, str] = field(default_factory=dict)
+    provider_options: dict[str, str] = field(default_factory=dict)
+    #: It needs a provider with CUDA memory.
+    on_gpu: bool = False
     #: Share of the budget, relative to the other scenarios.
     weight: float = 1.0
 
@@ -59,7 +73,7 @@ class Scenario:
     @property
     def ort_options(self) -> dict[str, str]:
         """Without the choice of API, which is a way of calling and not a setting."""
-        return {key: value for key, value in self.options.items() if key != API}
+        return {key: value for key, value in (self.options | self.provider_options).items() if key != API}
 
     def sessions(self, threads: int, devices: int = 1) -> int:
         return {"shared": 1, "pool": self.pool_size * devices}.get(self.sharing, threads)
@@ -77,13 +91,76 @@ class SessionSpec:
     #: ORT's name for the memory that the provider computes in.
     device: str = "cpu"
     plugin_library: str | None = None
-    #: ``SessionOptions`` attributes, and config entries (the keys with a dot).
+    #: ``SessionOptions`` attributes, config entries (the keys with a dot), and options of ours.
     options: dict[str, str] = field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()
+    #: The environment variable that sizes a thread pool of the provider's own, which ORT's options do not reach.
+    threads_variable: str | None = None
 
-    def sidecar(self, scratch: Path) -> str:
-        """The stem of the files that are derived from the model, and that all of a run's workers share."""
-        return str(scratch / f"derived-{hashlib.sha256(self.model.encode(errors='replace')).hexdigest()[:12]}")
+    @property
+    def ort_options(self) -> dict[str, str]:
+        return {key: value for key, value in self.options.items() if not key.startswith(OURS)}
+
+    @property
+    def through_c(self) -> bool:
+        return self.options.get(API) == "c"
+
+    @property
+    def source(self) -> str:
+        """One of "path", "bytes", "ort-file" and "ort-bytes"."""
+        return self.options.get(SOURCE, "path")
+
+    @property
+    def converts(self) -> bool:
+        return self.source.startswith("ort") and not self.model.endswith(".ort")
+
+    @property
+    def shares(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.options.get(SHARE, "").split(",")))
+
+    @property
+    def user_stream(self) -> bool:
+        return STREAM in self.options
+
+    @property
+    def allocator_cap(self) -> int:
+        return int(self.options.get(ALLOCATOR_CAP, 0))
+
+    @property
+    def device_id(self) -> int:
+        return int(self.provider_options.get("device_id", 0))
+
+    @property
+    def derived_stem(self) -> str:
+        """Of the files that are made from the model and that all workers share, seen from a worker's own folder."""
+        return f"../derived-{hashlib.sha256(self.model.encode(errors='replace')).hexdigest()[:12]}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        threads = self.options.get(INTRA_OP, "0")
+        return {self.threads_variable: threads} if self.threads_variable and threads != "0" else {}
+
+    @property
+    def has_ort_threads(self) -> bool:
+        return self.options.get(INTRA_OP) != "1" or self.options.get("execution_mode") == "ORT_PARALLEL"
+
+    def with_options(self, **options: str) -> SessionSpec:
+        return replace(self, options={**self.options, **options})
+
+    def without_ort_threads(self) -> SessionSpec:
+        dropped = ("execution_mode", "inter_op_num_threads", "session.intra_op_thread_affinities")
+        options = {key: value for key, value in self.options.items() if key not in dropped}
+        return replace(self, options={**options, INTRA_OP: "1"})
+
+    def unarranged(self) -> SessionSpec:
+        """The plain session that must give the same answers, and that takes any input."""
+        ignored = (OURS, "session.use_env_allocators", "session.use_ort_model", "session.use_memory_mapped")
+        graphs = (CUDA_GRAPH, "trt_cuda_graph_enable")
+        return replace(
+            self,
+            options={key: value for key, value in self.options.items() if not key.startswith(ignored)},
+            provider_options={key: value for key, value in self.provider_options.items() if key not in graphs},
+        )
 
 
 @dataclass(frozen=True)
@@ -113,102 +190,40 @@ class Feeds:
 
 
 @dataclass(frozen=True)
-class Inspect:
-    """Report this interpreter's ORT."""
-
-    plugin_libraries: tuple[str, ...] = ()
-    plugin_modules: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class FindKeys:
-    """Report which of these option keys occur nowhere in ORT's libraries, nor in the given ones."""
-
-    keys: tuple[str, ...]
-    libraries: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Describe:
-    """Load a model and report its signature."""
-
-    session: SessionSpec
-
-
-@dataclass(frozen=True)
-class Try:
-    """Make one call on one thread, to learn whether the model accepts a feed."""
-
-    session: SessionSpec
-    feed: str
-    in_place: dict[str, str] = field(default_factory=dict)
-    #: Where to save the outputs, by name, if they are wanted.
-    save_outputs: str | None = None
-
-
-@dataclass(frozen=True)
-class MakeGoldenRuns:
-    """Make the golden runs, and save what they returned to ``golden``."""
-
-    session: SessionSpec
-    feeds: Feeds
-    golden: str
-    seed: int
-    seconds: float
-    #: The largest relative difference in a float32 output that rounding can explain on this provider.
-    rounding: float
-    #: The golden file of the same session without ORT's own threads, when this one has them.
-    reference: str | None = None
-
-
-@dataclass(frozen=True)
 class Plan:
-    """Make checked calls until ``seconds`` have passed, ``calls`` are made, or something fails."""
+    """A scenario on a session. Controls, shrinking, workarounds and bisecting all run a changed one."""
 
-    session: SessionSpec
     scenario: Scenario
-    feeds: Feeds
-    golden: str
+    session: SessionSpec
     threads: int
-    seed: int
-    seconds: float
-    calls: int | None = None
-    #: ``golden`` comes from another configuration, so allow whatever rounding could explain.
-    loose: bool = False
     #: The same threads make the same calls, but one at a time.
     take_turns: bool = False
-    #: Every call holds one plain lock, as a user would write it.
-    locked: bool = False
     #: Calls on one thread before the others are let at a fresh session.
     warm_up: bool = False
-    #: Record the first calls with ORT's profiler, to measure their overlap.
-    profile: bool = False
-    #: Keep going this long after the first failure, to measure its rate.
-    linger: float = 0.0
-    devices: int = 1
-    #: Another model and a feed for it, for the ``other-model`` disturbance.
-    neighbour: tuple[str, str] | None = None
-    #: The compiled loop, for the ``native`` way of calling.
-    native_loop: str | None = None
-    #: Time every call, and pause where memory matters, for the harness to measure it.
-    measure: bool = False
+    #: The GPUs that sessions may be spread over.
+    gpus: int = 1
+    #: A second model, where the scenario has one, and a feed for it where it needs its own.
+    other_model: str | None = None
+    other_feed: str | None = None
+
+    @property
+    def callers(self) -> int:
+        return 1 if self.scenario.one_caller else self.threads
+
+    @property
+    def devices(self) -> int:
+        spread = self.session.device != "cpu" and self.scenario.sharing in ("per-device", "pool")
+        return max(1, self.gpus) if spread else 1
 
     @property
     def sessions(self) -> int:
-        return self.scenario.sessions(self.threads, self.devices if self.session.device != "cpu" else 1)
+        return self.scenario.sessions(self.threads, self.devices)
 
+    def with_options(self, **options: str) -> Plan:
+        return replace(self, session=self.session.with_options(**options))
 
-@dataclass(frozen=True)
-class Together:
-    """Carry out several plans at once."""
-
-    plans: tuple[Plan, ...]
-
-
-@dataclass(frozen=True)
-class Prove:
-    """Show that a setting took effect, by an experiment that only then can end as it does."""
-
-    session: SessionSpec
-    feed: str
-    claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
+    def control(self) -> Plan:
+        """The same calls, one at a time, and without ORT's own threads."""
+        serial = replace(self, session=self.session.without_ort_threads(), take_turns=True)
+        # run_async needs one thread in the pool to run on, which leaves none for the operators.
+        return serial.with_options(**{INTRA_OP: "2"}) if self.scenario.call == "async" else serial

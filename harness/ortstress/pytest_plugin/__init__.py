@@ -25,6 +25,11 @@ _SHARD = pytest.StashKey[Shard]()
 _PARCELS = pytest.StashKey[list[dict[str, Any]]]()
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    if "ortstress.stress" in args:
+        early_config.pluginmanager.import_plugin(f"{__name__}.stress_options")
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ortstress", "concurrency checks of ONNX Runtime (ortstress)")
     group.addoption("--ortstress-ep", action="append", metavar="NAME", help="execution provider; repeatable")
@@ -118,10 +123,12 @@ class _Controller:
         return self._ledger
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._missing:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as for every fault of the set-up.
         if self._ledger:
             finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
             self._ledger.close(self._lost_tests, complete=finished)
-            if self._ledger.idle_providers() and exitstatus == pytest.ExitCode.OK:
+            if self._ledger.gaps() and exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

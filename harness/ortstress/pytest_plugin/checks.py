@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -15,14 +16,14 @@ import pytest
 
 from ortstress.api import Run
 from ortstress.config.project_file import combine
-from ortstress.config.providers import find_provider, locate, wheel_for
+from ortstress.config.providers import find_provider, locate
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError
 from ortstress.pytest_plugin.ledger import Parcel, session_folder
 from ortstress.results.explain import explain_case, headline
 from ortstress.results.records import CaseResult, RunResult
+from ortstress.runtime.installation import inspect, require_ort, require_provider
 from ortstress.runtime.interpreters import choose_runtime
-from ortstress.runtime.machine import require_ort, require_provider
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.reservation import reserved
 from ortstress.wording import printable
@@ -40,7 +41,18 @@ class Checker:
 
     def __call__(self, *targets: str | os.PathLike[str], **keywords: Any) -> RunResult:
         __tracebackhide__ = True
-        result = self._result_or_problem([os.fspath(target) for target in targets], keywords)
+        return self._check([os.fspath(target) for target in targets], keywords, Run)
+
+    def of_catalogue(self, model: str, ep: str, seconds: float, *, slack: float, of_core_set: bool) -> RunResult:
+        """For the stress suite. A time that the user gives holds, with no more slack than any run has."""
+        __tracebackhide__ = True
+        timed = self.session.config.getoption("ortstress_time") is not None
+        run = functools.partial(Run, slack=None if timed else slack, of_core_set=of_core_set)
+        return self._check([model], {"ep": ep, "time": seconds}, run)
+
+    def _check(self, targets: list[str], keywords: dict[str, Any], run: Callable[..., Run]) -> RunResult:
+        __tracebackhide__ = True
+        result = self._result_or_problem(targets, keywords, run)
         if isinstance(result, str):
             pytest.fail(result, pytrace=False)
         failed = [case for case in result.cases if case.verdict not in ("clean", "unsupported")]
@@ -51,7 +63,9 @@ class Checker:
             pytest.skip(f"unsupported: {result.cases[0].reason}")
         return result
 
-    def _result_or_problem(self, targets: list[str], keywords: dict[str, Any]) -> RunResult | str:
+    def _result_or_problem(
+        self, targets: list[str], keywords: dict[str, Any], run: Callable[..., Run]
+    ) -> RunResult | str:
         config, settings = self.session.config, None
         options = {name: config.getoption(f"ortstress_{name}") for name in _OPTIONS}
         chosen = {name: value for name, value in options.items() if value is not None}
@@ -61,7 +75,7 @@ class Checker:
             asked, settings = combine(targets, {**given, "out": self.scratch}, config.rootpath)
             providers = [find_provider(name) for name in settings.ep]
             with reserved(providers) if hasattr(config, "workerinput") else contextlib.nullcontext():
-                result = Run(asked, settings).execute()
+                result = run(asked, settings).execute()
         except SetupError as error:
             problem = printable(re.sub(r"(?<![\w-])--(ort|python)\b", r"--ortstress-\1", str(error)))
             missing = settings is not None and not _providers_start(settings)
@@ -95,8 +109,8 @@ def _providers_start(settings: Settings) -> bool:
     """If they do not, every other check would fail the same way. A bad model or option is one test's own affair."""
     try:
         providers = [find_provider(name) for name in settings.ep]
-        with WorkerPool(choose_runtime(settings.ort, settings.python, wheel_for(providers))) as workers:
-            installation = workers.inspect(providers)
+        with WorkerPool(choose_runtime(settings.ort, settings.python, providers)) as workers:
+            installation = inspect(workers, providers)
             require_ort(workers, installation)
             for provider in providers:
                 require_provider(workers, locate(provider, installation), {})

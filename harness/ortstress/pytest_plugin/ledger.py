@@ -15,7 +15,7 @@ import pytest
 
 from ortstress.config.project_file import combine
 from ortstress.results.explain import tally
-from ortstress.results.records import CaseResult, RunResult
+from ortstress.results.records import CaseResult, RunResult, untested
 from ortstress.results.store import parse_result, replacing, run_folder_name, save_result
 from ortstress.wording import printable
 
@@ -55,23 +55,24 @@ class Ledger:
             self._results[folder] = replace(result, complete=complete, problems=tuple(lost_tests))
             self._save(folder)
 
-    def idle_providers(self) -> list[str]:
-        """Those on which every check was skipped. That must not pass for a green run."""
+    def gaps(self) -> list[str]:
+        """What was skipped in every check that was about it. That must not pass for a green run."""
         cases = [case for result in self._results.values() for case in result.cases]
-        return sorted({case.ep for case in cases} - {case.ep for case in cases if case.verdict != "unsupported"})
+        idle = {case.ep for case in cases} - {case.ep for case in cases if case.verdict != "unsupported"}
+        return [f"nothing could run on {ep}" for ep in sorted(idle)] + [f"no case ran {gap}" for gap in untested(cases)]
 
     def summary(self) -> list[str]:
         lines = [
             f"onnxruntime {result.environment.onnxruntime}, seed {result.seed}: {tally(result.cases)}; result: {folder}"
             for folder, result in self._results.items()
         ]
-        lines += [f"nothing could run on {ep}, so this run fails; -rs shows why" for ep in self.idle_providers()]
+        lines += [f"{gap}, so this run fails; -rs shows why" for gap in self.gaps()]
         lines += [f"warning: could not write {path}: {reason}" for path, reason in self._unwritten.items()]
         return [printable(line) for line in lines]
 
     def _folder_for(self, result: RunResult, home: Path) -> Path:
         for folder, known in self._results.items():
-            # Workers are reserved different numbers of cores, and that makes no other environment.
+            # Workers are given different numbers of cores, and that makes no other environment.
             alike = replace(known.environment, cores=result.environment.cores) == result.environment
             if alike and folder.parent == home.parent:
                 return folder

@@ -9,7 +9,7 @@ from ortstress.config.providers import PROVIDERS
 from ortstress.report.gather import Gathered, StoredRun
 from ortstress.report.known import Known, lowest_rate, rules_out, symptom_of
 from ortstress.report.model import Cell, Entry, FindingGroup, Fix, Report
-from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
+from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult, untested
 from ortstress.wording import count
 
 Cells = dict[Cell, list[Entry]]
@@ -119,6 +119,8 @@ def _run_problems(runs: Sequence[StoredRun]) -> Iterator[str]:
 def _cell_problems(cells: Cells) -> Iterator[str]:
     """A few inconclusive cases are no news. A cell that is mostly so has tested little."""
     for cell, entries in cells.items():
+        gaps = untested([entry.case for entry in entries])
+        yield from (f"{cell}: no case ran {gap}." for gap in gaps)
         verdicts = Counter(entry.case.verdict for entry in entries if not entry.failed)
         ran = len(entries) - verdicts["unsupported"]
         if not ran:

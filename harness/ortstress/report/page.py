@@ -13,9 +13,9 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from ortstress import explain
 from ortstress.report import pictures
 from ortstress.report.model import Cell, Entry, Report
+from ortstress.results import explain
 from ortstress.results.records import VERDICTS, ScenarioResult
 from ortstress.wording import count, one_in, printable
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ortstress.protocol.evidence import Failure, Symptom
 
 FORMAT = 1
+#: Stands where a scenario's name would, when loading the model is what fails.
+LOAD = "load"
 
 Verdict = Literal["race", "serial-fault", "clean", "inconclusive", "unsupported"]
 #: Gravest first.
@@ -35,7 +38,7 @@ class ScenarioResult:
     threads: int = 0
     calls: int = 0
     seconds: float = 0.0
-    #: The share of profiled calls that were inside ``Run`` together with another thread.
+    #: The share of profiled calls that were really running side by side with another.
     overlap: float | None = None
     #: CPU time over wall time: how many cores were really at work.
     parallelism: float | None = None
@@ -53,6 +56,9 @@ class ScenarioResult:
     inside_operator: bool = False
     #: Session options of ours, not the user's, that the scenario ran under.
     our_options: dict[str, str] = field(default_factory=dict)
+    #: When too few calls are all that keeps it from being clean: about how much more calling it would take.
+    seconds_needed: float | None = None
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ class CaseResult:
     notes: tuple[str, ...] = ()
     workarounds: tuple[Workaround, ...] = ()
     scenarios: tuple[ScenarioResult, ...] = ()
+    #: The operator that this case stands for in its provider's core set. A run must test each in at least one case.
+    stands_for: str | None = None
 
     @property
     def finding(self) -> ScenarioResult | None:
@@ -103,6 +111,13 @@ class CaseResult:
     def cause(self) -> tuple[str, str, str, str | None]:
         """Equal for findings that one defect is likely to explain."""
         return self.ep, self.operator or self.name, self.verdict, self.symptom
+
+
+def untested(cases: Sequence[CaseResult]) -> list[str]:
+    """What the core set is there to test, and its provider ran in no case, as "LSTM on cuda"."""
+    wanted = {(case.stands_for, case.ep) for case in cases if case.stands_for}
+    tested = {(case.stands_for, case.ep) for case in cases if case.verdict != "unsupported"}
+    return sorted(f"{operator} on {ep}" for operator, ep in wanted - tested)
 
 
 @dataclass(frozen=True)
@@ -143,7 +158,8 @@ class RunResult:
         verdicts = {case.verdict for case in self.cases}
         if verdicts & set(FINDINGS):
             return 1
-        return 0 if "clean" in verdicts and "inconclusive" not in verdicts and self.complete else 3
+        proven = "clean" in verdicts and "inconclusive" not in verdicts
+        return 0 if proven and self.complete and not untested(self.cases) else 3
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

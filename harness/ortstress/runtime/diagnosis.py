@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ortstress.config.providers import PROVIDERS, Provider, find_provider, install_remedy, locate
 from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Installation
+from ortstress.protocol.replies import Installation
 from ortstress.results.records import Environment
-from ortstress.runtime.machine import describe_environment, require_ort, require_provider
+from ortstress.runtime.installation import inspect, require_ort, require_provider
+from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
 
 #: Packages that add to ORT, and do not replace it.
@@ -34,7 +35,7 @@ class Diagnosis:
 
 
 def diagnose(workers: WorkerPool, asked: list[Provider]) -> Diagnosis:
-    installation = workers.inspect([*PROVIDERS.values(), *asked])
+    installation = inspect(workers, [*PROVIDERS.values(), *asked])
     environment, problems, states = describe_environment(installation), [], []
     wheels = [name for name in installation.packages if not name.startswith(_ADD_ONS)]
     if len(wheels) > 1:
@@ -52,7 +53,9 @@ def diagnose(workers: WorkerPool, asked: list[Provider]) -> Diagnosis:
         listed = [find_provider(name) for name in installation.providers if name != _NOT_A_PROVIDER]
         every = {provider.name: provider for provider in (*PROVIDERS.values(), *listed, *asked)}
         states = [_state(workers, provider, installation) for provider in every.values()]
-        needed = {provider.name for provider in asked} or {"cpu"}
+        # A wheel is installed for the sake of the first provider that it has.
+        purposes = {next((one.name for one in PROVIDERS.values() if one.package == wheel), "cpu") for wheel in wheels}
+        needed = {provider.name for provider in asked} or {"cpu", *purposes}
         problems += [f"{one.name} is {one.state}." for one in states if one.name in needed and one.state != "works"]
     return Diagnosis(str(workers.runtime.python), environment, states, problems)
 

@@ -19,7 +19,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from platformdirs import user_cache_path
 
+from ortstress.config.providers import Provider, wheel_for
 from ortstress.errors import SetupError
+from ortstress.runtime.cuda_libraries import with_cuda_libraries
 
 #: Tried in turn when a release has no wheel for the Python that runs the harness.
 _OTHER_PYTHONS = ("3.12", "3.11", "3.10", "3.9")
@@ -38,17 +40,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ORTSTRESS_CACHE") or user_cache_path("ortstress"))
 
 
-def choose_runtime(ort: str | None, python: Path | None, package: str | None) -> Runtime:
-    """``package`` is the wheel that a bare version in ``ort`` stands for."""
+def choose_runtime(ort: str | None, python: Path | None, providers: Sequence[Provider] = ()) -> Runtime:
+    """``providers`` decide which wheel a bare version in ``ort`` stands for, and which libraries come with it."""
     interpreter = None
     if python is not None:
-        found = shutil.which(python)
+        found = shutil.which(python.absolute()) or shutil.which(python)  # A Path forgets that it began with "./".
         if found is None:
             raise SetupError(f"--python {python}: not an executable. Give the path of a Python interpreter.")
         interpreter = Path(found).absolute()  # Not resolved: a virtual environment's interpreter is a link.
     if ort is None:
         return Runtime(interpreter or Path(sys.executable))
-    return environment_for(requirements_for(ort, package or "onnxruntime"), interpreter)
+    requirements = requirements_for(ort, wheel_for(providers))
+    if any(provider.device == "cuda" for provider in providers) and not ort.endswith(".whl"):
+        requirements = [needed for asked in requirements for needed in with_cuda_libraries(asked)]
+    elif any(provider.device == "cuda" for provider in providers):
+        requirements = [f"{requirements[0]}[cuda,cudnn]"]
+    return environment_for(requirements, interpreter)
 
 
 def requirements_for(spec: str, package: str) -> list[str]:
@@ -84,12 +91,13 @@ def _needs_numpy_1(requirement: Requirement) -> bool:
 
 
 def environment_for(requirements: Sequence[str], interpreter: Path | None = None) -> Runtime:
-    wheels = [Path(text).stat().st_mtime_ns for text in requirements if text.endswith(".whl")]
+    files = [text.removesuffix("[cuda,cudnn]") for text in requirements]
+    wheels = [Path(text).stat().st_mtime_ns for text in files if text.endswith(".whl")]
     digest = hashlib.sha256(repr((requirements, wheels, interpreter)).encode()).hexdigest()[:10]
     label = re.sub(r"[^\w.]+", "-", Path(requirements[0]).name)[:60]
     folder = cache_folder() / "environments" / f"{label}-{digest}"
     python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    pinned = wheels or all("==" in text or text == "numpy<2" for text in requirements)
+    pinned = wheels or all("==" in text or text.startswith(("numpy<", "nvidia-")) for text in requirements)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):

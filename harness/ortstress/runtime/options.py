@@ -7,10 +7,17 @@ from collections.abc import Mapping, Sequence
 
 from ortstress.config.providers import Provider
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.evidence import Installation
-from ortstress.protocol.plan import CPU, FREE_DIMENSION_METHODS, FindKeys
+from ortstress.protocol.plan import CPU
+from ortstress.protocol.replies import Installation
+from ortstress.protocol.requests import FindKeys
 from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.supervisor import Death
 
+#: ``free_dimension.NAME=N`` fixes a dimension by its name. The values are methods of ``SessionOptions``.
+FREE_DIMENSION_METHODS = {
+    "free_dimension": "add_free_dimension_override_by_name",
+    "free_dimension_denotation": "add_free_dimension_override_by_denotation",
+}
 _BOOLEANS = {"1": "True", "true": "True", "on": "True", "0": "False", "false": "False", "off": "False"}
 _CHOICES = {
     "graph_optimization_level": {
@@ -94,7 +101,8 @@ def check_provider_options(workers: WorkerPool, provider: Provider, given: Mappi
 
 def _unknown(workers: WorkerPool, keys: Sequence[str], libraries: Sequence[str]) -> tuple[str, ...]:
     uncommon = tuple(key for key in keys if key not in _COMMON_KEYS)
-    return tuple(workers.ask(FindKeys(uncommon, tuple(libraries)))) if uncommon else ()
+    unknown = workers.ask(FindKeys(uncommon, tuple(libraries))) if uncommon else ()
+    return () if isinstance(unknown, Death) else unknown
 
 
 def fixes_a_dimension(key: str) -> bool:

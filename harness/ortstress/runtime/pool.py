@@ -1,24 +1,54 @@
-"""Where requests run: one runtime, a scratch folder, and a worker that is reused for as long as it can be trusted."""
+"""The workers of one interpreter, each reused for as long as it can be trusted."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, cast
 
 import psutil
 
-from ortstress.config.providers import Provider
-from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Installation
-from ortstress.protocol.plan import API, ARRANGEMENT_OPTIONS, SHARE, SOURCE, Describe, Inspect, SessionSpec, Try
+from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
+from ortstress.protocol.plan import CPU
+from ortstress.protocol.replies import Refused
+from ortstress.protocol.requests import Reply, Request
 from ortstress.runtime.interpreters import Runtime
 from ortstress.runtime.supervisor import Death, Worker
 
 #: A worker that has grown past this gives its memory back between cases, by ending.
 _RETIRE_BYTES = 1 << 30
+#: Scenarios alternate among a few kinds of worker, and starting one costs more than most turns.
+_MOST_WORKERS = 3
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """What a process cannot undo once a request has set it up, so that requests which differ in it need their own."""
+
+    environment: tuple[tuple[str, str], ...] = ()
+    lasting: tuple[object, ...] = ()
+
+    @classmethod
+    def of(cls, request: Request[Reply]) -> Self:
+        environment, lasting = {}, set[object]()
+        for spec in request.sessions():
+            environment.update(spec.environment)
+            # A global thread pool, an allocator and memory that sessions share all last as long as the process.
+            lasting.update(spec.shares)
+            if {"initializers", "prepacked"} & set(spec.shares) or spec.source.endswith("bytes"):
+                lasting.add(spec.model)
+            # A library of custom operators remembers one copy of the runtime, and the C API is another.
+            if spec.custom_ops and spec.through_c:
+                lasting.add("the C API")
+        return cls(tuple(sorted(environment.items())), tuple(sorted(map(str, lasting))))
+
+
+@dataclass
+class _Slot:
+    worker: Worker
+    served: set[str] = field(default_factory=set)
 
 
 class WorkerPool:
@@ -26,117 +56,71 @@ class WorkerPool:
         self.runtime = runtime
         self.on_calls: Callable[[int], None] = lambda calls: None
         self.on_checkpoint: Callable[[str, psutil.Process], None] = lambda moment, process: None
+        #: How long a provider other than the CPU may take to start in a fresh worker before that is a hang.
+        self.start_seconds = 0.0
         self._scratch = tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
-        self._worker: Worker | None = None
-        self._served: set[str] = set()
-        self._kind: object = None
-        self._parked: tuple[object, Worker, set[str]] | None = None
-        self._installation: Installation | None = None
-        self.has_used_c_api = False
+        #: The one that was used last is last.
+        self._slots: dict[_Kind, _Slot] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.discard_worker()
+        self.discard_workers()
         self._scratch.cleanup()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def start_worker(self) -> Worker:
-        if self._worker is None:
-            self._worker = Worker(self.runtime, self.scratch)
-        return self._worker
+    def start_worker(self) -> None:
+        self._slot(_Kind())
 
-    def discard_worker(self) -> None:
+    def discard_workers(self) -> None:
         """The next request gets a process that has run nothing."""
-        workers = [self._worker, self._parked[1] if self._parked else None]
-        self._worker, self._parked, self._served = None, None, set()
-        for worker in filter(None, workers):
-            worker.close()
+        for kind in list(self._slots):
+            self._discard(kind)
 
-    def retire_if_large(self) -> None:
-        if self.resident_bytes() > _RETIRE_BYTES:
-            self.discard_worker()
+    def retire_large_workers(self) -> None:
+        for kind, slot in list(self._slots.items()):
+            if slot.worker.resident_bytes() > _RETIRE_BYTES:
+                self._discard(kind)
 
     def resident_bytes(self) -> int:
-        return self._worker.resident_bytes() if self._worker else 0
+        return next((slot.worker.resident_bytes() for slot in reversed(self._slots.values())), 0)
 
     def last_log(self) -> str:
-        return self._worker.log() if self._worker else ""
+        return next((slot.worker.log() for slot in reversed(self._slots.values())), "")
 
     def has_only_served(self, model: str) -> bool:
-        return self._served | (self._parked[2] if self._parked else set()) <= {model}
+        return all(slot.served <= {model} for slot in self._slots.values())
 
-    def ask(self, request: Any) -> Any:
-        """The reply, or a ``Death``. A worker that has seen a failure may be damaged, so it is never used again."""
-        if isinstance(request, Describe | Try):
-            # What a model takes is the same in every arrangement, and only the Python binding describes it.
-            session = request.session
-            options = {key: value for key, value in session.options.items() if key not in ARRANGEMENT_OPTIONS}
-            request = replace(request, session=replace(session, options=options))
-        for part in getattr(request, "plans", [request]):
-            if hasattr(part, "session"):
-                self._admit(part.session)
-        worker = self.start_worker()
-        reply = worker.ask(request, self.on_calls, self.on_checkpoint)
-        if getattr(reply, "failure", None) is not None:
-            if not isinstance(reply, Death):
-                reply = replace(reply, failure=replace(reply.failure, log=worker.log()))
-            self.discard_worker()
-        return reply
+    def ask(self, request: Request[Reply], *, fresh: bool = False) -> Reply | Death:
+        """A worker that has seen a failure may be damaged, so it is never used again."""
+        kind = _Kind.of(request)
+        if fresh and kind in self._slots and self._slots[kind].served:
+            self._discard(kind)
+        slot = self._slot(kind)
+        slot.served.update(spec.model for spec in request.sessions())
+        on_a_device = any(spec.provider != CPU for spec in request.sessions())
+        reply: object = slot.worker.ask(request, self.on_calls, self.on_checkpoint, self.start_seconds * on_a_device)
+        if isinstance(reply, Refused) and reply.poisoned:
+            reply = Death(Failure("error", reply.message, log=slot.worker.log()), Events(1))
+        elif isinstance(reply, Evidence | GoldenReport) and reply.failure:
+            reply = replace(reply, failure=replace(reply.failure, log=slot.worker.log()))
+        if isinstance(reply, Death | Evidence | GoldenReport) and reply.failure:
+            self._discard(kind)
+        return cast("Reply | Death", reply)
 
-    def _admit(self, session: SessionSpec) -> None:
-        shares = session.options.get(SHARE, "")
-        # A global thread pool, and memory that sessions share, last as long as the process. And a library of custom
-        # operators remembers one copy of the runtime, while the C API is another.
-        lasting = (
-            session.model
-            if "initializers" in shares or "prepacked" in shares or "bytes" in session.options.get(SOURCE, "")
-            else None
-        )
-        kind = (lasting, shares, session.options.get(API) if session.custom_ops else None)
-        if self._served and kind != self._kind:
-            self._change_worker(kind)
-        self._kind = kind
-        self.has_used_c_api |= session.options.get(API) == "c"
-        self._served.add(session.model)
-        weights = Path(f"{session.sidecar(self.scratch)}.npz")
-        if "initializers" in shares and not weights.exists():
-            from ortstress.cases.graphs.weights import (
-                export_weights,  # onnx loads slowly, and a worker can start meanwhile.
-            )
+    def _slot(self, kind: _Kind) -> _Slot:
+        slot = self._slots.pop(kind, None)
+        if slot is None:
+            self.retire_large_workers()
+            for idle in list(self._slots)[: 1 - _MOST_WORKERS]:
+                self._discard(idle)
+            slot = _Slot(Worker(self.runtime, self.scratch, dict(kind.environment)))
+        self._slots[kind] = slot
+        return slot
 
-            export_weights(session.model, weights)
-
-    def _change_worker(self, kind: object) -> None:
-        """Scenarios alternate between two kinds, so one idle worker is kept for its next turn."""
-        self.retire_if_large()
-        parked, self._parked = self._parked, (self._kind, self._worker, self._served) if self._worker else None
-        self._worker, self._served = None, set()
-        if parked and parked[0] == kind:
-            _, self._worker, self._served = parked
-        elif parked:
-            parked[1].close()
-
-    def inspect(self, providers: Sequence[Provider] = ()) -> Installation:
-        reply = self.ask(
-            Inspect(
-                tuple(provider.plugin_library for provider in providers if provider.plugin_library),
-                tuple(provider.plugin_module for provider in providers if provider.plugin_module),
-            )
-        )
-        if isinstance(reply, Death):
-            raise SetupError(
-                f"{self.runtime.python} could not load ONNX Runtime: {reply.failure.message}. It must be Python 3.9 "
-                f"or later, with numpy and onnxruntime.\n{reply.failure.log[-1500:]}".strip()
-            )
-        assert isinstance(reply, Installation)
-        self._installation = reply
-        return reply
-
-    @property
-    def installation(self) -> Installation:
-        return self._installation or self.inspect()
+    def _discard(self, kind: _Kind) -> None:
+        self._slots.pop(kind).worker.close()

@@ -14,18 +14,20 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
 from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Bug, Checkpoint, Failure
+from ortstress.judge.memory import is_out_of_memory
+from ortstress.protocol.evidence import Events, Failure
+from ortstress.protocol.replies import Bug, Checkpoint
+from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
+from ortstress.protocol.vitals import Vitals, map_vitals
 from ortstress.runtime.interpreters import Runtime
-from ortstress.worker.heartbeat import UNKNOWN_PATIENCE, Vitals, map_vitals
-from ortstress.worker.serve import PICKLE_PROTOCOL
 
 _POLL_SECONDS = 0.1
 #: The start and the end of a log say why; the middle repeats them.
@@ -37,11 +39,11 @@ _DIED = object()
 
 @dataclass(frozen=True)
 class Death:
-    """The worker crashed or hung while it had a request."""
+    """The worker crashed, hung or became useless while it had a request."""
 
     failure: Failure
-    #: At most this many calls were made.
-    calls: int
+    #: At most this much had happened.
+    events: Events
     #: How long it had been silent when it was given up on.
     silent_seconds: float = 0.0
 
@@ -56,7 +58,7 @@ def worker_environment(runtime: Runtime) -> dict[str, str]:
 
 
 class Worker:
-    def __init__(self, runtime: Runtime, scratch: Path) -> None:
+    def __init__(self, runtime: Runtime, scratch: Path, environment: Mapping[str, str]) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         (self._folder / "vitals").write_bytes(bytes(ctypes.sizeof(Vitals)))
         (self._folder / "stacks").touch()
@@ -68,7 +70,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env=worker_environment(runtime),
+                env={**worker_environment(runtime), **environment},
                 # A group of its own, or Ctrl-C would reach it first and look like a crash.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -76,7 +78,7 @@ class Worker:
         except OSError as error:
             self._log.close()
             raise SetupError(f"Cannot start {runtime.python}: {error}. Give --python a Python interpreter.") from None
-        self._observed = psutil.Process(self._process.pid)
+        self._started = psutil.Process(self._process.pid)
         self._asked = False
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._listener = threading.Thread(target=self._listen, daemon=True)
@@ -84,13 +86,13 @@ class Worker:
 
     def ask(
         self,
-        request: object,
+        request: Request[Reply],
         on_calls: Callable[[int], None] = lambda calls: None,
         on_checkpoint: Callable[[str, psutil.Process], None] = lambda moment, process: None,
-    ) -> Any:
-        """The worker's reply, or a ``Death``."""
-        self._vitals.calls = self._vitals.calls_bound = 0
-        self._vitals.idle_patience, self._vitals.busy_patience = UNKNOWN_PATIENCE
+        start_seconds: float = 0.0,
+    ) -> Reply | Death:
+        """Until the worker says that it is warm, no silence shorter than ``start_seconds`` is a hang."""
+        self._vitals.reset()
         if self._asked:  # What it printed as it started belongs to the first request.
             self._log.truncate(0)
         self._asked = True
@@ -108,7 +110,8 @@ class Worker:
                 # Counted in polls and not read off a clock, so that a suspended machine is no hang.
                 silent += _POLL_SECONDS
                 idle = self._cpu_seconds() - cpu_then < _IDLE_SHARE * silent
-                if silent > (self._vitals.idle_patience if idle else self._vitals.busy_patience):
+                patience = self._vitals.idle_patience if idle else self._vitals.busy_patience
+                if silent > max(patience, 0.0 if self._vitals.warm else start_seconds):
                     return self._hung(silent, idle=idle)
                 continue
             if isinstance(reply, Checkpoint):
@@ -116,8 +119,13 @@ class Worker:
                 self._send(None)
                 continue
             if isinstance(reply, Bug):
-                raise _harness_error(reply)
-            return self._crashed() if reply is _DIED else reply
+                return self._short_of_memory(reply)
+            return self._crashed() if reply is _DIED else cast("Reply", reply)
+
+    @property
+    def _observed(self) -> psutil.Process:
+        pid = self._vitals.pid
+        return psutil.Process(pid) if pid and pid != self._started.pid else self._started
 
     def _send(self, message: object) -> None:
         assert self._process.stdin is not None
@@ -142,7 +150,7 @@ class Worker:
 
     def close(self) -> None:
         with contextlib.suppress(psutil.Error):
-            for child in self._observed.children(recursive=True):  # On Windows, a launcher starts the interpreter.
+            for child in self._started.children(recursive=True):  # On Windows, a launcher starts the interpreter.
                 child.kill()
         self._process.kill()
         self._process.wait()
@@ -173,25 +181,21 @@ class Worker:
                 "The worker's interpreter printed something at start-up, where only replies belong. "
                 "Silence its sitecustomize or wrapper script, or give --python another interpreter."
             ) from None
-        if sys.platform != "win32" and -status in (signal.SIGKILL, signal.SIGTERM):
-            raise SetupError(
-                f"The worker was ended from outside by {signal.Signals(-status).name}, most likely because memory ran "
-                "out. Free some, or use fewer --threads or a smaller --shape."
-            )
-        if status < 0:
+        if sys.platform != "win32" and status == -signal.SIGTERM:
+            raise SetupError("The worker was ended from outside by SIGTERM. Run it again.")
+        if sys.platform != "win32" and status == -signal.SIGKILL:
+            how = "the process was killed, most likely because the machine ran out of memory"
+        elif status < 0:
             how = f"the process died of {signal.Signals(-status).name}"
         else:
             how = f"the process exited with status {status if status < 256 else hex(status)}"
         stacks = self._last_stacks(r"Fatal Python error|Windows fatal exception")
-        return Death(Failure("crash", how, stacks=stacks, log=self.log()), self._calls_at_most())
+        return Death(Failure("crash", how, stacks=stacks, log=self.log()), self._vitals.events())
 
     def _hung(self, silent: float, *, idle: bool) -> Death:
         how = f"no call finished for {silent:.0f} s, with the threads {'asleep' if idle else 'spinning'}"
         stacks = self._last_stacks(r"Timeout \(") + self._native_stacks()
-        return Death(Failure("hang", how, stacks=stacks, log=self.log()), self._calls_at_most(), silent)
-
-    def _calls_at_most(self) -> int:
-        return int(max(1, self._vitals.calls, self._vitals.calls_bound))
+        return Death(Failure("hang", how, stacks=stacks, log=self.log()), self._vitals.events(), silent)
 
     def _last_stacks(self, heading: str) -> str:
         text = (self._folder / "stacks").read_text(errors="replace")
@@ -203,13 +207,15 @@ class Worker:
         if spy is None:
             return ""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            command = [spy, "dump", "--native", "--pid", str(self._process.pid)]
+            command = [spy, "dump", "--native", "--pid", str(self._vitals.pid)]
             return "\n\n" + subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=10).stdout
         return ""
 
-
-def _harness_error(bug: Bug) -> Exception:
-    cause = bug.traceback.strip().splitlines()[-1]
-    if cause.startswith(("OSError", "MemoryError", "RuntimeError: can't start new thread")):
-        return SetupError(f"The worker ran short of disk, memory or threads ({cause}). Free some, or ask for less.")
-    return RuntimeError(f"ortstress's worker failed. Please report this:\n{bug.traceback}")
+    def _short_of_memory(self, bug: Bug) -> Death:
+        """Anything else that the worker's own code raises is no evidence about ORT."""
+        cause = bug.traceback.strip().splitlines()[-1]
+        if is_out_of_memory(cause):
+            return Death(Failure("error", cause), self._vitals.events())
+        if cause.startswith("OSError"):
+            raise SetupError(f"The worker ran short of disk or open files ({cause}). Free some, or ask for less.")
+        raise RuntimeError(f"ortstress's worker failed. Please report this:\n{bug.traceback}")

@@ -8,7 +8,8 @@ import psutil
 
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.files import read_model
-from ortstress.protocol.plan import API, CPU, INTRA_OP, SHARE, SOURCE, FindKeys, Scenario
+from ortstress.protocol.plan import API, CPU, INTRA_OP, SHARE, SOURCE, Scenario
+from ortstress.protocol.requests import FindKeys
 from ortstress.runtime.native import native_loop_library
 from ortstress.runtime.pool import WorkerPool
 from ortstress.wording import size
@@ -20,7 +21,7 @@ _LARGEST_ORT_FILE = 1 << 31
 _DEFAULT_OPTIONS = {"enable_cpu_mem_arena": "True", "graph_optimization_level": "ORT_ENABLE_ALL"}
 
 
-def obstacle(scenario: Scenario, case: Case, gpus: int, workers: WorkerPool) -> str | None:
+def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
     forbidden = case.provider.forbids(scenario, case.session.provider_options)
     if forbidden:
         return forbidden
@@ -29,6 +30,7 @@ def obstacle(scenario: Scenario, case: Case, gpus: int, workers: WorkerPool) -> 
     only_numbers = all(port.type.startswith("tensor(") and "string" not in port.type for port in ports)
     chosen_threads = int(options.get(INTRA_OP, 0))
     checks = (
+        (scenario.on_gpu and case.session.device != "cuda", "it needs a GPU provider"),
         (scenario.name == "shapes" and not case.feeds.shapes, "the inputs have only one shape"),
         (case.feeds.in_place and scenario.call not in ("run", "iobinding"), "--in-place needs an IOBinding"),
         (
@@ -36,16 +38,13 @@ def obstacle(scenario: Scenario, case: Case, gpus: int, workers: WorkerPool) -> 
             "--in-place needs an IOBinding",
         ),
         (
-            scenario.call in ("iobinding", "device-outputs", "ortvalues", "async") and not only_numbers,
+            (scenario.call in ("iobinding", "ortvalues", "async") or scenario.on_gpu) and not only_numbers,
             "the Python binding makes this call with numeric tensors only",
         ),
-        (scenario.call == "device-outputs" and case.session.device == "cpu", "the provider has no device memory"),
         (scenario.call == "subsets" and len(case.signature.outputs) < 2, "the model has only one output"),
         (scenario.call == "shrink" and options["enable_cpu_mem_arena"] == "False", "the arena is off"),
-        (
-            scenario.sharing == "per-device" and (case.session.device != "cuda" or gpus < 2),
-            "it needs a GPU provider and two GPUs",
-        ),
+        (scenario.sharing == "per-device" and case.gpus < 2, "it needs two GPUs"),
+        (scenario.call == "cuda-graph" and case.provider.name != "cuda", "it needs the CUDA provider"),
         (0 < chosen_threads < scenario.intra_op, f"it needs {INTRA_OP} of {scenario.intra_op} or more"),
         (
             any(case.provider.session_options.get(key, value) != value for key, value in scenario.options.items()),
@@ -67,17 +66,16 @@ def obstacle(scenario: Scenario, case: Case, gpus: int, workers: WorkerPool) -> 
 
 
 def _arrangement_obstacle(scenario: Scenario, case: Case, workers: WorkerPool, *, only_numbers: bool) -> str | None:
-    installation, options = workers.installation, scenario.options
+    installation, options = case.installation, scenario.options
     through_c, shares, source = API in options, options.get(SHARE, ""), options.get(SOURCE, "")
     on_cpu, is_ort_format = case.session.provider == CPU, case.session.model.endswith(".ort")
     release = f"onnxruntime {installation.onnxruntime}"
     unmapped = [key for key in case.session.options if "." not in key and key not in ATTRIBUTES]
     checks = (
         (scenario.sharing == "per-process", "processes share nothing, so there is no race between them to hunt"),
-        (scenario.name.startswith("gpu-") and case.session.device != "cuda", "it needs a GPU provider"),
         (through_c and not on_cpu, "the C API is driven on the CPU provider only"),
         (source.startswith("ort") and not on_cpu, "a model is converted to .ort for the CPU provider only"),
-        ("allocator" in shares and not on_cpu, "the shared allocator is registered for the CPU provider only"),
+        (shares == "allocator" and not on_cpu, "the shared allocator is registered for the CPU provider only"),
         (through_c and not installation.has_c_library, f"{release} ships no C library; wheels do from 1.19"),
         (through_c and (case.feeds.in_place or not only_numbers), "the C API is driven with numeric tensors only"),
         (through_c and unmapped, f"the C API is driven without the option {''.join(unmapped[:1])}"),
@@ -97,7 +95,7 @@ def _arrangement_obstacle(scenario: Scenario, case: Case, workers: WorkerPool, *
         if model.total_bytes > _LARGEST_ORT_FILE:
             return "an .ort file holds at most 2 GB"
     keys = tuple(key for key in options if key.startswith("session.use_memory"))
-    if reason is None and keys and workers.ask(FindKeys(keys)):
+    if reason is None and keys and workers.ask(FindKeys(keys)) == keys:
         return f"{release} lacks {keys[0]}, and would ignore it"
     return reason
 

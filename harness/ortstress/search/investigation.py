@@ -3,84 +3,34 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
 
-from ortstress.judge import rules as judge
-from ortstress.judge.stats import chance_of_missing, rate_interval
-from ortstress.protocol.evidence import Evidence, GoldenReport
-from ortstress.results.records import Control, ScenarioResult
-from ortstress.search.experiments import Experiments, Setup, seconds_exposed
+from ortstress.judge.failed import after_failure, slight_difference
+from ortstress.judge.steps import AllowRounding, HuntAgain, RunControl
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import Plan
+from ortstress.results.records import ScenarioResult
+from ortstress.search.experiments import Experiments
+
+#: A control opens as many sessions as it takes to match the hunts', so a model that loads slowly needs this long.
+_LOADS_ALLOWED = 40
 
 
-def investigate(experiments: Experiments, setup: Setup, so_far: Sequence[Evidence], seconds: float) -> ScenarioResult:
-    deadline = time.monotonic() + seconds
-    hunts, controls = list(so_far), list[Evidence]()
-    while True:
+def investigate(experiments: Experiments, plan: Plan, hunts: list[Evidence], seconds: float) -> ScenarioResult | None:
+    """None when the failure was only rounding noise. That is allowed from then on, and its run leaves ``hunts``."""
+    golden = experiments.golden(plan.session).report
+    deadline = time.monotonic() + max(seconds, _LOADS_ALLOWED * golden.load_seconds)
+    controls: list[Evidence] = []
+    while any(hunt.failure for hunt in hunts):
         left = deadline - time.monotonic()
-        step = judge.rule_on_failure(hunts, controls, left)
-        if isinstance(step, judge.Ruling):
-            return _result(setup, step, hunts, controls)
-        if isinstance(step, judge.HuntAgain):
-            hunts.append(experiments.run(setup, min(step.seconds, left), fresh=True))
-        else:
-            controls.append(experiments.run(setup.control(), max(left, 0.1), calls=step.calls, fresh=True))
-
-
-def golden_fault(setup: Setup, report: GoldenReport) -> ScenarioResult:
-    assert report.failure is not None
-    return ScenarioResult(
-        setup.scenario.name,
-        "serial-fault",
-        "it fails in the golden runs, on one thread",
-        report.failure.symptom,
-        threads=1,
-        calls=report.calls,
-        failures=1,
-        rate_interval=rate_interval(1, report.calls),
-        episodes=1,
-        calls_to_failure=report.calls,
-        seconds_to_failure=0.0,
-        failure=report.failure,
-        our_options=setup.scenario.ort_options,
-    )
-
-
-def _result(
-    setup: Setup, ruling: judge.Ruling, hunts: Sequence[Evidence], controls: Sequence[Evidence]
-) -> ScenarioResult:
-    failures = [hunt.failure for hunt in hunts if hunt.failure]
-    in_control = [control.failure for control in controls if control.failure]
-    # Golden runs know no thread and no right answer, so a failure of the hunt tells more.
-    telling = in_control or [one for one in failures if not one.in_golden_runs] or failures
-    # Python reads the stacks of a crash while the other threads run on, and can stop short.
-    failure = max((one for one in telling if one.symptom == telling[0].symptom), key=lambda one: len(one.stacks))
-    calls, failed_calls = sum(hunt.calls for hunt in hunts), sum(hunt.failures for hunt in hunts)
-    control = Control(
-        sum(one.calls for one in controls), sum(one.failures for one in controls), sum(one.seconds for one in controls)
-    )
-    if not in_control:
-        control = replace(control, chance=chance_of_missing(len(failures), judge.exposure(hunts), control.calls))
-    inside = ruling.verdict == "race" and (setup.scenario.one_caller or failures[0].in_golden_runs)
-    reason = ruling.reason
-    if inside:
-        reason = f"inside the operator: wrong with ORT's own threads, right in {control.calls:,} calls without them"
-    return ScenarioResult(
-        setup.scenario.name,
-        ruling.verdict,
-        reason,
-        failure.symptom,
-        threads=1 if setup.scenario.one_caller else setup.threads,
-        calls=calls,
-        seconds=sum(hunt.seconds for hunt in hunts),
-        overlap=judge.overlap_share(setup.scenario, hunts),
-        failures=failed_calls,
-        rate_interval=rate_interval(failed_calls, calls),
-        episodes=len(failures),
-        calls_to_failure=judge.exposure(hunts) // len(failures),
-        seconds_to_failure=sum(map(seconds_exposed, hunts)) / len(failures),
-        failure=failure,
-        control=control,
-        inside_operator=inside,
-        our_options=setup.scenario.ort_options,
-    )
+        match after_failure(plan, hunts, controls, golden, experiments.conditions, left):
+            case HuntAgain(seconds=wanted):
+                hunts.append(experiments.run(plan, min(wanted, left), fresh=True))
+            case RunControl(events=wanted_events):
+                controls.append(experiments.run(plan.control(), max(left, 0.1), enough=wanted_events, fresh=True))
+            case AllowRounding(difference=noise):
+                experiments.allow_rounding(noise)
+                for runs in (hunts, controls):
+                    runs[:] = [run for run in runs if not slight_difference(run)]
+            case ScenarioResult() as result:
+                return result
+    return None

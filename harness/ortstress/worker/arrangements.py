@@ -1,98 +1,73 @@
-"""What several sessions of one process can share, chosen by options of ours whose keys begin with ``ortstress.``
-
-This file imports nothing of ortstress but its neighbour, so that a bundle can carry both.
-"""
+"""What several sessions of one process can have in common. A bundle's script is built from this code."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from . import c_api
+from ortstress.protocol.plan import SessionSpec
 
-PREFIX = "ortstress."
 #: Arrays that sessions go on reading, by file. Dropping one while a session lives is a segfault.
 SHARED: dict[str, Any] = {}
 _MAKING = threading.RLock()
 
-#: Makes a Python session from a model's path or bytes, options, and a last word on the ``SessionOptions``.
-Opener = Callable[[Any, Mapping[str, str], Callable[[Any], None]], Any]
+
+def share_through(options: Any, spec: SessionSpec) -> None:
+    if "initializers" in spec.shares:
+        for name, value in _weight_values(spec.derived_stem).items():
+            options.add_initializer(name, value)
+    if "thread-pool" in spec.shares:
+        _create_global_thread_pool(options.intra_op_num_threads)
+        options.use_per_session_threads, options.intra_op_num_threads = False, 0
+    if "allocator" in spec.shares:
+        _register_allocator(spec.allocator_cap)
+    if "cuda-allocator" in spec.shares:
+        _register_cuda_allocator(spec.device_id)
 
 
-def open_arranged(
-    model: str, options: Mapping[str, str], custom_ops: Sequence[str], sidecar: str, open_in_python: Opener
-) -> Any:
-    """``sidecar`` is the stem of the files that go with the model: its weights as ``.npz``, and its ``.ort`` form."""
-    ours = {key.removeprefix(PREFIX): value for key, value in options.items() if key.startswith(PREFIX)}
-    options = {key: value for key, value in options.items() if not key.startswith(PREFIX)}
-    shares, source = ours.get("share", "").split(","), ours.get("source", "path")
-    initializers = _shared(f"{sidecar}.npz") if "initializers" in shares else {}
-
-    def adjust(settings: Any) -> None:
-        for name, value in _as_ort_values(f"{sidecar}.npz").items() if initializers else ():
-            settings.add_initializer(name, value)
-        if "thread-pool" in shares:
-            _create_global_thread_pool(settings.intra_op_num_threads)
-            settings.use_per_session_threads, settings.intra_op_num_threads = False, 0
-        if "allocator" in shares:
-            _register_allocator(int(ours.get("allocator_cap", 0)))
-
-    if source.startswith("ort") and not model.endswith(".ort"):
-        level = options.get("graph_optimization_level", "ORT_ENABLE_ALL")
-        converted = f"{sidecar}.{level}.ort"
-        with _MAKING:
-            if not Path(converted).exists():
-                saving = {"optimized_model_filepath": f"{converted}.part", "session.save_model_format": "ORT"}
-                saving.update(graph_optimization_level=level, log_severity_level="3")
-                if ours.get("api") == "c":
-                    c_api.Session(model, saving, custom_ops)
-                else:
-                    open_in_python(model, saving, lambda settings: None)
-                Path(f"{converted}.part").replace(converted)
-        model = converted
-    if ours.get("api") == "c":
-        with _MAKING:  # The environment and the container are made on first use.
-            c_api.prepacked_container()
-        content = _shared(model) if source.endswith("bytes") else model
-        return c_api.Session(content, options, custom_ops, initializers, share_prepacked="prepacked" in shares)
-    return open_in_python(_bytes(model) if source.endswith("bytes") else model, options, adjust)
+def converted_model(spec: SessionSpec, open_session: Callable[[SessionSpec, str, dict[str, str]], Any]) -> str:
+    """The model in ORT's own format."""
+    level = spec.ort_options.get("graph_optimization_level", "ORT_ENABLE_ALL")
+    converted = f"{spec.derived_stem}.{level}.ort"
+    with _MAKING:
+        if not Path(converted).exists():
+            saving = {"optimized_model_filepath": f"{converted}.part", "session.save_model_format": "ORT"}
+            open_session(spec, spec.model, {**saving, "graph_optimization_level": level, "log_severity_level": "3"})
+            Path(f"{converted}.part").replace(converted)
+    return converted
 
 
-def _once(make: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _once(make: Callable[..., Any]) -> Callable[..., Any]:
     """Like ``functools.cache``, but threads that ask at the same moment get the same thing."""
     cached = functools.cache(make)
 
-    def locked(argument: Any) -> Any:
+    def locked(*arguments: Any) -> Any:
         with _MAKING:
-            return cached(argument)
+            return cached(*arguments)
 
     return locked
 
 
 @_once
-def _shared(file: str) -> Any:
-    if file.endswith(".npz"):
-        with np.load(file) as archive:
-            SHARED[file] = dict(archive)
-    else:
-        SHARED[file] = np.fromfile(file, np.uint8)
-    return SHARED[file]
+def read_once(file: str, as_array: bool) -> Any:
+    return SHARED.setdefault(file, np.fromfile(file, np.uint8)) if as_array else Path(file).read_bytes()
 
 
 @_once
-def _bytes(file: str) -> bytes:
-    return Path(file).read_bytes()
+def weights_of(stem: str) -> Any:
+    with np.load(f"{stem}.npz") as archive:
+        return SHARED.setdefault(stem, dict(archive))
 
 
 @_once
-def _as_ort_values(file: str) -> dict[str, Any]:
-    return {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in _shared(file).items()}
+def _weight_values(stem: str) -> dict[str, Any]:
+    return {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in weights_of(stem).items()}
 
 
 @_once
@@ -104,3 +79,9 @@ def _create_global_thread_pool(threads: int) -> None:
 def _register_allocator(cap: int) -> None:
     memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
     ort.create_and_register_allocator(memory, ort.OrtArenaCfg(cap, -1, -1, -1))
+
+
+@_once
+def _register_cuda_allocator(device_id: int) -> None:
+    memory = ort.OrtMemoryInfo("Cuda", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, device_id, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator_v2("CUDAExecutionProvider", memory, {}, ort.OrtArenaCfg(0, -1, -1, -1))

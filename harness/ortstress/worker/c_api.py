@@ -10,6 +10,7 @@ import ctypes
 import functools
 import importlib.util
 import sys
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
@@ -80,6 +81,7 @@ _SETTERS: dict[str, Any] = {
     "enable_cpu_mem_arena": lambda api, to, text: text == "True" or api.DisableCpuMemArena(to),
     "enable_mem_pattern": lambda api, to, text: text == "True" or api.DisableMemPattern(to),
     "optimized_model_filepath": lambda api, to, text: api.SetOptimizedModelFilePath(to, _path(text)),
+    "enable_profiling": lambda api, to, text: None,  # The prefix turns it on.
     "profile_file_prefix": lambda api, to, text: api.EnableProfiling(to, _path(text)),
 }
 FREE_DIMENSION_FUNCTIONS = {
@@ -116,6 +118,7 @@ class Api:
         self.DisableTelemetryEvents(self.environment)
         self.memory = self.new("CreateCpuMemoryInfo", 0, 0)
         self.allocator = self.new("GetAllocatorWithDefaultOptions")
+        self.prepacked_container = self.new("CreatePrepackedWeightsContainer")
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(name)
@@ -150,9 +153,13 @@ class Api:
         return array
 
 
-@functools.cache
+_FIRST_USE = threading.RLock()
+_api = functools.cache(Api)
+
+
 def api() -> Api:
-    return Api()
+    with _FIRST_USE:
+        return _api()
 
 
 def element_type(dtype: Any) -> int:
@@ -180,11 +187,6 @@ class Tensors:
     def _view(array: Any) -> Any:
         layout = (array.nbytes, (c_int64 * array.ndim)(*array.shape), array.ndim, element_type(array.dtype))
         return api().new("CreateTensorWithDataAsOrtValue", api().memory, array.ctypes.data, *layout)
-
-
-@functools.cache
-def prepacked_container() -> Any:
-    return api().new("CreatePrepackedWeightsContainer")
 
 
 class Session:
@@ -220,7 +222,7 @@ class Session:
                 self.handle = c.new("CreateSessionFromArray", c.environment, model.ctypes.data, model.nbytes, settings)
             elif share_prepacked:
                 create = "CreateSessionWithPrepackedWeightsContainer"
-                self.handle = c.new(create, c.environment, _path(model), settings, prepacked_container())
+                self.handle = c.new(create, c.environment, _path(model), settings, c.prepacked_container)
             else:
                 self.handle = c.new("CreateSession", c.environment, _path(model), settings)
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,15 +18,17 @@ from ortstress.worker.feed_files import Feed
 _RECHECK_EVERY = 16
 #: Strides remembered for the timeline of a failure.
 _REMEMBERED = 16
+_SECONDS = operator.attrgetter("seconds")
 
 
 @dataclass(frozen=True)
 class Step:
-    """One call to make: the feed, its number, and the check of its outputs."""
+    """One call to make: the feed, its number, the check of its outputs, and what it takes alone."""
 
     number: int
     feed: Feed
     check: Callable[[Sequence[Any]], bool]
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class CallerThread:
     #: Calls in the strides that have ended.
     calls: int = 0
     failures: int = 0
+    serial_seconds: float = 0.0
     #: When the current stride began, and when each of its calls ended.
     stamps: list[float] = field(default_factory=list)
     history: deque[tuple[Sequence[Step], Any]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
@@ -64,6 +68,7 @@ class CallerThread:
         self.history.append((steps, stamps))
         self.stamps = []
         self.calls += len(stamps) - 1
+        self.serial_seconds += sum(map(_SECONDS, steps[: len(stamps) - 1]))
         if self.keeps_latencies:
             self.latencies.extend(end - start for start, end in zip(stamps, stamps[1:]))
 

@@ -1,8 +1,12 @@
-"""The ways of making a call. Each maker gives one thread a function from a feed to its outputs."""
+"""The ways of making a call. Each maker gives one thread a function from a feed to its outputs.
+
+A bundle's script is built from this code.
+"""
 
 from __future__ import annotations
 
 import functools
+import queue
 import random
 import threading
 from collections.abc import Callable, Sequence
@@ -11,7 +15,6 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.protocol.plan import CallStyle, SessionSpec
 from ortstress.worker.expected import NOT_ASKED
 from ortstress.worker.feed_files import Feed, aligned_copy
 
@@ -20,39 +23,40 @@ Call = Callable[[Feed], Sequence[Any]]
 
 @dataclass(frozen=True)
 class Caller:
+    """One thread's view of its session."""
+
     session: Any
-    spec: SessionSpec
-    in_place: dict[str, str]
-    thread: int = 0
-
-    @functools.cached_property
-    def outputs(self) -> list[str]:
-        return [output.name for output in self.session.get_outputs()]
-
-    @property
-    def device_id(self) -> int:
-        return int(self.spec.provider_options.get("device_id", 0))
+    outputs: list[str]
+    thread: int
+    device: str
+    device_id: int
+    in_place: dict[str, str]  # Output name to the input whose buffer it is bound onto.
+    example: Any = None  # A feed of the shape that it will send.
+    other_session: Any = None
 
 
-def make_call(style: CallStyle, caller: Caller) -> Call:
-    return _bound(caller, "cpu") if caller.in_place and style == "run" else _MAKERS[style](caller)
-
-
-def _run(caller: Caller) -> Call:
+def plain_run(caller: Caller) -> Call:
     return functools.partial(caller.session.run, caller.outputs)
 
 
-def _bound(caller: Caller, output_device: str) -> Call:
-    binding = caller.session.io_binding()
-    # A binding holds device memory of the session's, and ORT does not keep the session alive for it.
-    binding.session = caller.session
+def new_binding(session: Any) -> Any:
+    binding = session.io_binding()
+    binding.session = session  # A binding holds device memory of the session's, and ORT does not keep that alive.
+    return binding
+
+
+def bound_run(caller: Caller, output_device: str = "cpu") -> Call:
+    """Run waits for its own stream. Waiting for the whole device as well would hide races between streams."""
+    binding = new_binding(caller.session)
 
     def call(feed: Feed) -> Sequence[Any]:
         binding.clear_binding_outputs()  # Or ORT would write the next answer over the last.
-        buffers = {
-            name: ort.OrtValue.ortvalue_from_numpy(aligned_copy(feed[name]), caller.spec.device, caller.device_id)
-            for name in caller.in_place.values()
-        }
+        buffers = {}
+        if caller.in_place:
+            for name in caller.in_place.values():
+                buffers[name] = ort.OrtValue.ortvalue_from_numpy(
+                    aligned_copy(feed[name]), caller.device, caller.device_id
+                )
         for name, value in feed.items():
             if name in buffers:
                 binding.bind_ortvalue_input(name, buffers[name])
@@ -63,9 +67,7 @@ def _bound(caller: Caller, output_device: str) -> Call:
                 binding.bind_ortvalue_output(name, buffers[caller.in_place[name]])
             else:
                 binding.bind_output(name, output_device, caller.device_id if output_device != "cpu" else 0)
-        binding.synchronize_inputs()
         caller.session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
         outputs: list[Any] = binding.copy_outputs_to_cpu()
         # Some releases return a view of a bound buffer, and these buffers end with this call.
         return [output.copy() for output in outputs] if buffers else outputs
@@ -73,7 +75,7 @@ def _bound(caller: Caller, output_device: str) -> Call:
     return call
 
 
-def _ortvalues(caller: Caller) -> Call:
+def ortvalue_run(caller: Caller) -> Call:
     def call(feed: Feed) -> Sequence[Any]:
         values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
         return [value.numpy().copy() for value in caller.session.run_with_ort_values(caller.outputs, values)]
@@ -81,7 +83,7 @@ def _ortvalues(caller: Caller) -> Call:
     return call
 
 
-def _async(caller: Caller) -> Call:
+def async_run(caller: Caller) -> Call:
     def call(feed: Feed) -> Sequence[Any]:
         done = threading.Event()
         reply: list[Any] = []
@@ -99,7 +101,7 @@ def _async(caller: Caller) -> Call:
     return call
 
 
-def _subsets(caller: Caller) -> Call:
+def subset_run(caller: Caller) -> Call:
     rng = random.Random(caller.thread)
 
     def call(feed: Feed) -> Sequence[Any]:
@@ -110,7 +112,7 @@ def _subsets(caller: Caller) -> Call:
     return call
 
 
-def _own_options(caller: Caller) -> Call:
+def run_with_own_options(caller: Caller) -> Call:
     options = ort.RunOptions()
     options.logid = f"thread-{caller.thread}"
     options.log_severity_level = 2 + caller.thread % 2
@@ -118,21 +120,25 @@ def _own_options(caller: Caller) -> Call:
     return functools.partial(caller.session.run, caller.outputs, run_options=options)
 
 
-def _shrinking(caller: Caller) -> Call:
+def shrinking_run(caller: Caller) -> Call:
     options = ort.RunOptions()
     if caller.thread % 2 == 0:
-        arenas = "cpu:0" + (f";gpu:{caller.device_id}" if caller.spec.device == "cuda" else "")
+        arenas = "cpu:0" + (f";gpu:{caller.device_id}" if caller.device == "cuda" else "")
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arenas)
     return functools.partial(caller.session.run, caller.outputs, run_options=options)
 
 
-_MAKERS: dict[CallStyle, Callable[[Caller], Call]] = {
-    "run": _run,
-    "iobinding": lambda caller: _bound(caller, "cpu"),
-    "device-outputs": lambda caller: _bound(caller, caller.spec.device),
-    "ortvalues": _ortvalues,
-    "async": _async,
-    "subsets": _subsets,
-    "run-options": _own_options,
-    "shrink": _shrinking,
-}
+def pooled(calls: Sequence[Call]) -> Call:
+    """Each call borrows whichever session is idle."""
+    idle: queue.SimpleQueue[Call] = queue.SimpleQueue()
+    for one in calls:
+        idle.put(one)
+
+    def call(feed: Feed) -> Sequence[Any]:
+        borrowed = idle.get()
+        try:
+            return borrowed(feed)
+        finally:
+            idle.put(borrowed)
+
+    return call

@@ -143,6 +143,7 @@ def describe(name: str, expected: Value, seen: Value, tolerance: Tolerance) -> D
             worst=_element(prefix, right, other, _worst(right, other, wrong)),
             slight=bool(relative.max() <= tolerance.rounding),
             may_be_noise=bool(tolerance.bound > 0 and relative.max() <= tolerance.rounding),
+            relative=float(relative.max()) if relative.max() <= tolerance.rounding else None,
             profile=tuple(float(f"{stretch.mean():.2g}") for stretch in stretches),
         )
     return Difference(name, "changed-later", "was wrong when it was checked, and then changed again")

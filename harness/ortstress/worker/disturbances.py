@@ -1,4 +1,7 @@
-"""What else goes on while the callers work. Each maker gives a function that one more thread calls over and over."""
+"""What else goes on while the callers work. Each maker gives a function that one more thread calls over and over.
+
+A bundle's script is built from this code.
+"""
 
 from __future__ import annotations
 
@@ -6,74 +9,58 @@ import contextlib
 import itertools
 import random
 import threading
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.protocol.plan import Meanwhile, Plan
-from ortstress.worker.calls import Caller, make_call
-from ortstress.worker.feed_files import Feed, load_feed
-from ortstress.worker.sessions import create_session
-
-#: A failed call may leak one slot of a pool, which shows only once the pool is empty. So however short the hunt, it
-#: starts with this many, unless they take longer than this.
-_FIRST_REJECTIONS, _FIRST_REJECTIONS_SECONDS = 128, 1.0
+Disturbance = Callable[[], object]
 
 
 @dataclass(frozen=True)
-class Setting:
-    plan: Plan
+class Bystander:
+    """What the disturbing thread has to work with."""
+
     session: Any
-    feed: Feed
+    #: Invalid feeds, those of the other model, or else valid ones.
+    feeds: list[Any]
     call_seconds: float
+    #: Opens another session, of the other model where there is one, and gives a way to call it.
+    open_another: Callable[[], Any]
 
 
-def make_disturbance(setting: Setting) -> Callable[[], object]:
-    return _MAKERS[setting.plan.scenario.meanwhile](setting)
-
-
-def _invalid_input(setting: Setting) -> Callable[[], object]:
-    feeds = itertools.cycle([load_feed(path) for path in setting.plan.feeds.invalid])
-    quiet = _quiet_options()
+def rejected_calls(bystander: Bystander) -> Disturbance:
+    feeds, quiet = itertools.cycle(bystander.feeds), _quiet_options()
 
     def disturb() -> None:
         with contextlib.suppress(Exception):
-            setting.session.run(None, next(feeds), quiet)
+            bystander.session.run(None, next(feeds), quiet)
 
-    deadline = time.perf_counter() + _FIRST_REJECTIONS_SECONDS
-    for _ in range(_FIRST_REJECTIONS):
-        if time.perf_counter() < deadline:
-            disturb()
     return disturb
 
 
-def _terminate(setting: Setting) -> Callable[[], object]:
-    rng = random.Random(setting.plan.seed)
+def terminated_calls(bystander: Bystander) -> Disturbance:
+    rng = random.Random(0)
 
     def disturb() -> None:
         options = _quiet_options()
-        timer = threading.Timer(rng.random() * setting.call_seconds, setattr, (options, "terminate", True))
+        timer = threading.Timer(rng.random() * bystander.call_seconds, setattr, (options, "terminate", True))
         timer.start()
         with contextlib.suppress(Exception):
-            setting.session.run(None, setting.feed, options)
+            bystander.session.run(None, bystander.feeds[0], options)
         timer.join()
 
     return disturb
 
 
-def _session_churn(setting: Setting) -> Callable[[], object]:
-    spec, in_place = setting.plan.session, setting.plan.feeds.in_place
-    return lambda: make_call("run", Caller(create_session(spec), spec, in_place))(setting.feed)
+def passing_sessions(bystander: Bystander) -> Disturbance:
+    return lambda: bystander.open_another()(bystander.feeds[0])
 
 
-def _other_model(setting: Setting) -> Callable[[], object]:
-    assert setting.plan.neighbour is not None
-    model, feed_file = setting.plan.neighbour
-    session, feed = create_session(replace(setting.plan.session, model=model)), load_feed(feed_file)
-    return lambda: session.run(None, feed)
+def calls_to_another_model(bystander: Bystander) -> Disturbance:
+    call = bystander.open_another()
+    return lambda: call(bystander.feeds[0])
 
 
 def _quiet_options() -> Any:
@@ -81,11 +68,3 @@ def _quiet_options() -> Any:
     options = ort.RunOptions()
     options.log_severity_level = 4
     return options
-
-
-_MAKERS: dict[Meanwhile, Callable[[Setting], Callable[[], object]]] = {
-    "invalid-input": _invalid_input,
-    "terminate": _terminate,
-    "session-churn": _session_churn,
-    "other-model": _other_model,
-}

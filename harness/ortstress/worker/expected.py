@@ -14,7 +14,9 @@ from ortstress.worker.compare import Tolerance, Value, as_value, describe, match
 from ortstress.worker.feed_files import Feed, load_arrays, save_arrays
 
 #: Stands for an output that a call did not ask for.
-NOT_ASKED = object()
+NOT_ASKED = Ellipsis
+#: Millions of calls will reach further into the noise than the few that it was measured on.
+_NOISE_MARGIN = 8
 
 
 @dataclass
@@ -23,7 +25,7 @@ class ExpectedOutputs:
     tolerances: list[Tolerance]
     #: By feed, then by output.
     values: list[list[Value]]
-    #: The typical call, by feed.
+    #: The quickest call, by feed: a first one may be mostly set-up, and a busy machine slows any.
     seconds: list[float]
     slowest_call: float
     load_seconds: float
@@ -50,6 +52,15 @@ class ExpectedOutputs:
     def loosened(self) -> ExpectedOutputs:
         """For judging another configuration, which may round differently."""
         return replace(self, tolerances=[replace(limit, bound=limit.rounding) for limit in self.tolerances])
+
+    def allow_rounding(self, position: int, noise: float) -> None:
+        """Let an output differ by more than the relative ``noise`` that was seen in it."""
+        floats = [part for row in self.values for part in row[position].parts if part.dtype.kind == "f"]
+        bound = _NOISE_MARGIN * max(noise, float(np.finfo(floats[0].dtype).eps))
+        self.tolerances[position] = replace(self.tolerances[position], bound=bound)
+
+    def noise(self) -> dict[str, float]:
+        return {name: limit.bound for name, limit in zip(self.names, self.tolerances) if limit.bound}
 
     def size(self, feed: int) -> int:
         return sum(part.nbytes for value in self.values[feed] for part in value.parts)

@@ -10,8 +10,8 @@ from ortstress.worker.callers import CallerThread, FailedCall
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.sessions import blamed_node
 
-#: Calls shown in each thread's caller of the timeline.
-_SPANS_PER_LANE = 9
+#: Calls shown for each thread in the timeline.
+_SPANS_PER_THREAD = 9
 
 
 def explain(failed_call: FailedCall, answers: ExpectedOutputs, shares: Sequence[Sequence[int]]) -> Failure:
@@ -34,7 +34,7 @@ def explain(failed_call: FailedCall, answers: ExpectedOutputs, shares: Sequence[
 
 def raised(error: Exception) -> Failure:
     node, operator = blamed_node(str(error))
-    return Failure("error", str(error), node=node, operator=operator)
+    return Failure("error", str(error) or type(error).__name__, node=node, operator=operator)
 
 
 def timeline(failed_call: FailedCall, callers: Sequence[CallerThread]) -> tuple[Span, ...]:
@@ -51,6 +51,6 @@ def timeline(failed_call: FailedCall, callers: Sequence[CallerThread]) -> tuple[
             for steps, stamps in caller.history
             for step, start, end in zip(steps, stamps, stamps[1:])
         ]
-        nearest = sorted(own, key=lambda span: max(span.start, -span.end, 0))[:_SPANS_PER_LANE]
+        nearest = sorted(own, key=lambda span: max(span.start, -span.end, 0))[:_SPANS_PER_THREAD]
         spans += sorted(nearest, key=lambda span: span.start)
     return tuple(spans)

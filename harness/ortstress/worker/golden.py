@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from ortstress.protocol.evidence import Difference, Failure, GoldenReport
-from ortstress.protocol.plan import MakeGoldenRuns
-from ortstress.worker.calls import Call, Caller, make_call
+from ortstress.protocol.plan import CPU
+from ortstress.protocol.requests import MakeGoldenRuns
+from ortstress.worker.calls import Call, Caller
 from ortstress.worker.compare import Tolerance, Value, as_value, describe, distance, matches, snapshot
 from ortstress.worker.expected import ExpectedOutputs, InputGuard
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.profiles import end_profile
+from ortstress.worker.makers import caller_of, make_call
+from ortstress.worker.profiles import Profile, end_profile, profiled
 from ortstress.worker.sessions import blamed_node, create_session
 
 #: Enough to meet noise that shows in one call of a hundred.
 _MOST_CALLS = 500
-#: Millions of calls will reach further into the noise than these few did.
-_NOISE_MARGIN = 8
 #: Twenty units in the last place.
 _FLOAT16_ROUNDING = 0.02
 
@@ -34,18 +34,20 @@ class _FailedError(Exception):
         self.failure = failure
 
 
-def calibrate(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenReport:
+def make_golden_runs(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenReport:
     runs = _GoldenRuns(request, heartbeat)
     try:
         answers = runs.make()
     except _FailedError as failed:
         return GoldenReport(runs.calls, failed.failure)
-    answers.save(request.golden)
+    answers.save(request.expected)
     first, *others = request.feeds.values
     return GoldenReport(
         runs.calls,
-        placement=runs.placement,
-        noise={name: limit.bound for name, limit in zip(answers.names, answers.tolerances) if limit.bound},
+        placement=runs.profile.placement,
+        operators=runs.profile.operators,
+        call_bytes=runs.profile.largest_node_bytes,
+        noise=answers.noise(),
         sensitive=any(not _agree(answers, first, answers.values[other]) for other in others),
         shifted=request.reference is not None and _shifted(answers, ExpectedOutputs.load(request.reference).loosened()),
         call_seconds=statistics.mean(answers.seconds),
@@ -81,7 +83,7 @@ class _GoldenRuns:
         self._noise: dict[int, float] = {}
         self._load_seconds = 0.0
         self.calls = 0
-        self.placement: dict[str, int] = {}
+        self.profile = Profile([], [], {}, {}, 0, 0)
 
     def make(self) -> ExpectedOutputs:
         deadline = time.perf_counter() + self._request.seconds
@@ -91,16 +93,17 @@ class _GoldenRuns:
         order = list(reversed(self._feeds))
         rng = random.Random(self._request.seed)
         self._repeat(call, answers, order)
+        if self._request.session.provider != CPU:  # Only now has every shape been through its search for an algorithm.
+            self._repeat(call, answers, order)
+        self._heartbeat.vitals.warm = True
         self._heartbeat.expect(max(map(max, self._timings.values())))
         while self.calls < _MOST_CALLS and time.perf_counter() < deadline:
             self._repeat(call, answers, rng.choices(order, k=len(order)))
         for position, noise in self._noise.items():
-            floats = [part for row in answers.values for part in row[position].parts if part.dtype.kind == "f"]
-            bound = _NOISE_MARGIN * max(noise, float(np.finfo(floats[0].dtype).eps))
-            answers.tolerances[position] = replace(answers.tolerances[position], bound=bound)
+            answers.allow_rounding(position, noise)
         return replace(
             answers,
-            seconds=[statistics.median_low(timings) for timings in self._timings.values()],
+            seconds=[min(timings) for timings in self._timings.values()],
             slowest_call=max(map(max, self._timings.values())),
             load_seconds=self._load_seconds,
         )
@@ -108,14 +111,13 @@ class _GoldenRuns:
     def _first_session(self) -> ExpectedOutputs:
         caller = self._open(profile=True)
         call = make_call("run", caller)
-        values, events = [], 0
+        values = []
         held: Sequence[Any] = ()
         for number in self._feeds:
             outputs = self._call(call, number)
             values.append([snapshot(output) for output in outputs])
             if number == 0:
-                profile = end_profile(caller.session)
-                self.placement, events = profile.placement, profile.events
+                self.profile = end_profile(caller.session)
             else:
                 self._check_unchanged(caller.outputs, held, values[number - 1], number - 1)
             held = outputs
@@ -124,21 +126,21 @@ class _GoldenRuns:
             _tolerance(column, self._request.rounding, is_random=name in self._request.feeds.random_outputs)
             for name, column in zip(caller.outputs, zip(*values))
         ]
-        return ExpectedOutputs(caller.outputs, tolerances, values, [], 0.0, 0.0, events)
+        return ExpectedOutputs(caller.outputs, tolerances, values, [], 0.0, 0.0, self.profile.events)
 
     def _open(self, *, profile: bool) -> Caller:
         start = time.perf_counter()
         try:
-            session = create_session(self._request.session, profile=profile)
+            session = create_session(profiled(self._request.session) if profile else self._request.session)
         except Exception as error:
             raise _FailedError(Failure("error", str(error), in_golden_runs=True)) from None
         self._load_seconds = time.perf_counter() - start
         self._heartbeat.step()
-        return Caller(session, self._request.session, self._request.feeds.in_place)
+        return caller_of(session, self._request.session, self._request.feeds.in_place)
 
     def _call(self, call: Call, number: int) -> Sequence[Any]:
         self.calls += 1
-        self._heartbeat.vitals.calls = self._heartbeat.vitals.calls_bound = self.calls
+        self._heartbeat.vitals.calls = self._heartbeat.vitals.calls_begun = self.calls
         start = time.perf_counter()
         try:
             outputs = call(self._feeds[number])

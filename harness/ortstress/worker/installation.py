@@ -9,12 +9,12 @@ import mmap
 import platform
 import re
 import sysconfig
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ortstress.protocol.evidence import Installation
-from ortstress.protocol.plan import FindKeys, Inspect
+from ortstress.protocol.replies import Installation, Kernel
+from ortstress.protocol.requests import FindKeys, Inspect
 
 
 def inspect(request: Inspect) -> Installation:
@@ -41,11 +41,6 @@ def inspect(request: Inspect) -> Installation:
     except Exception as error:
         return replace(found, problem=f"{type(error).__name__}: {error}")
 
-    kernels = defaultdict(set)
-    # Only some builds can list their kernels, and OpenVINO's segfaults when asked.
-    list_kernels = getattr(ort.capi._pybind_state, "get_all_opkernel_def", list)
-    for kernel in [] if "OpenVINOExecutionProvider" in providers else list_kernels():
-        kernels[kernel.provider].add((kernel.domain, kernel.op_name))
     return replace(
         found,
         onnxruntime=ort.__version__,
@@ -54,11 +49,17 @@ def inspect(request: Inspect) -> Installation:
         plugins=plugins,
         has_c_library=find_library() is not None,
         has_global_thread_pool=hasattr(ort, "set_global_thread_pool_sizes"),
-        kernels={provider: sorted(operators) for provider, operators in kernels.items()},
         session_attributes=tuple(
             name for name in dir(ort.SessionOptions) if isinstance(getattr(ort.SessionOptions, name), property)
         ),
     )
+
+
+def kernels() -> tuple[Kernel, ...]:
+    import onnxruntime as ort
+
+    registered: list[Any] = getattr(ort.capi._pybind_state, "get_all_opkernel_def", list)()  # Only some builds have it.
+    return tuple(Kernel(kernel.provider, kernel.domain, kernel.op_name) for kernel in registered)
 
 
 def _ort_packages() -> dict[str, str]:

@@ -5,12 +5,17 @@ Timestamps taken in Python include waiting for the GIL, and ``get_providers()`` 
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from ortstress.protocol.plan import SessionSpec
+
+_serial_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,16 @@ class Profile:
     runs: list[tuple[float, float]]
     #: When an operator handed work to ORT's own threads.
     splits: list[float]
+    #: Nodes run, by provider, and their operators.
     placement: dict[str, int]
+    operators: dict[str, tuple[str, ...]]
     events: int
+    #: The inputs and outputs of the largest node.
+    largest_node_bytes: int
+
+
+def profiled(spec: SessionSpec) -> SessionSpec:
+    return spec.with_options(enable_profiling="True", profile_file_prefix=f"profile-{next(_serial_numbers)}")
 
 
 def end_profile(session: Any, *, with_nodes: bool = True) -> Profile:
@@ -31,17 +44,20 @@ def end_profile(session: Any, *, with_nodes: bool = True) -> Profile:
     lines = path.read_bytes().splitlines()
     events = [event for event in (_parse(line) for line in lines if with_nodes or b'"model_run"' in line) if event]
     path.unlink()
-    runs, splits, nodes = [], [], set()
+    runs, splits, nodes, largest = [], [], set(), 0
     for event in events:
         details = event.get("args", {})
         if event["name"] == "model_run":
             runs.append((origin + event["ts"], origin + event["ts"] + event["dur"]))
         elif "provider" in details:
-            nodes.add((details["provider"], event["name"], details.get("node_index")))
+            nodes.add((details["provider"], event["name"], details.get("node_index"), details.get("op_name", "")))
+            largest = max(largest, int(details.get("activation_size", 0)) + int(details.get("output_size", 0)))
             scheduling = details.get("thread_scheduling_stats")
             if isinstance(scheduling, dict) and scheduling.get("main_thread", {}).get("block_size"):
                 splits.append(origin + event["ts"])
-    return Profile(runs, splits, dict(Counter(provider for provider, *_ in nodes)), len(events))
+    placement = dict(Counter(node[0] for node in nodes))
+    operators = {name: tuple(sorted({node[-1] for node in nodes if node[0] == name})) for name in placement}
+    return Profile(runs, splits, placement, operators, len(events), largest)
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnxruntime as ort
 
-from ortstress.protocol.plan import Prove
+from ortstress.protocol.requests import Prove
 from ortstress.worker import arrangements
 from ortstress.worker.compare import Tolerance, as_value, matches, snapshot
 from ortstress.worker.feed_files import load_feed

@@ -15,29 +15,28 @@ import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from ortstress.protocol.evidence import Bug, Checkpoint
-from ortstress.protocol.plan import Describe, FindKeys, Inspect, MakeGoldenRuns, Plan, Prove, Together, Try
-from ortstress.worker.heartbeat import Heartbeat, map_vitals
-from ortstress.worker.installation import inspect, unknown_keys
-
-#: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started this process holds the pipe.
-PICKLE_PROTOCOL = 5
+from ortstress.protocol import requests as asked
+from ortstress.protocol.replies import Bug, Checkpoint
+from ortstress.protocol.vitals import map_vitals
+from ortstress.worker import installation
+from ortstress.worker.heartbeat import Heartbeat
 
 
 def serve(folder: Path) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     _forbid_core_dumps()
-    replies = os.fdopen(os.dup(1), "wb")
+    incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, a library that looks at stdin as it loads waits for any thread that is reading it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Whatever an operator prints belongs in the log, not among the replies.
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), name="listener", daemon=True).start()
     heartbeat = Heartbeat(map_vitals(folder / "vitals"), (folder / "stacks").open("ab"))
     os.chdir(folder)  # ORT writes profiles, and some providers write caches, to the current folder.
 
     def send(message: object) -> None:
-        replies.write(pickle.dumps(message, PICKLE_PROTOCOL))
+        replies.write(pickle.dumps(message, asked.PICKLE_PROTOCOL))
         replies.flush()
 
     def checkpoint(moment: str) -> None:
@@ -48,40 +47,46 @@ def serve(folder: Path) -> None:
     with contextlib.suppress(Exception):  # Inspecting the installation reports it.
         importlib.import_module("onnxruntime")  # The harness may still be loading, so the first request is not awaited.
 
+    threading.Thread(target=_listen, args=(incoming, requests), name="listener", daemon=True).start()
+
     while True:
         request = requests.get()
-        heartbeat.expect(None)
+        heartbeat.step()
         try:
             reply = _answer(request, heartbeat, checkpoint)
         except Exception:
             reply = Bug(traceback.format_exc())
         heartbeat.counters.clear()
-        if isinstance(request, (Plan, Together)):
+        if isinstance(request, (asked.Experiment, asked.Together)):
             gc.collect()  # A session that is destroyed later would crash on another request's account.
+        sys.stdout.flush()
         send(reply)
 
 
-def _answer(request: Any, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> object:
-    if isinstance(request, Inspect):
-        return inspect(request)
-    if isinstance(request, FindKeys):
-        return unknown_keys(request)
+def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> object:
+    if isinstance(request, asked.Inspect):
+        return installation.inspect(request)
+    if isinstance(request, asked.ListKernels):
+        return installation.kernels()
+    if isinstance(request, asked.FindKeys):
+        return installation.unknown_keys(request)
 
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
     from ortstress.worker import golden, hammer, proofs, single_calls, together
 
     _freeze_modules()
-    if isinstance(request, Describe):
+    if isinstance(request, asked.Describe):
         return single_calls.describe(request)
-    if isinstance(request, Try):
+    if isinstance(request, asked.Try):
         return single_calls.try_feed(request)
     single_calls.release_session()
-    if isinstance(request, MakeGoldenRuns):
-        return golden.calibrate(request, heartbeat)
-    if isinstance(request, Prove):
+    if isinstance(request, asked.MakeGoldenRuns):
+        return golden.make_golden_runs(request, heartbeat)
+    if isinstance(request, asked.Prove):
         return proofs.prove(request)
-    if isinstance(request, Together):
+    if isinstance(request, asked.Together):
         return together.hammer_together(request, heartbeat, checkpoint)
+    assert isinstance(request, asked.Experiment)
     return hammer.hammer(request, heartbeat, checkpoint)
 
 
@@ -91,10 +96,10 @@ def _freeze_modules() -> None:
     gc.freeze()
 
 
-def _listen(requests: queue.SimpleQueue[Any]) -> None:
+def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(incoming))
     except EOFError:
         os._exit(0)  # The harness is gone, perhaps killed: do not outlive it, whatever ORT is doing.
 

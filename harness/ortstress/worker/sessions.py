@@ -1,73 +1,99 @@
-"""Creating sessions that run where they were told to, or not at all."""
+"""Creating sessions that run where they were told to, or not at all. A bundle's script is built from this code."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.protocol.plan import CPU, FREE_DIMENSION_METHODS, SessionSpec
-from ortstress.worker.arrangements import open_arranged
-
-_serial_numbers = itertools.count()
+from ortstress.protocol.plan import CPU, SessionSpec
+from ortstress.worker import c_api
+from ortstress.worker.arrangements import converted_model, read_once, share_through, weights_of
+from ortstress.worker.cuda import Stream, preload_cuda_libraries
 
 
 class ProviderMissingError(RuntimeError):
     """ORT only warned that it could not load the provider, and made a session without it."""
 
 
-def create_session(spec: SessionSpec, *, profile: bool = False) -> Any:
-    options = dict(spec.options)
-    if profile:
-        options["profile_file_prefix"] = f"profile-{next(_serial_numbers)}"
-    sidecar = spec.sidecar(Path.cwd().parent)
-    return open_arranged(spec.model, options, spec.custom_ops, sidecar, functools.partial(_open_in_python, spec))
+def create_session(spec: SessionSpec) -> Any:
+    model: Any = spec.model
+    if spec.converts and spec.through_c:
+        model = converted_model(spec, _open_in_c)
+    elif spec.converts:
+        model = converted_model(spec, _open_in_python)
+    if spec.source.endswith("bytes"):
+        model = read_once(model, spec.through_c)
+    if spec.through_c:
+        return _open_in_c(spec, model, spec.ort_options)
+    return _open_in_python(spec, model, spec.ort_options)
 
 
-def _open_in_python(spec: SessionSpec, model: Any, settings: Mapping[str, str], adjust: Callable[[Any], None]) -> Any:
-    options = _session_options(settings, spec.custom_ops)
-    adjust(options)
+def _open_in_c(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
+    """``c_api`` calls the C library in ORT's wheel, for what the Python binding cannot do."""
+    weights = {}
+    if "initializers" in spec.shares:
+        weights = weights_of(spec.derived_stem)
+    return c_api.Session(model, settings, spec.custom_ops, weights, share_prepacked="prepacked" in spec.shares)
+
+
+def _open_in_python(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
+    options = ort.SessionOptions()
+    for key, text in settings.items():
+        _set_option(options, key, text)
+    if spec.custom_ops:
+        for library in spec.custom_ops:
+            options.register_custom_ops_library(library)
+    if spec.device == "cuda":
+        preload_cuda_libraries()
+    if spec.shares:
+        share_through(options, spec)
+    if spec.provider == CPU:
+        session = ort.InferenceSession(model, options, providers=[spec.provider], enable_fallback=0)
+        session.disable_fallback()  # Or run() could answer a failure by trying again in a new session.
+        return session
+    return _open_on_provider(spec, model, options)
+
+
+def _open_on_provider(spec: SessionSpec, model: Any, options: Any) -> Any:
+    own = dict(spec.provider_options)
+    if spec.user_stream:
+        stream = Stream(int(own.get("device_id", 0)))
+        own["user_compute_stream"] = str(stream.handle.value)
     if spec.plugin_library:
         register_plugin(spec.plugin_library)
-        devices = [device for device in ort.get_ep_devices() if device.ep_name == spec.provider]
-        options.add_provider_for_devices(devices[:1], spec.provider_options)
+        options.add_provider_for_devices([one for one in ort.get_ep_devices() if one.ep_name == spec.provider][:1], own)
         providers = None
     else:
-        others = dict.fromkeys(name for name in (*spec.helpers, CPU) if name != spec.provider)
-        providers = [(spec.provider, spec.provider_options), *others]
-    if spec.device == "cuda":
-        _preload_cuda_libraries()
+        providers = [(spec.provider, own), (CPU, {})]
+    if spec.helpers:
+        assert providers
+        same_device = {key: value for key, value in own.items() if key in ("device_id", "user_compute_stream")}
+        providers[1:1] = [(helper, same_device) for helper in spec.helpers]
     session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
     session.disable_fallback()  # Or run() would answer a provider's failure by quietly retrying on the CPU.
     if spec.provider not in session.get_providers():
         raise ProviderMissingError(f"{spec.provider} did not start, and ORT fell back to the CPU")
+    if spec.user_stream:
+        session.stream = stream
     return session
 
 
-def _session_options(settings: Mapping[str, str], custom_ops: Sequence[str]) -> Any:
-    options = ort.SessionOptions()
-    options.enable_profiling = "profile_file_prefix" in settings
-    for key, text in settings.items():
-        prefix, _, dimension = key.partition(".")
-        if prefix in FREE_DIMENSION_METHODS:
-            getattr(options, FREE_DIMENSION_METHODS[prefix])(dimension, int(text))
-            continue
-        if "." in key:
-            options.add_session_config_entry(key, text)
-            continue
-        kind = type(getattr(options, key))
-        if hasattr(kind, "__members__"):
-            setattr(options, key, kind.__members__[text])
-        else:
-            setattr(options, key, text == "True" if kind is bool else kind(text))
-    for library in custom_ops:
-        options.register_custom_ops_library(library)
-    return options
+def _set_option(options: Any, key: str, text: str) -> None:
+    prefix, dot, rest = key.partition(".")
+    if prefix == "free_dimension":
+        options.add_free_dimension_override_by_name(rest, int(text))
+    elif prefix == "free_dimension_denotation":
+        options.add_free_dimension_override_by_denotation(rest, int(text))
+    elif dot:
+        options.add_session_config_entry(key, text)
+    elif hasattr(kind := type(getattr(options, key)), "__members__"):
+        setattr(options, key, kind.__members__[text])
+    else:
+        setattr(options, key, text == "True" if kind is bool else kind(text))
 
 
 @functools.cache
@@ -79,13 +105,6 @@ def register_plugin(library: str) -> str:
     if not added:
         raise ProviderMissingError(f"{library} found no device to run on")
     return str(added[0])
-
-
-@functools.cache
-def _preload_cuda_libraries() -> None:
-    """From 1.21, ORT can find the CUDA and cuDNN that pip installed, but only when asked."""
-    if hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
 
 
 def blamed_node(message: str) -> tuple[str | None, str | None]:

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnxruntime as ort
 
-from ortstress.protocol.evidence import Accepted, Port, Refused, Signature
-from ortstress.protocol.plan import CPU, Describe, SessionSpec, Try
-from ortstress.worker.calls import Caller, make_call
+from ortstress.protocol.plan import CPU, SessionSpec
+from ortstress.protocol.replies import Accepted, Port, Refused, Signature
+from ortstress.protocol.requests import Describe, Try
 from ortstress.worker.compare import as_value
 from ortstress.worker.feed_files import load_feed, save_feed
-from ortstress.worker.sessions import create_session
+from ortstress.worker.makers import caller_of, make_call
+from ortstress.worker.sessions import ProviderMissingError, create_session
 
-#: A call quicker than this is timed again, as a first call is mostly set-up.
+#: A first call is mostly set-up, and is timed again, when it is quicker than this or on another provider than the CPU.
 _RETIME_BELOW = 0.005
 #: A session that loads quicker than this is not worth keeping after an error.
 _CHEAP_LOAD = 0.1
@@ -50,7 +52,7 @@ def describe(request: Describe) -> Signature | Refused:
     try:
         loaded = _load(request.session)
     except Exception as error:
-        return Refused(str(error))
+        return _refused(error, request.session)
 
     def ports(arguments: list[Any]) -> tuple[Port, ...]:
         return tuple(Port(argument.name, argument.type, tuple(argument.shape or ())) for argument in arguments)
@@ -66,8 +68,11 @@ def describe(request: Describe) -> Signature | Refused:
 
 def try_feed(request: Try) -> Accepted | Refused:
     feed = load_feed(request.feed)
-    loaded = _load(request.session)
-    caller = Caller(loaded.session, request.session, request.in_place)
+    try:
+        loaded = _load(request.session)
+    except Exception as error:
+        return _refused(error, request.session)
+    caller = caller_of(loaded.session, request.session, request.in_place)
     call = make_call("run", caller)
     was_used, loaded.used = loaded.used, True
     start = time.perf_counter()
@@ -75,18 +80,29 @@ def try_feed(request: Try) -> Accepted | Refused:
         outputs = call(feed)
     except Exception as error:
         # A failed call can leave a session broken, and an earlier call can be why this one failed.
-        if request.session.provider == CPU and loaded.seconds > _CHEAP_LOAD:
-            return Refused(str(error))
+        refused = _refused(error, request.session)
+        if refused.poisoned or (request.session.provider == CPU and loaded.seconds > _CHEAP_LOAD):
+            return refused
         release_session()
-        return try_feed(request) if was_used else Refused(str(error))
+        return try_feed(request) if was_used else refused
     seconds = time.perf_counter() - start
-    if seconds < _RETIME_BELOW:
+    if seconds < _RETIME_BELOW or request.session.provider != CPU:
         seconds = min(seconds, *(_time(call, feed) for _ in range(2)))
     if request.save_outputs:
         save_feed(request.save_outputs, dict(zip(caller.outputs, outputs)))
     parts = [part for output in outputs for part in as_value(output).parts]
     finite = all(np.isfinite(part).all() for part in parts if part.dtype.kind == "f")
     return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)))
+
+
+def _refused(error: Exception, spec: SessionSpec) -> Refused:
+    """Some CUDA errors stick to the process, and every later use of the device reports them again."""
+    try:
+        if spec.device == "cuda" and not isinstance(error, ProviderMissingError):
+            ort.OrtValue.ortvalue_from_numpy(np.zeros(1, np.float32), "cuda", spec.device_id).numpy()
+    except Exception:
+        return Refused(str(error), poisoned=True)
+    return Refused(str(error))
 
 
 def _checksum(output: Any) -> int:

@@ -41,12 +41,12 @@ def share_out(group: Sequence[int], threads: int) -> list[list[int]]:
     return shares
 
 
-def longest_stride(plan: Plan) -> int:
-    if plan.locked:
+def longest_stride(plan: Plan, *, native: bool) -> int:
+    if plan.scenario.locked:
         return 1  # As users lock: around each call.
     if plan.take_turns:
-        return _NATIVE_TURN_CALLS if plan.native_loop else _TURN_CALLS
-    return _NATIVE_STRIDE_CALLS if plan.native_loop else _STRIDE_CALLS
+        return _NATIVE_TURN_CALLS if native else _TURN_CALLS
+    return _NATIVE_STRIDE_CALLS if native else _STRIDE_CALLS
 
 
 def first_calls(own: Sequence[int], seconds: Sequence[float], rng: random.Random, count: int) -> list[int]:

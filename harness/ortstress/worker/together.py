@@ -1,4 +1,4 @@
-"""Several plans at once in one process, each with its own model."""
+"""Several experiments at once in one process, each with its own model."""
 
 from __future__ import annotations
 
@@ -8,27 +8,27 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.plan import Plan, Together
+from ortstress.protocol.requests import Experiment, Together
 from ortstress.worker.hammer import hammer
 from ortstress.worker.heartbeat import Heartbeat
 
 
 def hammer_together(request: Together, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> tuple[Evidence, ...]:
-    barrier = threading.Barrier(len(request.plans))
+    barrier = threading.Barrier(len(request.experiments))
 
     def meet(moment: str) -> None:
         if barrier.wait() == 0:
             checkpoint(moment)
         barrier.wait()
 
-    def carry_out(plan: Plan) -> Evidence:
+    def carry_out(experiment: Experiment) -> Evidence:
         try:
-            return hammer(plan, heartbeat, functools.partial(_unless_broken, meet))
+            return hammer(experiment, heartbeat, functools.partial(_unless_broken, meet))
         finally:
             barrier.abort()  # One that fails early must not keep the others waiting.
 
-    with ThreadPoolExecutor(len(request.plans)) as threads:
-        return tuple(threads.map(carry_out, request.plans))
+    with ThreadPoolExecutor(len(request.experiments)) as threads:
+        return tuple(threads.map(carry_out, request.experiments))
 
 
 def _unless_broken(meet: Callable[[str], None], moment: str) -> None:

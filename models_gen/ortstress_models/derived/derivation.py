@@ -52,6 +52,7 @@ class Derivation:
         if self.half_precision:
             test = _in_half_precision(test)
         g = Graph(self.name, seed, opset=lowest_opset(test))
+        g.subject = [test.node.op_type]
         examples = {position: test.values[name] for position, name in enumerate(test.node.input) if name}
         results = [test.values[name] for name in test.node.output]
         axes = self.grow or _batch_axes(examples)

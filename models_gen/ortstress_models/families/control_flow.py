@@ -34,6 +34,7 @@ def _data_dependent_if(g: Graph, x: str) -> str:
 @family.add("control-loop", "A Loop with carried state, a stacked output and a trip count per call", core=True)
 @family.add("control-loop-if", "A Loop whose body branches on the data", branching=True)
 def loop(g: Graph, branching: bool = False) -> None:
+    g.subject = ["Loop"]
     x = g.input("x", [growing("rows", 96), _WIDTH])
     trips = g.input("trips", [], integers(5, 9), np.int64)
 
@@ -52,11 +53,13 @@ def loop(g: Graph, branching: bool = False) -> None:
 
 @family.add("control-if", "An If whose branch depends on the data, so callers take different ones", core=True)
 def branch(g: Graph) -> None:
+    g.subject = ["If"]
     g.output(_data_dependent_if(g, g.input("x", [growing("rows", 384), _WIDTH])), 2, name="y")
 
 
 @family.add("control-scan", "A Scan with state over a free number of steps", core=True)
 def scan(g: Graph) -> None:
+    g.subject = ["Scan"]
     rows = growing("rows", 64, 384)
     x, start = g.input("x", [stepping("steps", 5), rows, _WIDTH]), g.input("start", [rows, _WIDTH])
 

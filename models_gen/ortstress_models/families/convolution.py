@@ -36,15 +36,22 @@ def _image(g: Graph, channels: int, height: int = 16) -> str:
     return g.input("x", shape, SMALL_INTEGERS)
 
 
-@family.add("conv-transpose-1d", "ConvTranspose in one dimension with stride, dilation and bias", core=True)
+@family.add(
+    "conv-transpose-1d",
+    "ConvTranspose in one dimension with stride, dilation and bias",
+    core=True,
+    stands_for="ConvTranspose",
+)
 def transpose_1d(g: Graph) -> None:
     x = g.input("x", [2, 32, growing("length", 320)], SMALL_INTEGERS)
     x = conv_transpose(g, x, (32, 16), [4], strides=[2], pads=[1, 1])
     g.output(conv_transpose(g, x, (16, 8), [3], strides=[2], dilations=[2], output_padding=[1]), 3, name="y")
 
 
-@family.add("conv-transpose-2d", "ConvTranspose with strides, bias and output padding", core=True)
-@family.add("conv-transpose-grouped", "ConvTranspose in four groups", core=True, group=4)
+@family.add(
+    "conv-transpose-2d", "ConvTranspose with strides, bias and output padding", core=True, stands_for="ConvTranspose"
+)
+@family.add("conv-transpose-grouped", "ConvTranspose in four groups", core=True, stands_for="ConvTranspose", group=4)
 def transpose_2d(g: Graph, group: int = 1) -> None:
     y = conv_transpose(
         g, _image(g, 64, 24), (64, 24), [3, 3], group, strides=[2, 2], pads=[1] * 4, output_padding=[1, 1]
@@ -52,14 +59,21 @@ def transpose_2d(g: Graph, group: int = 1) -> None:
     g.output(y, 4, name="y")
 
 
-@family.add("conv-transpose-3d", "ConvTranspose in three dimensions with unequal strides", core=True)
+@family.add(
+    "conv-transpose-3d", "ConvTranspose in three dimensions with unequal strides", core=True, stands_for="ConvTranspose"
+)
 def transpose_3d(g: Graph) -> None:
     x = g.input("x", [1, 16, growing("depth", 4, 24), stepping("height", 5), 8], SMALL_INTEGERS)
     y = conv_transpose(g, x, (16, 8), [3, 3, 3], strides=[2, 1, 2], pads=[1] * 6, output_padding=[1, 0, 0])
     g.output(y, 5, name="y")
 
 
-@family.add("conv-transpose-decoder", "An image decoder: three doubling ConvTranspose layers and a Conv", core=True)
+@family.add(
+    "conv-transpose-decoder",
+    "An image decoder: three doubling ConvTranspose layers and a Conv",
+    core=True,
+    stands_for="ConvTranspose",
+)
 @family.add("conv-transpose-decoder-fp16", "The image decoder in half precision", dtype=np.float16)
 def decoder(g: Graph) -> None:
     x = g.input("latent", [1, 32, growing("height", 6, 24), stepping("width", 3)], SMALL_INTEGERS)

@@ -41,6 +41,7 @@ def _stalled(g: Graph, x: str) -> str:
 
     The dilation keeps the node from cuDNN. ORT's own kernel gives each output to one GPU thread.
     """
+    g.scaffolding.add("MaxPool")
     seed = g.input("stall", [1, 1, 64], integers(0, 2))
     window = g.op("Tile", seed, g.ints([1, 1, 2 * _STALL_WINDOW // 64]))
     peak = g.op("MaxPool", window, kernel_shape=[_STALL_WINDOW], dilations=[2], strides=[2])

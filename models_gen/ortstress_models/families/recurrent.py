@@ -17,9 +17,18 @@ _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 _WIDTH = 32
 
 
-@family.add("lstm-stack", "Three forward LSTM layers", core=True, op_type="LSTM")
-@family.add("lstm-bidirectional", "Three bidirectional LSTM layers", core=True, op_type="LSTM", directions=2)
-@family.add("lstm-ragged", "Three LSTM layers over sequences of unequal length", core=True, op_type="LSTM", ragged=True)
+@family.add("lstm-stack", "Three forward LSTM layers", core=True, stands_for="LSTM", op_type="LSTM")
+@family.add(
+    "lstm-bidirectional", "Three bidirectional LSTM layers", core=True, stands_for="LSTM", op_type="LSTM", directions=2
+)
+@family.add(
+    "lstm-ragged",
+    "Three LSTM layers over sequences of unequal length",
+    core=True,
+    stands_for="LSTM",
+    op_type="LSTM",
+    ragged=True,
+)
 # linear_before_reset=1 is the form that PyTorch exports and cuDNN implements.
 @family.add("gru-stack", "Three forward GRU layers", core=True, op_type="GRU", linear_before_reset=1)
 @family.add("rnn-stack", "Three plain RNN layers", core=True, op_type="RNN")
@@ -51,9 +60,9 @@ def stack(
 
 
 # At opset 12 Squeeze takes its axes as an attribute, which saves the session a thousand initializers.
-@family.add("lstm-1000", "1000 LSTM layers and a linear head on the last step", core=True, opset=12)
+@family.add("lstm-1000", "1000 LSTM layers and a linear head on the last step", core=True, stands_for="LSTM", opset=12)
 def thousand_layers(g: Graph) -> None:
-    hidden = 20
+    hidden, g.subject = 20, ["LSTM"]
     # With PyTorch's initial weights the output forgets the input after 25 layers. Eight times those, with no bias,
     # carries a difference in any layer through to the head.
     bound = 8 * hidden**-0.5

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -31,7 +31,7 @@ def lower(program: Block, name: str, seed: int) -> BuiltModel:
     batch = stepping("size", 0).map("batch", lambda size: 1 + (size + 1) // 3)
     x = Value(g.input("x", [batch, growing("tokens", 48, 128), _INPUT_WIDTH]), _INPUT_WIDTH)
     g.output(_block(g, program, x), 3, name="y")
-    return g.build()
+    return replace(g.build(), subject=())  # It is about no operator in particular.
 
 
 def _block(g: Graph, block: Block, argument: Value) -> str:

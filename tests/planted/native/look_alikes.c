@@ -33,6 +33,13 @@ static const char *locks_internally(Kernel *kernel, Call *call) {
     return NULL;
 }
 
+static const char *sleeps_under_a_lock(Kernel *kernel, Call *call) {
+    pthread_mutex_lock(&kernel->lock);
+    nanosleep(&(struct timespec){.tv_nsec = 1000 * 1000}, NULL);
+    pthread_mutex_unlock(&kernel->lock);
+    return NULL;
+}
+
 static const char *carried_state(Kernel *kernel, Call *call) {
     _Atomic float *previous = kernel->state;
     float *element = &call->y[call->count / 2];
@@ -94,6 +101,18 @@ static const char *broken_by_rejection(Kernel *kernel, Call *call) {
     return "the inputs differ in size";
 }
 
+/* One rejected call in `rarity` breaks it. Valid calls are slow and rejected ones are not, so a disturbing thread that
+ * runs freely gets through far more of them than one that takes turns with the callers. */
+static const char *rarely_broken_by_rejection(Kernel *kernel, Call *call) {
+    atomic_bool *broken = kernel->state;
+    if (call->second_count != call->count) {
+        if (one_in(kernel->rarity)) *broken = true;
+        return "the inputs differ in size";
+    }
+    nanosleep(&(struct timespec){.tv_nsec = 30 * 1000 * 1000}, NULL);
+    return *broken ? "an earlier call left it broken" : NULL;
+}
+
 static const char *ignores_input(Kernel *kernel, Call *call) {
     for (size_t i = 0; i < call->count; i++) call->y[i] = 1;
     return NULL;
@@ -112,6 +131,8 @@ const Operator LOOK_ALIKES[] = {
     {"HangsEventually", hangs_eventually, sizeof(atomic_uint)},
     {"WritesInput", writes_input},
     {"BrokenByRejection", broken_by_rejection, sizeof(atomic_long), .has_second_input = true},
+    {"RarelyBrokenByRejection", rarely_broken_by_rejection, sizeof(atomic_bool), .has_second_input = true},
+    {"SleepsUnderALock", sleeps_under_a_lock},
     {"IgnoresInput", ignores_input},
     {NULL},
 };

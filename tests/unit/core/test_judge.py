@@ -1,116 +1,185 @@
+import ast
 import random
+from dataclasses import replace
 
 import pytest
 
 from ortstress.config.scenarios import SCENARIOS
-from ortstress.judge import rules as judge
+from ortstress.judge.case import on_case
+from ortstress.judge.failed import after_failure
+from ortstress.judge.golden import misplacement
+from ortstress.judge.recurrence import on_recurrence, on_replay
 from ortstress.judge.stats import excluded_rate, rate_interval
-from ortstress.protocol.evidence import Difference, Evidence, Failure, GoldenReport
-from ortstress.results.records import ScenarioResult
+from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain
+from ortstress.judge.unfailed import without_failure
+from ortstress.protocol.evidence import Difference, Events, Evidence, Failure, GoldenReport
+from ortstress.protocol.plan import Plan, SessionSpec
+from ortstress.results.records import CaseResult, Control, ScenarioResult, untested
+from support import ROOT
 
-VALUES, INTRA_OP = SCENARIOS["values"], SCENARIOS["intra-op"]
-GOLDEN = GoldenReport(calls=48)
+VALUES, INTRA_OP, INVALID = (
+    Plan(SCENARIOS[name], SessionSpec(""), 4) for name in ("values", "intra-op", "invalid-input")
+)
+GOLDEN, HOST = GoldenReport(calls=48, load_seconds=0.002), Conditions(cores=2)
 WRONG = Failure("wrong-output", "")
+SLIGHT = Failure("wrong-output", "", difference=Difference("y", "values", "", slight=True))
 CALLS_PER_SECOND = 20_000
+DECIDING = ("values", "shapes")
 
 
-def passing(calls, **fields):
-    return Evidence(calls, calls / CALLS_PER_SECOND, wall_seconds=0.3 + calls / CALLS_PER_SECOND, **fields)
+def passing(calls, *, disturbances=0, sessions=1, cores=2.0, **fields):
+    seconds, events = calls / CALLS_PER_SECOND, Events(calls, disturbances, sessions, 4 * sessions)
+    return Evidence(events, seconds, cpu_seconds=cores * seconds, wall_seconds=0.3 + seconds, **fields)
 
 
-def failing(after, failures=1, failure=WRONG, fresh=True):
-    return passing(after, failures=failures, failure=failure, calls_to_failure=after, fresh_worker=fresh)
+def overlapping(calls, share=1.0, **fields):
+    return passing(calls, profiled_calls=100, overlapped_calls=round(100 * share), **fields)
 
 
-def simulate(rng, concurrent_rate, serial_rate, seconds=60):
-    """Do as the judge says, on a kernel that fails at these rates."""
+def failing(after, failures=1, failure=WRONG, fresh=True, **fields):
+    run = passing(after, failures=failures, failure=failure, fresh_worker=fresh, **fields)
+    return replace(run, events_to_failure=run.events)
 
-    def run(rate, calls):
-        first = 1 + int(rng.expovariate(rate)) if rate else calls + 1
-        return failing(first) if first <= calls else passing(calls, fresh_worker=True)
 
-    hunts, controls = [run(concurrent_rate, 10**12)], []
-    while not isinstance(step := judge.rule_on_failure(hunts, controls, seconds), judge.Ruling):
+def long_control():
+    return passing(10**6, sessions=1000)
+
+
+def judged(hunts, controls, seconds=30, conditions=HOST):
+    return after_failure(VALUES, hunts, controls, GOLDEN, conditions, seconds)
+
+
+def simulate(rng, concurrent_rate, serial_rate, per="calls", seconds=60):
+    """Do as the judge says, on a kernel that fails at these rates for each event of one kind."""
+
+    def run(rate, events):
+        first = 1 + int(rng.expovariate(rate)) if rate else 10**12
+        share = first / getattr(events, per)
+        made = Events(*(max(1, round(n * min(1, share))) for n in vars(events).values()))
+        fields = {"disturbances": made.disturbances, "sessions": made.sessions}
+        return failing(made.calls, **fields) if share <= 1 else passing(made.calls, fresh_worker=True, **fields)
+
+    def hunt(calls):
+        return run(concurrent_rate, Events(calls, 5 * calls, 1, 4))
+
+    hunts, controls = [], []
+    while not hunts or not hunts[-1].failure:
+        hunts.append(hunt(CALLS_PER_SECOND))
+    while not isinstance(step := after_failure(INVALID, hunts, controls, GOLDEN, HOST, seconds), ScenarioResult):
         affordable = max(1, int(seconds * CALLS_PER_SECOND))
-        if isinstance(step, judge.HuntAgain):
-            hunts.append(last := run(concurrent_rate, min(affordable, int(step.seconds * CALLS_PER_SECOND))))
+        if isinstance(step, HuntAgain):
+            hunts.append(last := hunt(min(affordable, int(step.seconds * CALLS_PER_SECOND))))
         else:
-            controls.append(last := run(serial_rate, min(affordable, step.calls)))
+            controls.append(last := run(serial_rate, replace(step.events, calls=min(affordable, step.events.calls))))
         seconds -= last.wall_seconds
     return step.verdict
 
 
-@pytest.mark.parametrize("rate", [0.5, 1e-2, 2e-4, 1e-5])
-def test_a_fault_that_needs_no_concurrency_is_not_a_race(rate):
+@pytest.mark.parametrize(
+    ("rate", "per"),
+    [(0.5, "calls"), (1e-2, "calls"), (2e-4, "calls"), (1e-5, "calls"), (2e-3, "disturbances"), (0.2, "sessions")],
+)
+def test_a_fault_that_needs_no_concurrency_is_not_a_race(rate, per):
     rng = random.Random(1)
-    verdicts = [simulate(rng, rate, rate) for _ in range(1000)]
+    verdicts = [simulate(rng, rate, rate, per) for _ in range(500)]
     assert verdicts.count("race") <= 1
-    assert verdicts.count("serial-fault") > 900
+    assert verdicts.count("serial-fault") > 450
 
 
 @pytest.mark.parametrize("rate", [0.5, 1e-2, 2e-4, 5e-5])
 def test_a_fault_that_needs_concurrency_is_a_race(rate):
     rng = random.Random(2)
-    verdicts = [simulate(rng, rate, 0) for _ in range(300)]
-    assert verdicts.count("race") > 270
+    verdicts = [simulate(rng, rate, 0) for _ in range(100)]
+    assert verdicts.count("race") > 90
     assert "serial-fault" not in verdicts
 
 
+def test_a_control_with_the_calls_but_not_the_disturbances_is_too_short():
+    hunts = [failing(20, disturbances=500)] * 3
+    controls = [passing(10**5, disturbances=400, sessions=1000)] * 2
+    assert judged(hunts, controls, 0).verdict == "inconclusive"
+    assert judged(hunts, [passing(10**5, disturbances=10**5, sessions=1000)] * 2, 0).verdict == "race"
+
+
 def test_many_failures_in_one_worker_count_once():
-    step = judge.rule_on_failure([failing(5000, failures=900)], [passing(10**6), passing(10**6)], 30)
-    assert isinstance(step, judge.HuntAgain)
+    assert isinstance(judged([failing(5000, failures=900)], [long_control()] * 2), HuntAgain)
 
 
 def test_a_short_control_proves_nothing():
-    ruling = judge.rule_on_failure([failing(5000), failing(5000)], [passing(4000), passing(4000)], 0)
-    assert ruling.verdict == "inconclusive"
-    assert "control ran out of time" in ruling.reason
+    result = judged([failing(5000), failing(5000)], [passing(4000), passing(4000)], 0)
+    assert (result.verdict, "control ran out of time" in result.reason) == ("inconclusive", True)
 
 
 def test_a_failure_that_no_fresh_worker_repeats_blames_nobody():
-    hunts = [failing(10, fresh=False), passing(10**6, fresh_worker=True)]
-    ruling = judge.rule_on_failure(hunts, [passing(10**6), passing(10**6)], 30)
-    assert ruling.verdict == "inconclusive"
-    assert "not again in a fresh worker" in ruling.reason
+    result = judged([failing(10, fresh=False), passing(10**6, fresh_worker=True)], [long_control()] * 2)
+    assert (result.verdict, "not again in a fresh worker" in result.reason) == ("inconclusive", True)
 
 
-def test_noise_that_outgrows_its_bound_on_one_thread_is_no_fault():
-    noisy = Failure("wrong-output", "", difference=Difference("y", "values", "", may_be_noise=True))
-    assert judge.rule_on_failure([failing(9, failure=noisy)], [failing(9, failure=noisy)], 30).verdict == "inconclusive"
+def test_a_difference_of_rounding_size_is_noise_on_one_thread_or_on_a_device_and_else_a_race():
+    slight = [failing(9, failure=SLIGHT)] * 3
+    assert isinstance(judged(slight, slight[:1]), AllowRounding)
+    assert isinstance(judged(slight, [], conditions=replace(HOST, rounding_varies=True)), AllowRounding)
+    assert judged(slight, [long_control()] * 2).verdict == "race"
 
 
 @pytest.mark.parametrize(
-    ("scenario", "evidence", "golden", "cores", "because"),
+    "failure",
     [
-        (VALUES, passing(9000, profiled_calls=100), GOLDEN, 2, "no two calls overlapped"),
-        (VALUES, passing(100, profiled_calls=100, overlapped_calls=20), GOLDEN, 2, "only about 20 calls"),
-        (VALUES, passing(9000, profiled_calls=9, overlapped_calls=9), GOLDEN, 1, "one core"),
-        (VALUES, passing(9000, profiled_calls=9, overlapped_calls=9), GoldenReport(48, sensitive=False), 2, "depends"),
-        (INTRA_OP, passing(9000, profiled_calls=9), GOLDEN, 2, "no operator shared its work"),
-        (
-            INTRA_OP,
-            passing(9000, profiled_calls=9, split_calls=9),
-            GoldenReport(48, shifted=True),
-            2,
-            "beyond rounding",
-        ),
+        Failure("error", "Failed to allocate memory for requested buffer of size 419430400"),
+        Failure("error", "CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED"),
+        Failure("crash", "the process died of SIGABRT", log="terminate called after throwing 'std::bad_alloc'"),
     ],
 )
-def test_no_failure_is_not_yet_clean(scenario, evidence, golden, cores, because):
-    ruling = judge.rule_without_failure(scenario, [evidence], golden, cores)
-    assert ruling.verdict == "inconclusive"
-    assert because in ruling.reason
+def test_running_out_of_memory_is_no_finding(failure):
+    golden = replace(GOLDEN, call_bytes=400 << 20)
+    result = after_failure(VALUES, [failing(9, failure=failure)] * 3, [long_control()] * 2, golden, HOST, 30)
+    assert (result.verdict, result.failure) == ("inconclusive", None)
+    assert "a call needs at least 400 MiB, so 1.6 GiB in all" in result.reason
 
 
-def test_clean_counts_only_the_calls_that_overlapped():
-    ruling = judge.rule_without_failure(VALUES, [passing(1000, profiled_calls=100, overlapped_calls=25)], GOLDEN, 2)
-    assert ruling == judge.Ruling("clean", "no failure in about 250 overlapping calls")
+@pytest.mark.parametrize(
+    ("plan", "evidence", "golden", "conditions", "because"),
+    [
+        (VALUES, overlapping(9000, 0), GOLDEN, HOST, "no two calls overlapped"),
+        (VALUES, overlapping(1000, 0.2), GOLDEN, HOST, "only about 200 overlapping calls, and it takes 538"),
+        (VALUES, overlapping(9000), GOLDEN, Conditions(cores=1), "one core"),
+        (VALUES, overlapping(9000, cores=0.51), GOLDEN, HOST, "0.51 cores were at work"),
+        (VALUES, overlapping(9000), GOLDEN, Conditions(2, on_host=False, takes_turns=True), "in turns"),
+        (VALUES, overlapping(9000), GoldenReport(48, sensitive=False), HOST, "depends"),
+        (INVALID, overlapping(9000, disturbances=128), GOLDEN, HOST, "only about 128 disturbed calls"),
+        (INTRA_OP, overlapping(9000, 0), GOLDEN, HOST, "no operator shared its work"),
+        (INTRA_OP, overlapping(9000, split_calls=100), GoldenReport(48, shifted=True), HOST, "beyond rounding"),
+    ],
+)
+def test_no_failure_is_not_yet_clean(plan, evidence, golden, conditions, because):
+    result = without_failure(plan, [evidence], golden, conditions)
+    assert (result.verdict, because in result.reason) == ("inconclusive", True), result.reason
 
 
-def scenario(name, verdict, **fields):
-    return ScenarioResult(
-        name, verdict, "why", excluded_rate=excluded_rate(1500) if verdict == "clean" else None, **fields
-    )
+@pytest.mark.parametrize(
+    ("evidence", "conditions", "calls"),
+    [
+        (overlapping(4000, 0.25), HOST, 1000),
+        (overlapping(3000, cores=1.5), HOST, 2000),
+        (overlapping(1000, cores=0.01, serial_seconds=0.2), HOST, 1000),  # They sleep, but side by side.
+        (overlapping(1000, cores=0.1), Conditions(2, on_host=False), 1000),
+    ],
+)
+def test_clean_counts_only_the_calls_that_ran_side_by_side(evidence, conditions, calls):
+    result = without_failure(VALUES, [evidence], GOLDEN, conditions)
+    assert (result.verdict, result.excluded_rate) == ("clean", pytest.approx(excluded_rate(calls)))
+
+
+def test_the_time_that_a_verdict_needs_goes_by_the_steady_calls():
+    slow_start = replace(overlapping(269, steady_calls=200, steady_seconds=2.0), seconds=60.0)
+    result = without_failure(VALUES, [slow_start], GOLDEN, Conditions(2, on_host=False))
+    assert result.seconds_needed == pytest.approx(2.69, rel=0.1)
+    assert on_case("m", "cpu", [result], seconds=7.0).reason.endswith("give this case about --time 20s")
+
+
+def scenario(name, verdict, calls=1500, **fields):
+    rate = excluded_rate(calls) if verdict == "clean" else None
+    return ScenarioResult(name, verdict, "why", excluded_rate=rate, **fields)
 
 
 @pytest.mark.parametrize(
@@ -127,24 +196,84 @@ def scenario(name, verdict, **fields):
     ],
 )
 def test_a_case_takes_the_gravest_verdict(scenarios, verdict):
-    assert judge.rule_on_case(scenarios)[0].verdict == verdict
+    assert on_case("m", "cpu", scenarios, DECIDING).verdict == verdict
 
 
 def test_a_fault_under_a_setting_of_ours_says_so():
     ours = scenario("no-arena", "serial-fault", our_options={"enable_cpu_mem_arena": "False"})
-    assert "only under our setting enable_cpu_mem_arena=False" in judge.rule_on_case([ours])[0].reason
+    assert "only under our setting enable_cpu_mem_arena=False" in on_case("m", "cpu", [ours]).reason
 
 
-def test_clean_scenarios_add_up():
-    _, rate = judge.rule_on_case([scenario("values", "clean"), scenario("shapes", "clean")])
-    assert rate == pytest.approx(1 / 1000, rel=0.01)
+def test_the_weakest_kind_of_race_is_the_headline():
+    scenarios = [
+        scenario("values", "clean", 5400),
+        scenario("shapes", "clean", 632),
+        scenario("native", "clean", 10**6),
+    ]
+    case = on_case("m", "cpu", scenarios, DECIDING)
+    assert case.excluded_rate == excluded_rate(632)
+    assert case.reason == "excludes a failure rate above 1 in 210 at 95% (shapes 1 in 210, values 1 in 1,800)"
 
 
-def test_calls_with_a_session_to_themselves_count_only_when_there_are_no_others():
-    alone = [scenario("per-thread", "clean"), scenario("intra-op", "clean")]
-    assert judge.rule_on_case([scenario("values", "clean"), *alone])[1] == pytest.approx(1 / 500, rel=0.01)
-    assert judge.rule_on_case(alone)[1] == pytest.approx(1 / 1000, rel=0.01)
+@pytest.mark.parametrize(
+    ("ran", "reason"),
+    [
+        ({"GPU": ("DFT", "Add"), "CPU": ("Gather",)}, None),
+        ({"GPU": ("a compiled sub-graph",)}, None),
+        ({"GPU": ("Tile", "Add"), "CPU": ("DFT",)}, "GPU left DFT, which this model is about, to CPU"),
+        ({"GPU": ("Tile",), "CPU": ("FusedConv",)}, "GPU left Conv, which this model is about, to CPU"),
+        ({"CPU": ("DFT",)}, "GPU took none of the model's nodes; they ran on CPU"),
+    ],
+)
+def test_the_subject_must_run_on_the_provider(ran, reason):
+    golden = GoldenReport(1, placement={name: len(operators) for name, operators in ran.items()}, operators=ran)
+    assert misplacement(golden, "GPU", (), ["DFT", "Conv"]) == reason
+
+
+def test_a_core_set_whose_lstms_were_all_left_out_has_a_gap():
+    cases = [CaseResult("a", "cuda", "unsupported", "", stands_for="LSTM"), CaseResult("b", "cuda", "clean", "")]
+    assert untested(cases) == ["LSTM on cuda"]
+    assert untested([*cases, CaseResult("c", "cuda", "clean", "", stands_for="LSTM")]) == []
+
+
+KNOWN = ScenarioResult(
+    "values", "race", "", "wrong-output", episodes=2, calls_to_failure=1000, failure=WRONG, control=Control(1, 0, 1.0)
+)
+
+
+@pytest.mark.parametrize(
+    ("plan", "run", "outcome"),
+    [
+        (VALUES, overlapping(8000), "unproven"),  # Two failures leave a chance of 1 in 25 to miss it in these.
+        (VALUES, overlapping(70_000), "absent"),
+        (VALUES, overlapping(70_000, 0.1), "unproven"),
+        (VALUES, passing(70_000), "unproven"),
+        (replace(VALUES, scenario=SCENARIOS["locked"]), passing(70_000), "absent"),
+        (VALUES, failing(5), "same"),
+        (VALUES, failing(5, failure=Failure("crash", "")), "other"),
+        (VALUES, failing(5, failure=Failure("error", "std::bad_alloc")), "unproven"),
+    ],
+)
+def test_a_failure_is_absent_only_on_enough_overlapping_calls(plan, run, outcome):
+    recurrence = on_recurrence(KNOWN, plan, [run], GOLDEN, HOST)
+    assert (recurrence.outcome, recurrence.excluded_rate is not None) == (outcome, outcome == "absent")
+
+
+def test_a_replay_is_clean_only_past_the_known_rate():
+    verdicts = [on_replay(KNOWN, on_case("m", "cpu", [scenario("values", "clean", n)])).verdict for n in (8000, 70_000)]
+    assert verdicts == ["inconclusive", "clean"]
 
 
 def test_the_interval_is_wilsons():
     assert rate_interval(10, 100) == pytest.approx((0.0552, 0.1744), abs=1e-4)
+
+
+def test_nothing_but_the_judge_gives_a_verdict():
+    def gives_one(node):
+        called = getattr(node.func, "id", "") if isinstance(node, ast.Call) else None
+        records = ("ScenarioResult", "CaseResult", "Ruling", "Recurrence")
+        return called in records or (called == "replace" and any(one.arg == "verdict" for one in node.keywords))
+
+    package = ROOT / "harness" / "ortstress"
+    givers = {path for path in package.rglob("*.py") if any(map(gives_one, ast.walk(ast.parse(path.read_text()))))}
+    assert {path.parent.name for path in givers} == {"judge"}

@@ -4,7 +4,7 @@ from ortstress.cases.graphs.hints import Hints
 from ortstress.cases.inputs.dimensions import Dimensions, Layout, Size, parse_ranges, parse_shapes
 from ortstress.cases.inputs.expressions import evaluate
 from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Port
+from ortstress.protocol.replies import Port
 
 IMAGE = Port("x", "tensor(float)", ("n", 3, "h", "w"))
 DECODER = [

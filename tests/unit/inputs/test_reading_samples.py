@@ -9,7 +9,7 @@ import pytest
 from ortstress.cases.inputs.conform import conform
 from ortstress.cases.inputs.readers import MAX_SAMPLES, Sample, read_samples
 from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Port, Signature
+from ortstress.protocol.replies import Port, Signature
 
 SIGNATURE = Signature(
     (Port("ids", "tensor(int64)", ("n", 2)), Port("x", "tensor(float)", ("n", 3))),

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from ortstress.cases.graphs.walk import values_read
-from ortstress.protocol.evidence import Port
+from ortstress.protocol.replies import Port
 
 
 def operator_nodes(model: onnx.ModelProto) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from ortstress.cases.inputs.ports import dtype_of, is_optional, is_sequence, map_key_type, show
 from ortstress.cases.inputs.readers import Sample
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.evidence import Port, Signature
+from ortstress.protocol.replies import Port, Signature
 from ortstress.worker.feed_files import Feed
 
 

@@ -13,7 +13,7 @@ from ortstress.cases.inputs.expressions import evaluate
 from ortstress.cases.inputs.ports import dtype_of, show
 from ortstress.cases.inputs.values import roles_of
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.evidence import Port
+from ortstress.protocol.replies import Port
 
 #: One input of float32 at this size is 1 GiB, and a case holds dozens of them.
 MAX_ELEMENTS = 1 << 28

@@ -16,7 +16,7 @@ from ortstress.cases.inputs.dimensions import Dimensions, Layout, Range, Size
 from ortstress.cases.inputs.ports import dtype_of, map_key_type
 from ortstress.cases.inputs.trial import Tried, shape_range
 from ortstress.cases.inputs.values import Filler, Style, roles_of
-from ortstress.protocol.evidence import Port
+from ortstress.protocol.replies import Port
 from ortstress.worker.feed_files import Feed
 
 _FIRST_EXTENT = 16

@@ -9,8 +9,8 @@ import numpy as np
 
 from ortstress.cases.case import Case
 from ortstress.cases.inputs.trial import Trial
-from ortstress.protocol.evidence import Refused
 from ortstress.protocol.plan import SessionSpec
+from ortstress.protocol.replies import Refused
 from ortstress.runtime.pool import WorkerPool
 from ortstress.worker.feed_files import Feed, load_feed
 
@@ -27,7 +27,8 @@ def find_invalid_feeds(workers: WorkerPool, case: Case, session: SessionSpec) ->
     inside_kernels = list(itertools.islice(_mismatched(valid, case), most))
     tried = [trial(feed) for feed in (*inside_kernels, *itertools.islice(_wrong_rank(valid), 1))]
     if any(one.accepted for one in tried[: len(inside_kernels)]) and len(valid) > 1:
-        workers.discard_worker()  # A kernel that took inputs which do not fit each other may have written out of bounds.
+        # A kernel that took inputs which do not fit each other may have written out of bounds.
+        workers.discard_workers()
     return tuple(one.file for one in tried if isinstance(one.outcome, Refused))
 
 

@@ -12,16 +12,16 @@ from ortstress.worker.feed_files import Feed
 #: Every feed is called about this often before the hunt starts: once on trial, twice in the golden runs.
 _CALLS_PER_FEED = 3
 #: Of the case's time, for each of the two groups.
-_SHARE_PER_GROUP = 0.2
+_SHARE_PER_GROUP = 0.1
 _MOST_PER_GROUP = 32
 #: Feeds and their answers are held several times over.
 _BYTES_PER_GROUP = 256 << 20
 #: Golden runs this short are affordable on any budget.
 _ALWAYS_AFFORDABLE = 0.03
-#: A case's time should buy this many calls: a verdict needs a hundred, and the rarer scenarios want their turn.
-_CALLS_WANTED = 600
-#: A call this quick is never made smaller, on any budget.
-_NEVER_SLOW = 0.005
+#: A case's time should buy this many calls: 6,000 exclude 1 in 1,000 twice over, and two cores make them.
+_CALLS_WANTED = 6000
+#: A call this quick is never made smaller, on any budget. Quicker ones overlap less, for the GIL.
+_NEVER_SLOW = 0.0002
 
 
 @dataclass(frozen=True)

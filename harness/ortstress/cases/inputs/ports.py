@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ortstress.errors import UnsupportedError
-from ortstress.protocol.evidence import Port
+from ortstress.protocol.replies import Port
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 

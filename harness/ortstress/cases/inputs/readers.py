@@ -23,7 +23,7 @@ import onnx
 from ortstress.cases.graphs.files import read_head
 from ortstress.cases.inputs.ports import is_optional, is_sequence
 from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Port, Signature
+from ortstress.protocol.replies import Port, Signature
 from ortstress.worker.feed_files import load_feed
 
 #: Each one costs golden runs, and more would not meet each other in any thread.

@@ -18,7 +18,7 @@ from ortstress.cases.inputs.readers import MAX_SAMPLES, Sample
 from ortstress.cases.inputs.trial import Trial, Tried, shape_range
 from ortstress.cases.inputs.values import roles_of
 from ortstress.errors import SetupError
-from ortstress.protocol.evidence import Signature
+from ortstress.protocol.replies import Signature
 from ortstress.wording import count
 from ortstress.worker.feed_files import Feed, load_feed
 

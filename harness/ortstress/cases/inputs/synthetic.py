@@ -17,8 +17,11 @@ def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: n
         return Pool([first], [])  # The feed is valid, so this is a fault, and the golden runs will report it.
     if not first.accepted:
         raise UnsupportedError(first.complaint)
+    typical = TYPICAL_SIZE
+    while typical and allowance.is_slow(first) and (smaller := trial(built.make_feed(rng, typical - 1))).accepted:
+        typical, first = typical - 1, smaller
     wanted = allowance.group_size(first)
-    values = fill([first], wanted, lambda: built.make_feed(rng, TYPICAL_SIZE), trial)
+    values = fill([first], wanted, lambda: built.make_feed(rng, typical), trial)
     sizes = spread_evenly(range(SIZES), wanted) if wanted < SIZES else [n % SIZES for n in range(wanted)]
     shapes = [trial(built.make_feed(rng, size)) for size in sizes]
     refused = [tried for tried in trial.rejected if not isinstance(tried.outcome, Death)]

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortstress.cases.inputs.ports import elements_of, shapes_of
-from ortstress.protocol.evidence import Accepted, Refused
-from ortstress.protocol.plan import SessionSpec, Try
+from ortstress.protocol.plan import SessionSpec
+from ortstress.protocol.replies import Accepted, Refused
+from ortstress.protocol.requests import Try
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
 from ortstress.worker.feed_files import Feed, save_feed
@@ -52,7 +53,7 @@ class Trial:
         self, workers: WorkerPool, session: SessionSpec, in_place: dict[str, str], compared: Collection[int] = ()
     ) -> None:
         """``compared`` holds the positions of the outputs that should tell feeds apart."""
-        self._workers, self._session, self._compared = workers, session, compared
+        self._workers, self._session, self._compared = workers, session.unarranged(), compared
         self.in_place, self.compares = in_place, bool(compared)
         self._folder = workers.new_folder()
         self._numbers = itertools.count()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ortstress.cases.graphs.hints import Hints, Role
 from ortstress.cases.inputs.ports import dtype_of, is_sequence, map_key_type
-from ortstress.protocol.evidence import Port
+from ortstress.protocol.replies import Port
 
 #: A float input this small is a setting, such as a speed or a temperature, rather than data.
 _SETTING_ELEMENTS = 4

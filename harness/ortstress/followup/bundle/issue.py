@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ortstress.followup.bundle.manifest import Manifest
 from ortstress.followup.bundle.templating import TEMPLATES, inline_code
+from ortstress.protocol.plan import Plan
 from ortstress.results.explain import control_sentence, failure_rows, layout, rate_sentence
-from ortstress.search.experiments import Setup
 
 _SYMPTOMS = {"wrong-output": "wrong outputs", "error": "an error", "crash": "a crash", "hang": "a hang"}
 #: The choices in the form's drop-down lists.
@@ -25,7 +25,7 @@ _PROVIDERS = {
 }
 
 
-def summary(manifest: Manifest, setup: Setup) -> str:
+def summary(manifest: Manifest, plan: Plan) -> str:
     """One sentence, made only of our own words, so that it is safe in a script too."""
     gives = f"ONNX Runtime gives {_SYMPTOMS[manifest.finding.symptom or 'error']}"
     if manifest.loading_fails:
@@ -34,10 +34,10 @@ def summary(manifest: Manifest, setup: Setup) -> str:
         return f"{gives} with one call at a time."
     if manifest.finding.inside_operator:
         return f"{gives} when its own threads share an operator's work, and not on one thread."
-    return f"{gives} with {manifest.threads} calling threads ({setup.scenario.summary})."
+    return f"{gives} with {manifest.threads} calling threads ({plan.scenario.summary})."
 
 
-def issue_text(manifest: Manifest, setup: Setup) -> str:
+def issue_text(manifest: Manifest, plan: Plan) -> str:
     finding, environment = manifest.finding, manifest.environment
     rows = [row for row in failure_rows(finding, with_logs=False) if row[0] not in ("rate", "control")]
     what = _SYMPTOMS[finding.symptom or "error"].capitalize()
@@ -47,9 +47,9 @@ def issue_text(manifest: Manifest, setup: Setup) -> str:
     return TEMPLATES.get_template("ISSUE.md.j2").render(
         manifest=manifest,
         title=f"{what}{where} {how}, on {inline_code(manifest.provider)}",
-        summary=summary(manifest, setup),
+        summary=summary(manifest, plan),
         seen=layout(rows),
-        native=setup.scenario.call == "native",
+        native=plan.scenario.call == "native",
         rate=rate_sentence(finding),
         control=control_sentence(finding),
         options="\n".join(f"{key} = {value}" for key, value in options.items()),

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ortstress.config.providers import PROVIDERS
 from ortstress.config.settings import MAX_THREADS
-from ortstress.results.records import Environment, ScenarioResult, Workaround
+from ortstress.results.records import LOAD, Environment, ScenarioResult, Workaround
+from ortstress.runtime.cuda_libraries import with_cuda_libraries
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-#: Stands where a scenario's name would, when loading the model is what fails.
-LOAD = "load"
 
 
 @dataclass(frozen=True)
@@ -72,4 +72,6 @@ class Manifest:
         )
 
     def requirements(self) -> list[str]:
-        return [*self.wheels(), "numpy<2" if self.environment.numpy.startswith("1.") else "numpy"]
+        on_cuda = self.ep in PROVIDERS and PROVIDERS[self.ep].device == "cuda"
+        wheels = [one for wheel in self.wheels() for one in (with_cuda_libraries(wheel) if on_cuda else [wheel])]
+        return [*wheels, "numpy<2" if self.environment.numpy.startswith("1.") else "numpy"]

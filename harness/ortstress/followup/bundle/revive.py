@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import importlib.metadata
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortstress.cases.case import Case
-from ortstress.cases.prepare import LoadFailedError, session_for
+from ortstress.cases.case import NO_PORTS, Case
+from ortstress.cases.prepare import LoadFailedError
 from ortstress.config.providers import Provider, find_provider, locate, wheel_for
 from ortstress.config.scenarios import SCENARIOS
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.followup.bundle.read import Bundle
-from ortstress.followup.bundle.write import Reproducer
-from ortstress.protocol.evidence import Refused
-from ortstress.protocol.plan import CPU, Describe, Feeds
+from ortstress.followup.reproducer import Reproducer
+from ortstress.protocol.plan import CPU, Feeds, Plan
+from ortstress.protocol.replies import Refused
+from ortstress.protocol.requests import Describe
+from ortstress.runtime.installation import inspect, require_ort, require_provider
 from ortstress.runtime.interpreters import Runtime, choose_runtime
-from ortstress.runtime.machine import describe_environment, require_ort, require_provider
+from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.options import checked_attributes
 from ortstress.runtime.pool import WorkerPool
-from ortstress.runtime.probes import write_probe
 from ortstress.runtime.supervisor import Death
-from ortstress.search.experiments import Experiments, Setup, without_ort_threads
+from ortstress.search.experiments import Experiments
+from ortstress.search.plans import with_other_model
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,11 @@ class Where:
     def runtime(self, bundle: Bundle) -> Runtime:
         provider = self.provider(bundle)
         if self.ort or self.python:
-            return choose_runtime(self.ort, self.python, self.package(bundle))
+            return choose_runtime(self.ort, self.python, [provider])
         pinned = bundle.ort_requirements()
         if provider.name not in ("cpu", bundle.manifest.ep):
             pinned = [f"{wheel_for([provider])}=={pinned[0].partition('==')[2]}"]
-        return choose_runtime(None if all(map(_installed_here, pinned)) else " ".join(pinned), None, None)
-
-    def package(self, bundle: Bundle) -> str:
-        return wheel_for([self.provider(bundle)])
+        return choose_runtime(None if all(map(_installed_here, pinned)) else " ".join(pinned), None, [provider])
 
 
 def _installed_here(requirement: str) -> bool:
@@ -62,12 +62,12 @@ def _installed_here(requirement: str) -> bool:
 
 
 def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Reproducer:
-    """The bundle's finding, ready to be tried in this workers. Raises ``UnsupportedError`` when the model does not load.
+    """The bundle's finding, ready to be tried. Raises ``UnsupportedError`` when the model does not load.
 
     When loading is the bundle's own failure and it is still there, this raises ``LoadFailedError``.
     """
     manifest, asked = bundle.manifest, where.provider(bundle)
-    installation = workers.inspect([asked])
+    installation = inspect(workers, [asked])
     require_ort(workers, installation)
     provider, folder = locate(asked, installation), workers.new_folder()
     own_options = manifest.provider_options if provider.ort_name == manifest.provider else {}
@@ -78,12 +78,14 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
         )
     options = checked_attributes(installation, manifest.options)
     session = replace(
-        session_for(provider, bundle.file(manifest.model), options, provider_options),
+        provider.session(bundle.file(manifest.model), options, provider_options),
         custom_ops=tuple(map(bundle.file, manifest.custom_ops)),
     )
-    signature = workers.ask(Describe(without_ort_threads(session)))
+    environment = describe_environment(installation)
+    case = Case(manifest.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, len(environment.gpus))
+    signature = workers.ask(Describe(session.without_ort_threads().unarranged()))
     if isinstance(signature, Death) and manifest.loading_fails:
-        raise LoadFailedError(signature.failure, session)
+        raise LoadFailedError(signature.failure, case)
     if isinstance(signature, Death | Refused):
         said = signature.failure.message if isinstance(signature, Death) else signature.message
         raise UnsupportedError(f"the model does not load: {said.replace(session.model, manifest.model)}")
@@ -97,16 +99,15 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     )
     scenario = SCENARIOS["values" if manifest.loading_fails else manifest.finding.name]
     # A case has only the user's options, and a scenario that finds its own among them does not run.
-    users = replace(
-        session, options={key: text for key, text in session.options.items() if key not in scenario.options}
+    users = replace(session, options=_without(session.options, scenario.options))
+    users = replace(users, provider_options=_without(provider_options, scenario.provider_options))
+    case = replace(case, session=users, feeds=feeds, signature=signature, synthetic=not manifest.holds_user_data)
+    case = replace(
+        case, subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else ()
     )
-    case = Case(manifest.name, provider, users, feeds, signature, folder, synthetic=not manifest.holds_user_data)
-    environment = describe_environment(installation)
-    setup = Setup(
-        scenario,
-        session,
-        manifest.threads,
-        devices=max(1, len(environment.gpus)),
-        neighbour=write_probe(workers.scratch) if scenario.meanwhile == "other-model" else None,
-    )
-    return Reproducer(Experiments(workers, case, seed), setup, manifest.finding, environment, manifest.operator)
+    plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus), case)
+    return Reproducer(Experiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)
+
+
+def _without(options: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:
+    return {key: text for key, text in options.items() if key not in ours}

@@ -4,140 +4,157 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 from ortstress.cases.case import Case
-from ortstress.cases.inputs.ports import is_sequence, map_key_type
+from ortstress.followup.bundle.linking import Linked, Linker
 from ortstress.followup.bundle.manifest import Manifest
-from ortstress.followup.bundle.templating import TEMPLATES
-from ortstress.protocol.plan import API, ARRANGEMENT_OPTIONS, INTRA_OP, SHARE, SOURCE
-from ortstress.runtime.options import python_statement, python_value
-from ortstress.search.experiments import GoldenRuns, Setup, has_ort_threads
+from ortstress.protocol.choices import DISTURBANCE_MAKERS, call_maker
+from ortstress.protocol.plan import API, Plan, SessionSpec
+from ortstress.protocol.vitals import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
+from ortstress.search.experiments import GoldenRuns
 from ortstress.worker.expected import ExpectedOutputs
-from ortstress.worker.heartbeat import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
 from ortstress.worker.strides import convoy_length, share_out
 
+#: Names in the bundle: the second model and its feed, and the stem of the files that are made from the first.
+OTHER_MODEL, OTHER_FEED, DERIVED = "other-model.onnx", "other-model.npz", "derived"
 #: The script waits this many times as long as the failure took us, as it is slower and the next machine differs.
 _SECONDS_FACTOR, _NATIVE_SECONDS_FACTOR = 40, 1000
 _SECONDS_RANGE = (10, 300)
 #: Where the failure is no hang, the script waits this much longer before calling one: a debug build is that slow.
 _DEBUG_BUILD_SLOWDOWN = 24
-#: Bounds on one thread's calls in a round, whose outputs are all held until it ends.
-_ROUND_CALLS, _ROUND_SECONDS, _ROUND_BYTES = 128, 0.01, 4 << 20
+#: Bounds on one thread's calls between checks, whose outputs are all held until then.
+_STRIDE_CALLS, _STRIDE_SECONDS, _STRIDE_BYTES = 128, 0.01, 4 << 20
 _SHORT_LIVED_CALLS = 8
-_IMPORTS = "argparse contextlib copy faulthandler os queue random subprocess sys threading time traceback"
+#: What the script's branches may go by: the attributes that are the same for all of its sessions.
+_FIXED = ("provider", "device", "helpers", "custom_ops", "plugin_library", "through_c", "source", "converts")
+_FIXED_ARRANGEMENT = ("shares", "user_stream")
+_USAGE = """
+
+    python repro.py           exits 1 when the failure shows, 0 when it does not, 2 on a set-up problem
+    python repro.py --serial  the control: the same calls, one at a time, without ORT's own threads
+"""
 
 
-def repro_text(manifest: Manifest, summary: str, case: Case, setup: Setup, golden: GoldenRuns | None) -> str:
-    """``golden`` is None when loading the model is what fails."""
-    finding, signature, threaded = manifest.finding, case.signature, has_ort_threads(setup.session)
-    low, high = _SECONDS_RANGE
-    factor = _NATIVE_SECONDS_FACTOR if setup.scenario.call == "native" else _SECONDS_FACTOR
-    plain_inputs = all(re.match(r"tensor\((?!string)", port.type) for port in signature.inputs)
-    template = TEMPLATES.get_template("repro.py.j2")
-    choices = {
-        "summary": summary,
-        "scenario": setup.scenario,
-        "session": setup.session,
-        "model": manifest.model,
-        "custom_ops": manifest.custom_ops,
-        "provider_options": manifest.provider_options,
-        "plugin_module": case.provider.plugin_module if setup.session.plugin_library else None,
-        "plugin_library": manifest.plugin_library,
-        # A plugin may call its provider by the name that it is registered under.
-        "plugin_name": Path(setup.session.plugin_library or "").stem,
-        "threaded": threaded,
-        "serial_fault": finding.verdict == "serial-fault",
-        "loading_fails": golden is None,
-        "seconds": math.ceil(min(high, max(low, factor * (finding.seconds_to_failure or 0)))),
-        "patience": math.ceil(UNKNOWN_PATIENCE[0]),
-        "inputs": len(manifest.inputs),
-        "invalid_inputs": len(manifest.invalid_inputs),
-        "plain_inputs": plain_inputs,
-        "load": ("dict(np.load({}))" if plain_inputs else "load({})").format,
-        "sequences": [port.name for port in signature.inputs if is_sequence(port)],
-        "maps": [port.name for port in signature.inputs if map_key_type(port)],
-        "outputs": [port.name for port in signature.outputs],
-        "only_tensors": all(port.type.startswith("tensor(") for port in signature.outputs),
-        "in_place": manifest.in_place,
-        "random_outputs": manifest.random_outputs,
-        "devices": setup.devices,
-        **_sharing(manifest, setup),
-        **(_calls(manifest, case, setup, golden) if golden else {}),
+def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golden: GoldenRuns | None) -> Linked:
+    """``golden`` is None when loading the model is what fails. Every value goes in as a literal, and so stays text."""
+    spec = _portable(manifest, plan)
+    settings = {**_general(manifest, case, plan), **(_calls(manifest, case, plan, golden) if golden else {})}
+    control = replace(plan, session=spec).control().session
+    difference = manifest.finding.failure.difference if manifest.finding.failure else None
+    # Golden runs with ORT's threads could be wrong too. They are needed only to see a difference of rounding size.
+    reference = spec if difference and difference.slight else spec.without_ort_threads()
+    settings |= {
+        "IN_CONTROL": _changes(spec, control),
+        "IN_GOLDEN_RUNS": _changes(spec, replace(reference, provider_options=spec.unarranged().provider_options)),
+        "ENVIRONMENT": spec.environment,
+        "ENVIRONMENT_IN_CONTROL": control.environment,
     }
-    body = template.render(choices, imports=[])
-    return template.render(
-        choices, imports=[name for name in _IMPORTS.split() if re.search(rf"(?<![\w.]){name}\.", body)]
+    fixed = SimpleNamespace(**{name: getattr(spec, name) for name in (*_FIXED, *_FIXED_ARRANGEMENT)})
+    known = {
+        "given": SimpleNamespace(**settings),
+        "spec": fixed,
+        "caller": SimpleNamespace(in_place=manifest.in_place),
+        "CPU": SessionSpec("").provider,
+    }
+    makers = {
+        "make_call": call_maker(plan.scenario.call, in_place=bool(manifest.in_place)),
+        "make_golden_call": call_maker("run", in_place=bool(manifest.in_place)),
+        "make_disturbance": DISTURBANCE_MAKERS.get(plan.scenario.meanwhile, "disturbances:rejected_calls"),
+    }
+    renamed = {f"given.{name}": name for name in (*settings, "SESSION")}
+    renamed |= {f"given.{name}": f"ortstress.worker.{maker}" for name, maker in makers.items()}
+    linked = Linker(known).link("ortstress.worker.repro", renamed)
+    attributes = dict.fromkeys(["device", "device_id", *re.findall(r"\bspec\.(\w+)", linked.text)])
+    settings["SESSION"] = {name: DERIVED if name == "derived_stem" else getattr(spec, name) for name in attributes}
+    imports, _, rest = linked.text.partition("\n\n")
+    values = [f"{name} = {value!a}" for name, value in settings.items() if re.search(rf"\b{name}\b", rest)]
+    return replace(linked, text="\n".join([f'"""{summary}{_USAGE}"""', imports, "", *values, "", rest]))
+
+
+def _portable(manifest: Manifest, plan: Plan) -> SessionSpec:
+    """The native loop only makes calls meet more often, so its findings get a script that calls from Python."""
+    options = {key: value for key, value in manifest.options.items() if key != API or plan.scenario.call != "native"}
+    plugin = manifest.plugin_library or (plan.session.plugin_library and Path(plan.session.plugin_library).name)
+    return replace(
+        plan.session,
+        model=manifest.model,
+        options=options,
+        provider_options=manifest.provider_options,
+        custom_ops=manifest.custom_ops,
+        plugin_library=plugin,
     )
 
 
-def _calls(manifest: Manifest, case: Case, setup: Setup, golden: GoldenRuns) -> dict[str, object]:
-    """Which calls the script makes, and how it checks them."""
-    finding, scenario, feeds, timing = manifest.finding, setup.scenario, case.feeds, golden.report
-    assert finding.failure is not None
-    difference = finding.failure.difference
-    # Golden runs with ORT's threads could be wrong too. They are needed only to see a difference of rounding size.
-    serial_golden = has_ort_threads(setup.session) and not (difference and difference.slight)
-    answers = None if golden.serial_failure else ExpectedOutputs.load(golden.path)
-    threads = 1 if scenario.one_caller or answers is None else manifest.threads
-    groups = [feeds.group(scenario.inputs) if answers else range(len(feeds.files))]
-    groups += [feeds.values] if scenario.age == "fresh-session" and feeds.shapes else []
-    if answers:
-        patience = SLOWDOWN * threads * max(answers.slowest_call, answers.load_seconds)
-        largest = max(map(answers.size, range(len(answers.values))))
-        calls = min(_ROUND_SECONDS / max(timing.call_seconds, 1e-6), _ROUND_BYTES / max(largest, 1))
-    else:  # Nothing says how long a sound call takes.
-        patience, calls = UNKNOWN_PATIENCE[0] if timing.calls <= len(feeds.files) else 2 * MIN_PATIENCE, 2
+def _changes(spec: SessionSpec, changed: SessionSpec) -> dict[str, object]:
+    names = ("ort_options", "provider_options")
+    return {name: getattr(changed, name) for name in names if getattr(changed, name) != getattr(spec, name)}
+
+
+def _general(manifest: Manifest, case: Case, plan: Plan) -> dict[str, object]:
+    scenario, (low, high) = plan.scenario, _SECONDS_RANGE
+    factor = _NATIVE_SECONDS_FACTOR if scenario.call == "native" else _SECONDS_FACTOR
+    disturbing = manifest.invalid_inputs or ([OTHER_FEED] if plan.other_feed else manifest.inputs[:1])
     return {
-        "threads": threads,
-        "shares": [share_out(group, threads) for group in groups],
-        "round_calls": int(max(2, min(calls, _SHORT_LIVED_CALLS if scenario.short_lived_threads else _ROUND_CALLS))),
-        "convoy": convoy_length(timing.load_seconds),
-        "call_seconds": round(timing.call_seconds, 6),
-        "patience": math.ceil(
-            max(MIN_PATIENCE, patience) * (1 if finding.symptom == "hang" else _DEBUG_BUILD_SLOWDOWN)
-        ),
-        "serial_golden": serial_golden,
-        "tolerances": _noise(answers.loosened() if serial_golden else answers) if answers else {},
-        "input_changes": bool(difference and difference.kind == "input-changed"),
+        "SECONDS": math.ceil(min(high, max(low, factor * (manifest.finding.seconds_to_failure or 0)))),
+        "PATIENCE": math.ceil(UNKNOWN_PATIENCE[0]),
+        "SERIAL_FAULT": manifest.finding.verdict == "serial-fault",
+        "LOADING_FAILS": manifest.loading_fails,
+        "PLUGIN_MODULE": case.provider.plugin_module if plan.session.plugin_library else None,
+        "AGE": scenario.age,
+        "SHARING": scenario.sharing,
+        "CALL": scenario.call,
+        "MEANWHILE": scenario.meanwhile,
+        "LOCKED": scenario.locked,
+        "SHORT_LIVED_THREADS": scenario.short_lived_threads,
+        "SESSIONS": plan.sessions,
+        "DEVICES": plan.devices,
+        "OTHER_MODEL": OTHER_MODEL if plan.other_model else None,
+        "DISTURBING_INPUTS": list(disturbing),
+        "INPUTS": len(manifest.inputs),
+        "PLAIN_INPUTS": all(re.match(r"tensor\((?!string)", port.type) for port in case.signature.inputs),
+        "OUTPUTS": [port.name for port in case.signature.outputs],
+        "ONLY_TENSORS": all(port.type.startswith("tensor(") for port in case.signature.outputs),
+        "IN_PLACE": manifest.in_place,
+        "RANDOM_OUTPUTS": manifest.random_outputs,
     }
 
 
-def _noise(answers: ExpectedOutputs) -> dict[str, tuple[float, float]]:
-    limits = zip(answers.names, answers.tolerances, strict=True)
+def _calls(manifest: Manifest, case: Case, plan: Plan, golden: GoldenRuns) -> dict[str, object]:
+    """Which calls the script makes, and how it checks them."""
+    finding, scenario, feeds, timing = manifest.finding, plan.scenario, case.feeds, golden.report
+    assert finding.failure is not None
+    difference = finding.failure.difference
+    expected = None if golden.serial_failure else ExpectedOutputs.load(golden.expected)
+    threads = plan.callers if expected else 1
+    if expected:
+        patience = SLOWDOWN * threads * max(expected.slowest_call, expected.load_seconds)
+        largest = max(map(expected.size, range(len(expected.values))))
+        calls = min(_STRIDE_SECONDS / max(timing.call_seconds, 1e-6), _STRIDE_BYTES / max(largest, 1))
+    else:  # Nothing says how long a sound call takes.
+        patience, calls = UNKNOWN_PATIENCE[0] if timing.calls <= len(feeds.files) else 2 * MIN_PATIENCE, 2
+    # The script's golden runs are of another session, and may have had other threads, than the calls that it checks.
+    rounds_otherwise = case.provider.rounding_varies or plan.session.has_ort_threads
+    if expected and rounds_otherwise and not (difference and difference.slight):
+        expected = expected.loosened()
+    slowdown = 1 if finding.symptom == "hang" else _DEBUG_BUILD_SLOWDOWN
+    return {
+        "THREADS": threads,
+        "SHARES": share_out(feeds.group(scenario.inputs) if expected else range(len(feeds.files)), threads),
+        "EQUAL_SHARES": share_out(feeds.values, threads),
+        "STRIDE": int(max(2, min(calls, _SHORT_LIVED_CALLS if scenario.short_lived_threads else _STRIDE_CALLS))),
+        "CONVOY": convoy_length(timing.load_seconds),
+        "CALL_SECONDS": round(timing.call_seconds, 6),
+        "PATIENCE": math.ceil(max(MIN_PATIENCE, patience) * slowdown),
+        "NOISE": _noise(expected) if expected else {},
+        "INPUT_CHANGES": bool(difference and difference.kind == "input-changed"),
+    }
+
+
+def _noise(expected: ExpectedOutputs) -> dict[str, tuple[float, float]]:
+    limits = zip(expected.names, expected.tolerances, strict=True)
     return {
         name: (float(f"{one.bound:.3g}"), float(f"{one.bound * one.scale:.3g}")) for name, one in limits if one.bound
     }
-
-
-def _sharing(manifest: Manifest, setup: Setup) -> dict[str, object]:
-    """How the script makes its sessions, and what they share."""
-    shares, source = manifest.options.get(SHARE, "").split(","), manifest.options.get(SOURCE, "path")
-    left_out = (*ARRANGEMENT_OPTIONS, *([INTRA_OP] if "thread-pool" in shares else []))
-    options = {key: value for key, value in manifest.options.items() if key not in left_out}
-    control = setup.control().session.options
-    return {
-        "shared": shares,
-        "source": source,
-        "converts": source.startswith("ort") and not manifest.model.endswith(".ort"),
-        "through_c": needs_c_api(setup),
-        "options": options,
-        "serial_options": {key: control[key] if key == INTRA_OP else options[key] for key in options if key in control},
-        "intra_op": int(manifest.options.get(INTRA_OP, 0)),
-        "option_lines": [_option_line(key, value, control) for key, value in options.items()],
-        "sessions": setup.scenario.sessions(setup.threads, setup.devices if setup.session.device != "cpu" else 1),
-        "per_device": setup.scenario.sharing in ("per-device", "pool") and setup.session.device != "cpu",
-    }
-
-
-def needs_c_api(setup: Setup) -> bool:
-    """The native loop only makes calls meet more often, so its findings get a plain script."""
-    return API in setup.session.options and setup.scenario.call != "native"
-
-
-def _option_line(key: str, value: str, control: Mapping[str, str]) -> str:
-    in_control = {INTRA_OP: control.get(INTRA_OP, value), "execution_mode": "ORT_SEQUENTIAL"}.get(key, value)
-    if in_control == value:
-        return python_statement(key, value)
-    return f"{python_statement(key, in_control)} if serial else {python_value(key, value)}"

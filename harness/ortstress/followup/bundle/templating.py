@@ -1,4 +1,4 @@
-"""The templates of a bundle's texts, and the filters that keep names from a model from becoming code or markup."""
+"""The templates of a bundle's texts, and the filters that keep names from a model from becoming markup."""
 
 from __future__ import annotations
 
@@ -35,4 +35,4 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.filters.update(literal=ascii, code=inline_code, block=_block, cell=_cell)
+TEMPLATES.filters.update(code=inline_code, block=_block, cell=_cell)

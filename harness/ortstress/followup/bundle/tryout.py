@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from ortstress.followup.bundle.manifest import Reproduction
+from ortstress.protocol.plan import Plan
 from ortstress.runtime.interpreters import Runtime
 from ortstress.runtime.supervisor import worker_environment
-from ortstress.search.experiments import Setup
 
 _RUNS = 3
 #: No further run starts after this long.
@@ -27,27 +27,27 @@ _COLD_RUN = 5
 
 
 def try_script(
-    folder: Path, runtime: Runtime, setup: Setup, write_script: Callable[[Setup], None], *, race: bool
+    folder: Path, runtime: Runtime, plan: Plan, write_script: Callable[[Plan], None], *, race: bool
 ) -> Reproduction:
-    """Leaves in ``folder`` the script that showed the failure, or else that of ``setup``."""
+    """Leaves in ``folder`` the script that showed the failure, or else that of ``plan``."""
     tried = _reproduction(folder, runtime, _LONGEST_RUN, race=race)
     if tried.shown or not race:
         return tried
-    for colder in _colder(setup):
+    for colder in _colder(plan):
         write_script(colder)
         if (other := _reproduction(folder, runtime, _COLD_RUN, race=race)).shown:
             return other
-    write_script(setup)
+    write_script(plan)
     return tried
 
 
-def _colder(setup: Setup) -> list[Setup]:
+def _colder(plan: Plan) -> list[Plan]:
     """A hunt opens many sessions and workers, so it also meets faults of the first calls. Its script opens one."""
-    scenario = setup.scenario
+    scenario = plan.scenario
     if (scenario.age, scenario.sharing, scenario.meanwhile) != ("warm", "shared", "nothing") or scenario.one_caller:
         return []
     varied = replace(scenario, inputs="values" if scenario.inputs == "values" else "shapes")
-    return [replace(setup, scenario=replace(varied, age=age)) for age in ("fresh-session", "fresh-process")]
+    return [replace(plan, scenario=replace(varied, age=age)) for age in ("fresh-session", "fresh-process")]
 
 
 def _reproduction(folder: Path, runtime: Runtime, seconds: float, *, race: bool) -> Reproduction:

@@ -7,40 +7,27 @@ import re
 import shutil
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path, PureWindowsPath
 
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.files import read_model, stage
 from ortstress.cases.graphs.weights import export_weights
 from ortstress.followup.bundle.issue import issue_text, summary
-from ortstress.followup.bundle.manifest import LOAD, MANIFEST, Manifest
+from ortstress.followup.bundle.manifest import MANIFEST, Manifest
 from ortstress.followup.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
-from ortstress.followup.bundle.script import needs_c_api, repro_text
+from ortstress.followup.bundle.script import DERIVED, OTHER_FEED, OTHER_MODEL, repro_script
 from ortstress.followup.bundle.trust import remember_as_own
 from ortstress.followup.bundle.tryout import try_script
-from ortstress.protocol.plan import SHARE
-from ortstress.results.records import Environment, ScenarioResult, Workaround
+from ortstress.followup.reproducer import Reproducer
+from ortstress.protocol.plan import Plan
+from ortstress.results.records import LOAD, ScenarioResult
 from ortstress.results.store import replacing
-from ortstress.search.experiments import Experiments, Setup
 from ortstress.wording import size
-from ortstress.worker import c_api
 
 GITHUB_ATTACHMENT_BYTES = 25 * 1000 * 1000
 #: Weights barely compress, and gigabytes of them take minutes to find that out.
 _COMPRESS_BELOW = 64 << 20
-
-
-@dataclass(frozen=True)
-class Reproducer:
-    """A failure, with all that it takes to show it again."""
-
-    experiments: Experiments
-    setup: Setup
-    result: ScenarioResult
-    environment: Environment
-    operator: str | None = None
-    workarounds: tuple[Workaround, ...] = ()
 
 
 def file_stem(name: str) -> str:
@@ -49,22 +36,25 @@ def file_stem(name: str) -> str:
 
 def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True, own: bool = True) -> list[str]:
     """Returns what its finder should know before sending it. What came from a stranger is not ``own``."""
-    experiments, setup = finding.experiments, finding.setup
+    experiments, plan = finding.experiments, finding.plan
     case, workers = experiments.case, experiments.workers
     folder = workers.new_folder()
-    libraries = [Path(path) for path in (*setup.session.custom_ops, *filter(None, [setup.session.plugin_library]))]
-    places = [workers.scratch, workers.runtime.python.parents[1], Path(setup.session.model).parent]
+    libraries = [Path(path) for path in (*plan.session.custom_ops, *filter(None, [plan.session.plugin_library]))]
+    places = [workers.scratch, workers.runtime.python.parents[1], Path(plan.session.model).parent]
     scrubber = Scrubber([*places, *(library.parent for library in libraries)])
-    golden = experiments.golden(setup.session) if finding.result.name != LOAD else None
-    case = _only_the_feeds_used(case, setup, keep_all=finding.result.verdict != "race")
+    golden = experiments.golden(plan.session) if finding.result.name != LOAD else None
+    case = _only_the_feeds_used(case, plan, keep_all=finding.result.verdict != "race")
     manifest = _gather(finding, case, scrubber, folder)
     failure = manifest.finding.failure
     assert failure is not None
 
-    def write_script(scripted: Setup) -> None:
-        _write_texts(folder, {"repro.py": repro_text(manifest, summary(manifest, setup), case, scripted, golden)})
+    def write_script(scripted: Plan) -> None:
+        script = repro_script(manifest, summary(manifest, plan), case, scripted, golden)
+        _write_texts(folder, {"repro.py": script.text})
+        for module in script.modules:
+            shutil.copyfile(module, folder / module.name)
 
-    write_script(setup)
+    write_script(plan)
     texts = {
         "requirements.txt": "\n".join(manifest.requirements()),
         "logs/ort.log": failure.log,
@@ -73,10 +63,10 @@ def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True,
     _write_texts(folder, texts)
     members = _members(folder)  # Before the script runs, and perhaps leaves caches here.
     if try_it:
-        workers.discard_worker()
-        tried = try_script(folder, workers.runtime, setup, write_script, race=finding.result.verdict == "race")
+        workers.discard_workers()
+        tried = try_script(folder, workers.runtime, plan, write_script, race=finding.result.verdict == "race")
         manifest = replace(manifest, reproduction=tried)
-    reports = {"ISSUE.md": issue_text(manifest, setup), MANIFEST: json.dumps(asdict(manifest), indent=1)}
+    reports = {"ISSUE.md": issue_text(manifest, plan), MANIFEST: json.dumps(asdict(manifest), indent=1)}
     _write_texts(folder, reports)
     with replacing(destination) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
         for name in (*reports, *members):
@@ -90,8 +80,8 @@ def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True,
     return _advice(manifest, destination, telling)
 
 
-def _only_the_feeds_used(case: Case, setup: Setup, *, keep_all: bool) -> Case:
-    feeds, scenario = case.feeds, setup.scenario
+def _only_the_feeds_used(case: Case, plan: Plan, *, keep_all: bool) -> Case:
+    feeds, scenario = case.feeds, plan.scenario
     invalid = feeds.invalid if scenario.meanwhile == "invalid-input" else ()
     if keep_all or scenario.inputs != "values":
         return replace(case, feeds=replace(feeds, invalid=invalid))
@@ -101,7 +91,7 @@ def _only_the_feeds_used(case: Case, setup: Setup, *, keep_all: bool) -> Case:
 
 def _gather(finding: Reproducer, case: Case, scrubber: Scrubber, folder: Path) -> Manifest:
     """Copy the model, the feeds and the libraries into ``folder``, and describe them."""
-    session = finding.setup.session
+    session = finding.plan.session
     source = with_plain_weight_names(read_model(Path(session.model)))
     if source.model is not None:
         strip_annotations(source.model)
@@ -114,12 +104,11 @@ def _gather(finding: Reproducer, case: Case, scrubber: Scrubber, folder: Path) -
             shutil.copyfile(path, folder / name)
         return tuple(names)
 
-    for path in finding.setup.neighbour or ():
-        shutil.copyfile(path, folder / Path(path).name)
-    if needs_c_api(finding.setup):
-        shutil.copyfile(c_api.__file__, folder / "c_api.py")
-    if "initializers" in session.options.get(SHARE, ""):
-        export_weights(session.model, folder / "shared-weights.npz")
+    for path, name in ((finding.plan.other_model, OTHER_MODEL), (finding.plan.other_feed, OTHER_FEED)):
+        if path:
+            shutil.copyfile(path, folder / name)
+    if "initializers" in session.shares:
+        export_weights(session.model, folder / f"{DERIVED}.npz")
     own_plugin = session.plugin_library if not case.provider.plugin_module else None
     used = case.feeds.files
     result = scrubber.finding(finding.result)
@@ -130,7 +119,7 @@ def _gather(finding: Reproducer, case: Case, scrubber: Scrubber, folder: Path) -
         environment=finding.environment,
         finding=_renumbered(result, finding.experiments.case.feeds.files, used),
         operator=finding.operator,
-        threads=finding.setup.threads,
+        threads=finding.plan.threads,
         options=scrubber.options(session.options, case.folder),
         provider_options=scrubber.options(session.provider_options, case.folder),
         model=model.name,

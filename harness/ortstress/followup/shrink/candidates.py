@@ -18,10 +18,12 @@ from ortstress.cases.inputs.derive import resizable, resized
 from ortstress.cases.inputs.dimensions import Dimensions
 from ortstress.cases.inputs.values import roles_of
 from ortstress.config.scenarios import SCENARIOS
-from ortstress.followup.bundle.write import Reproducer
-from ortstress.protocol.evidence import Accepted, Signature
-from ortstress.protocol.plan import INTRA_OP, Describe, Feeds, SessionSpec, Try
-from ortstress.search.experiments import Experiments, without_ort_threads
+from ortstress.followup.reproducer import Reproducer
+from ortstress.protocol.plan import INTRA_OP, Feeds, SessionSpec
+from ortstress.protocol.replies import Accepted, Signature
+from ortstress.protocol.requests import Describe, Try
+from ortstress.search.experiments import Experiments
+from ortstress.search.plans import with_other_model
 from ortstress.worker.feed_files import Feed, load_feed, save_feed
 
 #: Weights smaller than this go into the model file, so that the file of all the model's weights can stay behind.
@@ -29,7 +31,7 @@ _EMBED_BELOW = 1 << 30
 
 
 def model_file(finding: Reproducer) -> ModelFile:
-    return read_model(Path(finding.setup.session.model))
+    return read_model(Path(finding.plan.session.model))
 
 
 def feeds_of(finding: Reproducer) -> list[Feed]:
@@ -70,7 +72,7 @@ def _with_recorded(finding: Reproducer, source: ModelFile, names: Sequence[str])
 
 
 def _serial_session(finding: Reproducer, model: Path) -> SessionSpec:
-    return without_ort_threads(replace(finding.setup.session, model=str(model)))
+    return replace(finding.plan.session, model=str(model)).without_ort_threads().unarranged()
 
 
 def with_model(
@@ -102,11 +104,12 @@ def with_model(
         random_outputs=find_randomness(model).outputs,
         invalid=case.feeds.invalid if same_inputs else (),
     )
-    if finding.setup.scenario.meanwhile == "invalid-input" and not changed.invalid:
+    if finding.plan.scenario.meanwhile == "invalid-input" and not changed.invalid:
         return None
-    spec = replace(finding.setup.session, model=str(path))
+    spec = replace(finding.plan.session, model=str(path))
     smaller = replace(case, session=replace(case.session, model=str(path)), feeds=changed, signature=signature)
-    return replace(finding, experiments=Experiments(workers, smaller, 0), setup=replace(finding.setup, session=spec))
+    plan = with_other_model(replace(finding.plan, session=spec), smaller)
+    return replace(finding, experiments=Experiments(workers, smaller, 0), plan=plan)
 
 
 def _with_small_weights_embedded(source: ModelFile, model: onnx.ModelProto) -> ModelFile:
@@ -134,33 +137,38 @@ def _with_feeds(finding: Reproducer, feeds: Feeds) -> Reproducer:
     return replace(finding, experiments=Experiments(finding.experiments.workers, case, 0))
 
 
-def simpler_setups(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
-    setup, scenario = finding.setup, finding.setup.scenario
+def simpler_plans(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
+    plan, scenario = finding.plan, finding.plan.scenario
     # While an option of the scenario's is needed, the scenario's name says that it is ours and not the user's.
     if scenario.options:
-        options = {key: value for key, value in setup.session.options.items() if key not in scenario.options}
-        plain = replace(setup, scenario=SCENARIOS["values"], session=replace(setup.session, options=options))
-        yield "the values scenario", replace(finding, setup=plain)
+        options = {key: value for key, value in plan.session.options.items() if key not in scenario.options}
+        plain = replace(plan, scenario=SCENARIOS["values"], session=replace(plan.session, options=options))
+        yield "the values scenario", replace(finding, plan=plain)
     elif scenario.name != "values" and not scenario.one_caller:
         for name in ("values", "shapes") if scenario.name != "shapes" and scenario.inputs != "values" else ("values",):
-            yield f"the {name} scenario", replace(finding, setup=replace(setup, scenario=SCENARIOS[name]))
+            yield f"the {name} scenario", replace(finding, plan=replace(plan, scenario=SCENARIOS[name]))
     for threads in (2, 3, 4):
-        if threads < setup.threads and not scenario.one_caller:
-            yield f"{threads} threads", replace(finding, setup=replace(setup, threads=threads))
-    if scenario.intra_op == 1 and setup.session.options.get(INTRA_OP) != "1":
-        yield "one intra-op thread", replace(finding, setup=setup.with_options(**{INTRA_OP: "1"}))
-    required = {INTRA_OP, *scenario.options, *finding.experiments.case.provider.session_options}
+        if threads < plan.threads and not scenario.one_caller:
+            yield f"{threads} threads", replace(finding, plan=replace(plan, threads=threads))
+    if scenario.intra_op == 1 and plan.session.options.get(INTRA_OP) != "1":
+        yield "one intra-op thread", replace(finding, plan=plan.with_options(**{INTRA_OP: "1"}))
+    required = {
+        INTRA_OP,
+        *scenario.options,
+        *scenario.provider_options,
+        *finding.experiments.case.provider.session_options,
+    }
     for field in ("options", "provider_options"):
-        options = getattr(setup.session, field)
+        options = getattr(plan.session, field)
         for key in sorted(options.keys() - required):
-            session = replace(setup.session, **{field: {name: options[name] for name in options if name != key}})  # type: ignore[arg-type]
-            yield f"no {key}", replace(finding, setup=replace(setup, session=session))
+            session = replace(plan.session, **{field: {name: options[name] for name in options if name != key}})  # type: ignore[arg-type]
+            yield f"no {key}", replace(finding, plan=replace(plan, session=session))
 
 
 def fewer_feeds(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
     """Two of one shape always stay: without them, a replay on a fixed release could not be clean."""
     feeds = finding.experiments.case.feeds
-    shapes = feeds.shapes if finding.setup.scenario.inputs != "values" else ()
+    shapes = feeds.shapes if finding.plan.scenario.inputs != "values" else ()
     choices = [(half, shapes) for half in _halves(feeds.values)] + [(feeds.values, half) for half in _halves(shapes)]
     for values, varied in [(feeds.values, shapes), *choices]:
         kept = sorted({*values, *varied})

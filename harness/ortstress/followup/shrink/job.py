@@ -11,8 +11,9 @@ import numpy as np
 from ortstress.cases.graphs.cutting import operator_nodes
 from ortstress.followup.bundle.read import Bundle
 from ortstress.followup.bundle.revive import Where, revive
-from ortstress.followup.bundle.write import Reproducer, write_bundle
+from ortstress.followup.bundle.write import write_bundle
 from ortstress.followup.document import unused_path
+from ortstress.followup.reproducer import Reproducer
 from ortstress.followup.shrink.candidates import model_file
 from ortstress.followup.shrink.random_data import with_random_data
 from ortstress.followup.shrink.search import Shrinker, operators_at_fault

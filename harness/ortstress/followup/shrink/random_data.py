@@ -12,7 +12,7 @@ from ortstress.cases.graphs.hints import Role, read_hints
 from ortstress.cases.graphs.walk import all_tensors, model_nodes
 from ortstress.cases.inputs.values import roles_of
 from ortstress.errors import SetupError
-from ortstress.followup.bundle.write import Reproducer
+from ortstress.followup.reproducer import Reproducer
 from ortstress.followup.shrink.candidates import feeds_of, model_file, with_model
 from ortstress.wording import size
 from ortstress.worker.feed_files import load_feed, save_feed

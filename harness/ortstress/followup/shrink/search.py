@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from ortstress.cases.graphs.cutting import operator_nodes
 from ortstress.cases.graphs.walk import all_nodes
-from ortstress.followup.bundle.write import Reproducer
-from ortstress.followup.recurrence import EXPECTED_FAILURES, look_for, same_failure
+from ortstress.followup.recurrence import FIRST_LOOK, look_for
+from ortstress.followup.reproducer import Reproducer
 from ortstress.followup.shrink import candidates
-from ortstress.protocol.evidence import Evidence
+from ortstress.judge.golden import on_failed_golden_runs
+from ortstress.judge.recurrence import same_failure
+from ortstress.results.records import ScenarioResult
 from ortstress.search.applicability import obstacle
-from ortstress.search.experiments import seconds_exposed
-from ortstress.search.investigation import golden_fault, investigate
+from ortstress.search.investigation import investigate
 from ortstress.wording import count
 
 #: A candidate must fail in this many separate workers. A hang costs seconds each time, so it gets by with one.
@@ -55,7 +56,7 @@ class Shrinker:
             before = self.best
             self._cut_nodes()
             self._confirm()
-            for make in (candidates.simpler_setups, candidates.fewer_feeds, candidates.smaller_shapes):
+            for make in (candidates.simpler_plans, candidates.fewer_feeds, candidates.smaller_shapes):
                 while any(self._adopt(*step) for step in self._in_time(make(self._current))):
                     pass
             undone = not self._confirm()
@@ -94,7 +95,7 @@ class Shrinker:
                 parts *= 2
 
     def _try_seconds(self) -> float:
-        return max(_SHORTEST_TRY, EXPECTED_FAILURES * self._seconds_to_failure)
+        return max(_SHORTEST_TRY, FIRST_LOOK * self._seconds_to_failure)
 
     def _adopt(self, change: str, candidate: Reproducer) -> bool:
         seconds = self._still_fails(candidate, self._try_seconds())
@@ -114,10 +115,10 @@ class Shrinker:
             return None
         spent = 0.0
         for _ in range(self._required_failures):
-            found = look_for(self.best.result, candidate.experiments, candidate.setup, least=seconds, most=seconds)
+            found = look_for(self.best.result, candidate.experiments, candidate.plan, least=seconds, most=seconds)
             if found.outcome != "same":
                 return None
-            spent += seconds_exposed(found.evidence)
+            spent += found.runs[-1].seconds_exposed
         return spent / self._required_failures
 
     def _confirm(self) -> bool:
@@ -139,24 +140,21 @@ class Shrinker:
 
 def _can_be_replayed(candidate: Reproducer, known: Reproducer) -> bool:
     """Whether its scenario still applies, and a fixed release could still be told to be clean."""
-    experiments, gpus = candidate.experiments, len(candidate.environment.gpus)
-    if obstacle(candidate.setup.scenario, experiments.case, gpus, experiments.workers):
+    if obstacle(candidate.plan.scenario, candidate.experiments.case, candidate.experiments.workers):
         return False
-    now, before = (one.experiments.golden(one.setup.session).report for one in (candidate, known))
+    now, before = (one.experiments.golden(one.plan.session).report for one in (candidate, known))
     return now.sensitive or not before.sensitive
 
 
 def _judged(candidate: Reproducer, known: Reproducer, seconds: float) -> Reproducer | None:
-    experiments, setup = candidate.experiments, candidate.setup
-    golden = experiments.golden(setup.session)
+    experiments, plan = candidate.experiments, candidate.plan
+    golden = experiments.golden(plan.session)
     if golden.serial_failure:
-        result = golden_fault(setup, golden.report)
+        result: ScenarioResult | None = on_failed_golden_runs(plan, golden.report)
     else:
-        first: Evidence = experiments.run(setup, seconds, fresh=True)
-        if not first.failure:
-            return None
-        result = investigate(experiments, setup, [first], _CONFIRM_SECONDS)
-    assert result.failure is not None
+        result = investigate(experiments, plan, [experiments.run(plan, seconds, fresh=True)], _CONFIRM_SECONDS)
+    if result is None or result.failure is None:
+        return None
     if result.verdict != known.result.verdict or not same_failure(known.result, result.failure):
         return None
     return replace(candidate, result=result, operator=operators_at_fault(candidate) or result.failure.operator)

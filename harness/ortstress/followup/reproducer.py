@@ -1,0 +1,19 @@
+"""A failure, with all that it takes to show it again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ortstress.protocol.plan import Plan
+from ortstress.results.records import Environment, ScenarioResult, Workaround
+from ortstress.search.experiments import Experiments
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    experiments: Experiments
+    plan: Plan
+    result: ScenarioResult
+    environment: Environment
+    operator: str | None = None
+    workarounds: tuple[Workaround, ...] = ()

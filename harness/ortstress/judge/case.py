@@ -1,0 +1,71 @@
+"""From the verdicts of a case's scenarios to its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from ortstress.judge.steps import Ruling
+from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
+from ortstress.wording import one_in
+
+#: A larger budget also buys more inputs, golden runs and scenarios, which take their part of it.
+_TIME_MARGIN = 2
+
+
+def unsupported_case(name: str, ep: str, reason: str) -> CaseResult:
+    return CaseResult(name, ep, "unsupported", reason)
+
+
+def unreached_case(name: str, ep: str, seconds_for_all: float) -> CaseResult:
+    reason = f"not run, for lack of --time; give this run about --time {math.ceil(_TIME_MARGIN * seconds_for_all)}s"
+    return CaseResult(name, ep, "inconclusive", reason)
+
+
+def loading_case(name: str, ep: str) -> CaseResult:
+    """For a bundle whose failure was in loading the model."""
+    return CaseResult(name, ep, "clean", "the model loads; `ortstress run` tests its calls")
+
+
+def on_case(
+    name: str,
+    ep: str,
+    scenarios: Sequence[ScenarioResult],
+    deciding: Collection[str] = (),
+    *,
+    seconds: float = 0.0,
+    golden_runs_flaked: bool = False,
+) -> CaseResult:
+    """``deciding`` names the scenarios that must be clean for the case to be; without any of them, all must."""
+    chosen = [one for one in scenarios if one.name in deciding] or list(scenarios)
+    ruling, rate = _rule(scenarios, chosen, seconds)
+    if ruling.verdict == "clean" and golden_runs_flaked:
+        reason = "its golden runs failed in a worker that other cases had used, and not again; run it alone"
+        ruling, rate = Ruling("inconclusive", reason), None
+    calls = sum(one.calls for one in scenarios)
+    case = CaseResult(name, ep, ruling.verdict, ruling.reason, None, calls, seconds, scenarios=tuple(scenarios))
+    return replace(case, symptom=case.finding.symptom if case.finding else None, excluded_rate=rate)
+
+
+def _rule(
+    scenarios: Sequence[ScenarioResult], deciding: Sequence[ScenarioResult], seconds: float
+) -> tuple[Ruling, float | None]:
+    for verdict in FINDINGS:
+        found = sorted((one for one in scenarios if one.verdict == verdict), key=lambda one: bool(one.our_options))
+        if found:
+            ours = ", ".join(f"{key}={value}" for key, value in found[0].our_options.items())
+            only = f" (seen only under our setting {ours})" if ours else ""
+            return Ruling(verdict, f"{found[0].name}: {found[0].reason}{only}"), None
+    ran = [one for one in deciding if one.verdict != "unsupported"]
+    if not ran:
+        return Ruling("unsupported", deciding[0].reason), None
+    unsettled = [one for one in scenarios if one.failure] + [one for one in ran if one.verdict == "inconclusive"]
+    if unsettled:
+        needed = math.ceil(_TIME_MARGIN * (seconds + sum(one.seconds_needed or 0 for one in ran)))
+        remedy = f"; give this case about --time {needed}s" if unsettled[0].seconds_needed else ""
+        return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}{remedy}"), None
+    # Each scenario can see a kind of race that the others cannot, so their calls do not add up.
+    rates = sorted(((one.excluded_rate or 1.0, one.name) for one in ran), reverse=True)
+    each = ", ".join(f"{name} {one_in(rate)}" for rate, name in rates[:3])
+    return Ruling("clean", f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each})"), rates[0][0]

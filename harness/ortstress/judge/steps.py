@@ -1,0 +1,44 @@
+"""What the judge can say, and what it must be told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ortstress.protocol.evidence import Difference, Events
+from ortstress.results.records import Verdict
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Facts about the machine and the provider that bear on what evidence means."""
+
+    cores: int
+    #: The provider computes on the calling threads, so their CPU time shows whether calls ran side by side.
+    on_host: bool = True
+    #: ORT holds a lock of the session's during each call.
+    takes_turns: bool = False
+    #: Rounding may change from one session or call to the next, by the choice of an algorithm or the order of atomics.
+    rounding_varies: bool = False
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reason: str
+
+
+@dataclass(frozen=True)
+class HuntAgain:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class RunControl:
+    events: Events
+
+
+@dataclass(frozen=True)
+class AllowRounding:
+    """This difference is noise that the golden runs did not meet. Allow it, and go on."""
+
+    difference: Difference

@@ -1,0 +1,105 @@
+"""A scenario in which nothing failed. Does that mean anything?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ortstress.judge.overlap import cannot_meet, overlap_share, telling_calls
+from ortstress.judge.stats import calls_behind, excluded_rate
+from ortstress.judge.steps import Conditions, Ruling
+from ortstress.protocol.evidence import Evidence, GoldenReport
+from ortstress.protocol.plan import Plan, Scenario
+from ortstress.results.records import ScenarioResult
+from ortstress.wording import count, one_in
+
+#: ``clean`` must exclude at least this. The bug report that this project began with failed once in 180 calls.
+WEAKEST_RATE = 1 / 180
+MIN_CALLS = math.ceil(calls_behind(WEAKEST_RATE))
+#: Estimates of the time still needed are raised by this, so that one more turn is enough.
+_MARGIN = 1.05
+
+
+def not_applicable(name: str, reason: str) -> ScenarioResult:
+    return ScenarioResult(name, "unsupported", reason)
+
+
+def not_run(name: str, *, settled: bool) -> ScenarioResult:
+    reason = "not run, as the verdict was settled" if settled else "not run, for lack of --time"
+    return ScenarioResult(name, "inconclusive", reason)
+
+
+def without_failure(
+    plan: Plan, runs: Sequence[Evidence], golden: GoldenReport, conditions: Conditions
+) -> ScenarioResult:
+    scenario = plan.scenario
+    calls = telling_calls(scenario, runs, conditions)
+    seconds, cpu_seconds = sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs)
+    parallelism = cpu_seconds / seconds if cpu_seconds and seconds else None
+    blind = blind_spot(golden) or _why_none_met(scenario, runs, calls, parallelism, conditions)
+    ruling = Ruling("inconclusive", blind) if blind else _by_count(scenario, calls)
+    short = not blind and ruling.verdict != "clean"
+    return ScenarioResult(
+        scenario.name,
+        ruling.verdict,
+        ruling.reason,
+        threads=plan.callers,
+        calls=sum(run.calls for run in runs),
+        seconds=seconds,
+        overlap=overlap_share(scenario, runs, conditions),
+        parallelism=parallelism,
+        excluded_rate=excluded_rate(calls) if ruling.verdict == "clean" else None,
+        our_options=scenario.ort_options,
+        seconds_needed=seconds_to_reach(MIN_CALLS, scenario, runs, conditions) if short else None,
+    )
+
+
+def seconds_to_reach(wanted: float, scenario: Scenario, runs: Sequence[Evidence], conditions: Conditions) -> float:
+    """How much more calling would bring the telling calls up to ``wanted``; 0 when there is no rate to go by."""
+    telling = telling_calls(scenario, runs, conditions)
+    if not 0 < telling < wanted:
+        return 0.0
+    calls = sum(run.calls for run in runs)
+    steady = [(run.steady_calls, run.steady_seconds) if run.steady_calls else (run.calls, run.seconds) for run in runs]
+    seconds_per_call = sum(seconds for _, seconds in steady) / sum(made for made, _ in steady)
+    return _MARGIN * (wanted - telling) * calls / telling * seconds_per_call
+
+
+def blind_spot(golden: GoldenReport) -> str | None:
+    """Why no number of right answers would prove anything."""
+    if not golden.sensitive:
+        return "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart"
+    if golden.shifted:
+        return "with ORT's own threads the outputs are repeatable, but differ from one thread's beyond rounding"
+    return None
+
+
+def _why_none_met(
+    scenario: Scenario, runs: Sequence[Evidence], calls: float, parallelism: float | None, conditions: Conditions
+) -> str | None:
+    if conditions.cores < 2:
+        return "only one core is available, so calls never ran at the same instant; use at least two"
+    if calls:
+        return None
+    if conditions.takes_turns and scenario.shares_a_session:
+        return "ORT runs this provider's calls on one session in turns; --scenario per-thread can overlap them"
+    if scenario.one_caller:
+        return "no operator shared its work among ORT's own threads; larger inputs (--shape) may start them"
+    if any(run.overlapped_calls for run in runs):
+        return (
+            f"no two calls overlapped but by waiting, for a lock or a core: {parallelism or 0:.2f} cores were at work; "
+            "use larger inputs (--shape) or a quieter machine"
+        )
+    return "no two calls overlapped; use larger inputs (--shape) or a quieter machine"
+
+
+def _by_count(scenario: Scenario, calls: float) -> Ruling:
+    what = (
+        "call" if cannot_meet(scenario) else "overlapping call" if scenario.meanwhile == "nothing" else "disturbed call"
+    )
+    if calls >= MIN_CALLS:
+        return Ruling("clean", f"no failure in about {count(round(calls), what)}")
+    return Ruling(
+        "inconclusive",
+        f"only about {count(round(calls), what)}, and it takes {MIN_CALLS} to exclude {one_in(WEAKEST_RATE)}",
+    )

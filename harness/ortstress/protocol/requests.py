@@ -1,0 +1,122 @@
+"""What the harness can ask of a worker. Each request names the type of its reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar, Union
+
+from ortstress.protocol.evidence import Events, Evidence, GoldenReport
+from ortstress.protocol.plan import Feeds, Plan, SessionSpec
+from ortstress.protocol.replies import Accepted, Installation, Kernel, Refused, Signature
+
+#: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started a worker holds its pipes.
+PICKLE_PROTOCOL = 5
+
+Reply = TypeVar("Reply")
+
+
+class Request(Generic[Reply]):
+    def sessions(self) -> tuple[SessionSpec, ...]:
+        """Those that answering it opens."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Inspect(Request[Installation]):
+    """Report this interpreter's ORT."""
+
+    plugin_libraries: tuple[str, ...] = ()
+    plugin_modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ListKernels(Request[tuple[Kernel, ...]]):
+    """Asked on its own, as ORT segfaults when it lists a provider whose library cannot load."""
+
+
+@dataclass(frozen=True)
+class FindKeys(Request[tuple[str, ...]]):
+    """Report which of these option keys occur nowhere in ORT's libraries, nor in the given ones."""
+
+    keys: tuple[str, ...]
+    libraries: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _OnOneSession(Request[Reply]):
+    session: SessionSpec
+
+    def sessions(self) -> tuple[SessionSpec, ...]:
+        return (self.session,)
+
+
+@dataclass(frozen=True)
+class Describe(_OnOneSession[Union[Signature, Refused]]):
+    """Load a model and report its signature."""
+
+
+@dataclass(frozen=True)
+class Try(_OnOneSession[Union[Accepted, Refused]]):
+    """Make one call on one thread, to learn whether the model accepts a feed."""
+
+    feed: str
+    in_place: dict[str, str] = field(default_factory=dict)
+    #: Where to save the outputs, by name, if they are wanted.
+    save_outputs: str | None = None
+
+
+@dataclass(frozen=True)
+class MakeGoldenRuns(_OnOneSession[GoldenReport]):
+    feeds: Feeds
+    #: Where to save the expected outputs.
+    expected: str
+    seed: int
+    seconds: float
+    #: The largest relative difference in a float32 output that rounding can explain on this provider.
+    rounding: float
+    #: The expected outputs of the same session without ORT's own threads, when this one has them.
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Prove(_OnOneSession[bool]):
+    """Show that a setting took effect, by an experiment that only then can end as it does."""
+
+    feed: str
+    claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
+
+
+@dataclass(frozen=True)
+class Experiment(Request[Evidence]):
+    """Carry out a plan until ``seconds`` have passed, ``enough`` has happened, or something fails."""
+
+    plan: Plan
+    feeds: Feeds
+    #: The file of expected outputs.
+    expected: str
+    seed: int
+    seconds: float
+    enough: Events | None = None
+    #: ``expected`` comes from another configuration, so allow whatever rounding could explain.
+    loose: bool = False
+    #: Record the first calls with ORT's profiler, to measure their overlap.
+    profile: bool = False
+    #: Keep going this long after the first failure, to measure its rate.
+    linger: float = 0.0
+    #: The compiled part of the plan's detector or way of calling, where it has one.
+    library: str | None = None
+    #: Time every call, and pause where memory matters, for the harness to measure it.
+    measure: bool = False
+
+    def sessions(self) -> tuple[SessionSpec, ...]:
+        return (self.plan.session,)
+
+
+@dataclass(frozen=True)
+class Together(Request[tuple[Evidence, ...]]):
+    """Carry out several experiments at once."""
+
+    experiments: tuple[Experiment, ...]
+
+    def sessions(self) -> tuple[SessionSpec, ...]:
+        return tuple(one.plan.session for one in self.experiments)

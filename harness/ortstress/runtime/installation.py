@@ -1,0 +1,72 @@
+"""What ORT an interpreter has, and whether a provider really works there."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+
+from ortstress.config.providers import Provider
+from ortstress.errors import SetupError
+from ortstress.protocol.replies import Accepted, Installation
+from ortstress.protocol.requests import Inspect, Try
+from ortstress.runtime.machine import nvidia_gpus
+from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.probes import write_probe
+from ortstress.runtime.supervisor import Death
+
+#: A first start may wake a driver, and compile kernels for a GPU that is newer than the wheel.
+_FIRST_START_SECONDS = 600.0
+#: Later starts get this many times what the first took, and at least this long.
+_START_FACTOR, _LEAST_START_SECONDS = 5, 30.0
+_UNLOADED_LIBRARY = re.compile(
+    r"""([\w.+-]+\.so[\d.]*): (?:cannot open shared object|file too short|invalid ELF)|depends on "([\w.+-]+\.dll)"""
+)
+
+
+def inspect(workers: WorkerPool, providers: Sequence[Provider] = ()) -> Installation:
+    reply = workers.ask(
+        Inspect(
+            tuple(provider.plugin_library for provider in providers if provider.plugin_library),
+            tuple(provider.plugin_module for provider in providers if provider.plugin_module),
+        )
+    )
+    if isinstance(reply, Death):
+        raise SetupError(
+            f"{workers.runtime.python} could not load ONNX Runtime: {reply.failure.message}. It must be Python 3.9 "
+            f"or later, with numpy and onnxruntime.\n{reply.failure.log[-1500:]}".strip()
+        )
+    return reply
+
+
+def require_ort(workers: WorkerPool, installation: Installation) -> None:
+    if installation.problem:
+        raise SetupError(
+            f"{workers.runtime.python} cannot load ONNX Runtime ({installation.problem}). "
+            "Install it there with `pip install onnxruntime`, or add --ort latest."
+        )
+
+
+def require_provider(workers: WorkerPool, provider: Provider, provider_options: Mapping[str, str]) -> None:
+    """ORT lists every provider that it was built with, and opens sessions on one that lacks half its libraries."""
+    start, allowed = time.monotonic(), workers.start_seconds
+    workers.start_seconds = _FIRST_START_SECONDS
+    try:
+        for probe in provider.probes_for(provider_options):
+            model, feed = write_probe(workers.scratch, probe)
+            reply = workers.ask(Try(provider.session(model, {}, provider_options).unarranged(), feed))
+            if not isinstance(reply, Accepted):
+                said = reply.failure.message if isinstance(reply, Death) else reply.message
+                log = reply.failure.log if isinstance(reply, Death) else workers.last_log()
+                workers.discard_workers()
+                raise SetupError(_why_broken(provider, probe, said, log))
+    finally:
+        workers.start_seconds = max(allowed, _LEAST_START_SECONDS, _START_FACTOR * (time.monotonic() - start))
+
+
+def _why_broken(provider: Provider, probe: str, said: str, log: str) -> str:
+    missing = list(dict.fromkeys(unix or windows for unix, windows in _UNLOADED_LIBRARY.findall(f"{said}\n{log}")))
+    cause = f"it cannot load {', '.join(missing)}" if missing else f"{probe} fails" if probe != "dense" else ""
+    driver = " No NVIDIA driver with a GPU was found." if provider.device == "cuda" and not nvidia_gpus()[0] else ""
+    headline = f"{provider.ort_name} does not start{f': {cause}' if cause else ''}.{driver} {provider.needs}"
+    return f"{headline}\nORT said: {said[-1000:]}\n{log[-1500:]}".strip()

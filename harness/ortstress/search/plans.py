@@ -1,0 +1,30 @@
+"""From a case and a scenario to the plan that tries it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ortstress.cases.case import Case
+from ortstress.cases.graphs.passthrough import write_passthrough
+from ortstress.protocol.plan import INTRA_OP, Plan, Scenario
+from ortstress.runtime.probes import write_probe
+from ortstress.worker.feed_files import load_feed
+
+
+def plan_for(case: Case, scenario: Scenario, threads: int) -> Plan:
+    session = replace(
+        case.session,
+        options={INTRA_OP: str(scenario.intra_op), **case.session.options, **scenario.options},
+        provider_options={**case.session.provider_options, **scenario.provider_options},
+    )
+    return Plan(scenario, session, threads, gpus=case.gpus)
+
+
+def with_other_model(plan: Plan, case: Case) -> Plan:
+    """The plan with the second model that its scenario needs, if any."""
+    if plan.scenario.meanwhile == "other-model":
+        model, feed = write_probe(case.folder)
+        return replace(plan, other_model=model, other_feed=feed)
+    if plan.scenario.call == "chained":
+        return replace(plan, other_model=write_passthrough(load_feed(case.feeds.files[0]), case.folder))
+    return plan

@@ -1,0 +1,122 @@
+"""One scenario's part in the hunt on a case: its turns, and the evidence that they gather."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ortstress.cases.inputs.invalid import find_invalid_feeds
+from ortstress.config.scenarios import QUICK_TO_SHOW
+from ortstress.judge.golden import misplacement, on_failed_golden_runs
+from ortstress.judge.overlap import telling_calls
+from ortstress.judge.stats import calls_behind
+from ortstress.judge.unfailed import MIN_CALLS, blind_spot, not_applicable, not_run, seconds_to_reach, without_failure
+from ortstress.protocol.evidence import Evidence, GoldenReport
+from ortstress.protocol.plan import Plan
+from ortstress.protocol.replies import Refused
+from ortstress.protocol.requests import Describe
+from ortstress.results.records import ScenarioResult
+from ortstress.search.applicability import sessions_needed
+from ortstress.search.budget import Standing
+from ortstress.search.experiments import Experiments
+from ortstress.search.plans import with_other_model
+
+#: Before time goes to rarer ways of calling, the deciding scenarios aim to exclude this rate.
+_GOAL_CALLS = math.ceil(calls_behind(1 / 1000))
+#: A busy machine can hide overlap from one turn, but hardly from this many.
+_LOOKS_FOR_OVERLAP = 4
+#: Roughly what it costs to start a worker, or to load the copy of ORT that the C API uses.
+_START_SECONDS = 0.4
+
+
+class ScenarioRun:
+    def __init__(self, experiments: Experiments, plan: Plan, *, required: bool, deciding: bool) -> None:
+        self._experiments, self._required, self._deciding = experiments, required, deciding
+        self.plan, self.name = plan, plan.scenario.name
+        self.runs: list[Evidence] = []
+        self.spent = 0.0
+        #: Set once more time would change nothing.
+        self.settled: ScenarioResult | None = None
+        self._begun = False
+
+    @property
+    def golden(self) -> GoldenReport | None:
+        return self._experiments.golden(self.plan.session).report if self._begun else None
+
+    @property
+    def failed(self) -> Evidence | None:
+        return next((run for run in self.runs if run.failure), None)
+
+    def take_turn(self, seconds: float) -> None:
+        if not self._begun:
+            self._begun = True
+            self.settled = self._begin()
+        if self.settled or self.failed:
+            return
+        self.runs.append(self._experiments.run(self.plan, seconds, profile=self._overlap_is_unsure()))
+        if self.plan.scenario.one_caller and not self.failed and not self.runs[0].split_calls:
+            self.settled = self.result()  # ORT decides by size whether to start its threads, so it never will.
+
+    def result(self, *, hunt_is_over: bool = False) -> ScenarioResult:
+        if self.settled:
+            return self.settled
+        if not self.runs or self.golden is None:
+            return not_run(self.name, settled=hunt_is_over)
+        return without_failure(self.plan, self.runs, self.golden, self._experiments.conditions)
+
+    def standing(self, golden: GoldenReport) -> Standing:
+        """``golden`` is of any configuration, and only gives the times."""
+        return Standing(
+            self.plan.scenario.weight,
+            self.spent,
+            len(self.runs),
+            self._overhead(golden),
+            self._required,
+            self.name in QUICK_TO_SHOW,
+            self._seconds_to(MIN_CALLS) if self._deciding else 0.0,
+            self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
+        )
+
+    def _begin(self) -> ScenarioResult | None:
+        experiments, scenario, session = self._experiments, self.plan.scenario, self.plan.session
+        golden, case = experiments.golden(session), experiments.case
+        if golden.serial_failure:
+            return on_failed_golden_runs(self.plan, golden.report)
+        if reason := misplacement(golden.report, session.provider, session.helpers, case.subject):
+            return not_applicable(self.name, reason)
+        self.plan = with_other_model(self.plan, case)
+        if golden.borrowed:
+            self.runs.append(golden.as_evidence())
+        elif scenario.on_gpu and isinstance(refusal := experiments.workers.ask(Describe(session)), Refused):
+            return not_applicable(self.name, f"the model does not load this way: {refusal.message}")
+        elif scenario.meanwhile == "invalid-input":
+            invalid = find_invalid_feeds(experiments.workers, case, session)
+            experiments.case = replace(case, feeds=replace(case.feeds, invalid=invalid))
+            if not invalid:
+                return not_applicable(self.name, "the model rejected none of our invalid inputs")
+        return None
+
+    def _overlap_is_unsure(self) -> bool:
+        """The profiler is dear, so it runs only until it has seen every caller meet another a few times."""
+        met = sum(run.overlapped_calls + run.split_calls for run in self.runs)
+        return met < 2 * self.plan.callers or 2 * met < sum(run.profiled_calls for run in self.runs)
+
+    def _seconds_to(self, calls: int) -> float:
+        scenario, conditions = self.plan.scenario, self._experiments.conditions
+        if not self.runs or self.golden is None or blind_spot(self.golden):
+            return 0.0
+        if not telling_calls(scenario, self.runs, conditions):
+            hopeless = len(self.runs) >= _LOOKS_FOR_OVERLAP or scenario.one_caller or conditions.takes_turns
+            return 0.0 if hopeless or conditions.cores < 2 else 2 * self.runs[-1].seconds
+        return seconds_to_reach(calls, scenario, self.runs, conditions)
+
+    def _overhead(self, golden: GoldenReport) -> float:
+        """Sessions, golden runs, and the first calls of every thread."""
+        plan, scenario = self.plan, self.plan.scenario
+        seconds = sessions_needed(scenario, plan.threads) * golden.load_seconds + 2 * plan.callers * golden.call_seconds
+        if not self._experiments.has_golden(plan.session):
+            seconds += 2 * (golden.load_seconds + len(self._experiments.case.feeds.files) * golden.call_seconds)
+        if scenario.meanwhile == "invalid-input" and not self.runs:
+            seconds += 2 * golden.load_seconds + _START_SECONDS
+        starts = scenario.age == "fresh-process" or (plan.session.through_c and not self.runs)
+        return seconds + (_START_SECONDS if starts else 0)

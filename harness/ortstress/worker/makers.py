@@ -1,0 +1,26 @@
+"""From a scenario's choices to the functions that carry them out."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import Any
+
+from ortstress.protocol.choices import DISTURBANCE_MAKERS, call_maker
+from ortstress.protocol.plan import CallStyle, Meanwhile, SessionSpec
+from ortstress.worker.calls import Call, Caller
+from ortstress.worker.disturbances import Bystander, Disturbance
+
+
+def caller_of(session: Any, spec: SessionSpec, in_place: dict[str, str], thread: int = 0, **more: Any) -> Caller:
+    outputs = [output.name for output in session.get_outputs()]
+    return Caller(session, outputs, thread, spec.device, spec.device_id, in_place, **more)
+
+
+def make_call(style: CallStyle, caller: Caller) -> Call:
+    call: Call = pkgutil.resolve_name(f"{__package__}.{call_maker(style, in_place=bool(caller.in_place))}")(caller)
+    return call
+
+
+def make_disturbance(meanwhile: Meanwhile, bystander: Bystander) -> Disturbance:
+    disturbance: Disturbance = pkgutil.resolve_name(f"{__package__}.{DISTURBANCE_MAKERS[meanwhile]}")(bystander)
+    return disturbance

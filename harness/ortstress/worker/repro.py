@@ -1,0 +1,240 @@
+"""The script of a bundle, before ``followup/bundle/script.py`` specialises it. It does not run as it stands.
+
+That puts in the settings, keeps only the branches that they choose, and copies in what is imported from the worker.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import copy
+import faulthandler
+import importlib
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ortstress.worker import repro_settings as given
+from ortstress.worker.calls import Call, Caller, pooled
+from ortstress.worker.disturbances import Bystander
+from ortstress.worker.feed_files import load_feed
+from ortstress.worker.sessions import create_session
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--serial", action="store_true", default=given.SERIAL_FAULT)
+parser.add_argument("--seconds", type=float, default=given.SECONDS)
+parser.add_argument("--child", action="store_true", help="stay in one process, as a debugger needs")
+args, PASSED, SET_UP = parser.parse_args(), 40, 42
+if not args.child:  # ORT runs in a child process, so that a crash is reported too.
+    if given.AGE == "fresh-process":
+        status, end = PASSED, time.monotonic() + args.seconds
+        while status == PASSED and time.monotonic() < end:  # Only the first calls of a process can fail.
+            status = subprocess.call([sys.executable, *sys.argv, "--child"])
+    else:
+        status = subprocess.call([sys.executable, *sys.argv, "--child"])
+    verdict = {PASSED: 0, SET_UP: 2, -9: 2}.get(status, 1)  # -9: killed, as when memory runs out.
+    print(["not reproduced", f"REPRODUCED (child status {status})", "set-up problem"][verdict])
+    sys.exit(verdict)
+
+
+def stop(*error: Any) -> None:
+    traceback.print_exception(*error)
+    os._exit(on_error)
+
+
+on_error, sys.excepthook = SET_UP, stop
+threading.excepthook = lambda event: stop(event.exc_type, event.exc_value, event.exc_traceback)
+faulthandler.enable()
+os.chdir(os.path.dirname(os.path.abspath(__file__)))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+if given.ENVIRONMENT_IN_CONTROL:
+    os.environ.update(given.ENVIRONMENT_IN_CONTROL if args.serial else given.ENVIRONMENT)
+# The worker's code goes here.
+
+
+def open_session(**changes: Any) -> Any:
+    if given.IN_CONTROL:
+        changes = {**(given.IN_CONTROL if args.serial else {}), **changes}
+    spec: Any = types.SimpleNamespace(**{**given.SESSION, **changes})
+    if spec.custom_ops:
+        spec.custom_ops = [os.path.abspath(library) for library in spec.custom_ops]
+    if given.PLUGIN_MODULE:
+        spec.plugin_library = importlib.import_module(given.PLUGIN_MODULE).get_library_path()
+    if spec.plugin_library:
+        spec.plugin_library = os.path.abspath(spec.plugin_library)
+    if given.DEVICES > 1:
+        spec.provider_options = {**spec.provider_options, "device_id": str(changes.get("number", 0) % given.DEVICES)}
+    return create_session(spec)
+
+
+def caller(session: Any, thread: int) -> Caller:
+    device, device_id = given.SESSION["device"], given.SESSION["device_id"]
+    if given.DEVICES > 1:
+        device_id = thread % given.DEVICES
+    if given.CALL in ("chained", "cuda-graph"):
+        example = feeds[given.SHARES[thread][0]]
+        return Caller(session, given.OUTPUTS, thread, device, device_id, given.IN_PLACE, example, other_session)
+    return Caller(session, given.OUTPUTS, thread, device, device_id, given.IN_PLACE)
+
+
+def load(path: str) -> dict[str, Any]:
+    if given.PLAIN_INPUTS:
+        return dict(np.load(path))
+    return load_feed(path)
+
+
+def golden_runs() -> list[Any]:
+    """The right answers, from a session of their own on one thread."""
+    global on_error
+    call = given.make_golden_call(caller(open_session(**given.IN_GOLDEN_RUNS), 0))
+    if given.SERIAL_FAULT:
+        on_error = 1  # From here on, an exception is the failure.
+        faulthandler.dump_traceback_later(given.PATIENCE, exit=True)
+    return [copy.deepcopy(call(feed)) for feed in feeds]
+
+
+def arrays(value: Any) -> list[Any]:
+    """A tensor, a sequence or a map, as a flat list of arrays."""
+    if isinstance(value, dict):
+        return [np.array([*value]), np.array([*value.values()])]
+    return [value] if isinstance(value, np.ndarray) else [array for item in value or () for array in arrays(item)]
+
+
+def compare(seen: Any, expected: Any, name: str, where: str) -> None:
+    if given.NOISE:
+        if expected.dtype.kind == "f" and name in given.NOISE:
+            np.testing.assert_allclose(seen, expected, *given.NOISE[name], err_msg=where)
+            return
+    if seen.shape != expected.shape or seen.tobytes() != expected.tobytes():
+        np.testing.assert_array_equal(seen, expected, where)
+
+
+def check(number: int, outputs: Sequence[Any]) -> None:
+    if given.INPUT_CHANGES:
+        np.testing.assert_equal(feeds[number], load(f"inputs/{number}.npz"), f"ORT wrote into inputs/{number}.npz")
+    for name, seen, expected in zip(given.OUTPUTS, outputs, golden[number]):
+        if given.CALL == "subsets":
+            if seen is ...:  # Not asked for.
+                continue
+        if given.RANDOM_OUTPUTS:
+            if name in given.RANDOM_OUTPUTS:
+                continue
+        where = f"output {name!a} for inputs/{number}.npz"
+        if given.ONLY_TENSORS:
+            compare(seen, expected, name, where)
+        else:
+            np.testing.assert_equal(len(arrays(seen)), len(arrays(expected)), where)
+            for seen_part, expected_part in zip(arrays(seen), arrays(expected)):
+                compare(seen_part, expected_part, name, where)
+
+
+def in_turn(call: Call, number: int) -> tuple[int, Sequence[Any]]:
+    with turn:
+        return number, call(feeds[number])
+
+
+def together(work: Callable[[int, threading.Barrier], None]) -> None:
+    def pinned(thread: int) -> None:
+        if hasattr(os, "sched_setaffinity"):  # Or Linux may keep all the threads on one core.
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[(first_core + thread) % len(cores)]])
+        work(thread, barrier)
+
+    faulthandler.dump_traceback_later(given.PATIENCE, exit=True)  # A hang prints every stack, and exits.
+    barrier, first_core = threading.Barrier(given.THREADS), random.randrange(1024)
+    threads = [threading.Thread(target=pinned, args=[thread]) for thread in range(given.THREADS)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def keep_calling(thread: int, start: threading.Barrier) -> None:
+    if given.SHARING in ("per-thread", "per-device"):
+        with turn:
+            session = open_session(number=thread)
+        start.wait()
+    else:
+        session = shared
+    if given.SHARING == "pool":
+        call = session
+    else:
+        with setting_up:
+            call = given.make_call(caller(session, thread))
+    start.wait()
+    while time.monotonic() < end:
+        for number, outputs in [in_turn(call, n) for n in random.choices(given.SHARES[thread], k=given.STRIDE)]:
+            check(number, outputs)
+        faulthandler.dump_traceback_later(given.PATIENCE, exit=True)
+        if given.SHORT_LIVED_THREADS:
+            return
+
+
+def first_calls(thread: int, start: threading.Barrier) -> None:
+    """Going through several fresh sessions in one order makes the threads catch up with each other."""
+    calls = [given.make_call(caller(session, thread)) for session in fresh]
+    start.wait()
+    answers.extend([in_turn(call, number) for call in calls for number in shares[thread]])
+
+
+def keep_disturbing() -> None:
+    def open_another() -> Call:
+        if given.OTHER_MODEL:
+            other = open_session(model=given.OTHER_MODEL)
+            return lambda feed: other.run(None, feed)
+        return given.make_golden_call(caller(open_session(), 0))
+
+    disturbing = [load(path) for path in given.DISTURBING_INPUTS]
+    with turn:
+        disturb = given.make_disturbance(Bystander(shared, disturbing, given.CALL_SECONDS, open_another))
+    while True:
+        with turn:
+            disturb()
+        time.sleep(0.0002)
+
+
+if given.LOADING_FAILS:
+    faulthandler.dump_traceback_later(given.PATIENCE, exit=True)  # A hang prints every stack, and exits.
+    open_session()
+else:
+    feeds = [load(f"inputs/{number}.npz") for number in range(given.INPUTS)]
+    turn: Any = threading.Lock() if args.serial or given.LOCKED else contextlib.nullcontext()
+    if given.CALL in ("chained", "cuda-graph"):
+        other_session = open_session(model=given.OTHER_MODEL) if given.OTHER_MODEL else None
+    if given.AGE == "fresh-process":
+        fresh, shares, on_error = [open_session()], given.SHARES, 1  # From here on, an exception is the failure.
+        answers: list[tuple[int, Sequence[Any]]] = []
+        together(first_calls)
+        golden = golden_runs()
+        for answer in answers:
+            check(*answer)
+    elif given.AGE == "fresh-session":
+        golden, on_error = golden_runs(), 1  # From here on, an exception is the failure.
+        end = time.monotonic() + args.seconds
+        while time.monotonic() < end:  # Only a session's first calls can fail.
+            fresh, answers = [open_session() for _ in range(given.CONVOY)], []
+            shares = random.choice([given.SHARES, given.EQUAL_SHARES])
+            together(first_calls)
+            for answer in answers:
+                check(*answer)
+    else:
+        golden, on_error = golden_runs(), 1  # From here on, an exception is the failure.
+        if given.SHARING == "pool":
+            shared: Any = pooled([given.make_call(caller(open_session(number=n), n)) for n in range(given.SESSIONS)])
+        elif given.SHARING == "shared":
+            shared = open_session()
+        if given.MEANWHILE != "nothing":
+            threading.Thread(target=keep_disturbing, daemon=True).start()
+        setting_up, end = threading.Lock(), time.monotonic() + args.seconds
+        while time.monotonic() < end:
+            together(keep_calling)
+os._exit(PASSED)

@@ -1,0 +1,79 @@
+"""For every scenario, a bundle's script asks the same things of ORT as the worker does."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ortstress.cases.inputs.invalid import find_invalid_feeds
+from ortstress.cases.targets import Target
+from ortstress.config.providers import find_provider
+from ortstress.config.scenarios import SCENARIOS, select_scenarios
+from ortstress.config.settings import check_settings
+from ortstress.followup.bundle.write import write_bundle
+from ortstress.followup.reproducer import Reproducer
+from ortstress.protocol.evidence import Failure
+from ortstress.results.records import ScenarioResult
+from ortstress.runtime.interpreters import Runtime
+from ortstress.runtime.machine import describe_environment
+from ortstress.runtime.pool import WorkerPool
+from ortstress.search.experiments import Experiments
+from ortstress.search.jobs import plan_jobs
+from ortstress.search.plans import plan_for, with_other_model
+from support import save_model
+
+RECORDER = Path(__file__).parents[1] / "recorder"
+MODEL = """two (float[n,64] x, float[n,64] z) => (float[n,64] y, float[n,64] sum) {
+    sum = Add(x, z)
+    y = Softmax(sum)
+}"""
+BY_DEFAULT = {one.name for one in select_scenarios(())}
+
+
+def cases():
+    for name, scenario in SCENARIOS.items():
+        plain = not scenario.options and not scenario.intra_op > 1
+        marks = [pytest.mark.rig] * scenario.on_gpu + [pytest.mark.slow] * (name not in BY_DEFAULT or not plain)
+        if scenario.sharing != "per-process" and scenario.detector == "hammer":
+            yield pytest.param(scenario, marks=marks, id=name)
+
+
+@pytest.mark.parametrize("scenario", list(cases()))
+def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_path, monkeypatch):
+    python = Path(sys.executable)
+    if scenario.on_gpu:
+        rig = request.getfixturevalue("rig")
+        python = rig.python
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(rig.folder))
+    monkeypatch.setenv("PYTHONPATH", str(RECORDER))
+    monkeypatch.setenv("RECORD_TO", str(record := tmp_path / "record"))
+    target = Target("two", save_model(tmp_path / "two.onnx", MODEL), check_settings({"seed": 1, "shape": "x=4..9,64"}))
+    with WorkerPool(Runtime(python)) as workers:
+        (job,) = plan_jobs(workers, [find_provider("cuda" if scenario.on_gpu else "cpu")], [target])
+        case = job.prepare(5)
+        case = replace(case, feeds=replace(case.feeds, invalid=find_invalid_feeds(workers, case, case.session)))
+        # The native loop's findings get a script that calls from Python.
+        native = scenario.call == "native"
+        plan = with_other_model(plan_for(case, replace(scenario, options={}) if native else scenario, 3), case)
+        experiments = Experiments(workers, case, 1)
+        experiments.golden(plan.session)
+        record.write_text("")
+        assert experiments.run(plan, 0.2).failure is None
+        by_worker = set(record.read_text().splitlines())
+        finding = ScenarioResult(scenario.name, "race", "", "error", failure=Failure("error", ""))
+        reproducer = Reproducer(experiments, plan, finding, describe_environment(job.installation))
+        write_bundle(reproducer, tmp_path / "bundle.zip", try_it=False, own=False)
+    shutil.unpack_archive(tmp_path / "bundle.zip", tmp_path / "bundle")
+    record.write_text("")
+    command = [python, tmp_path / "bundle" / "repro.py", "--seconds", "0.2"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+    assert done.returncode == 0, done.stderr
+    by_script = set(record.read_text().splitlines())
+    # The script also makes its golden runs, in its main thread.
+    assert by_worker <= by_script
+    assert all(line.startswith("main: ") for line in by_script - by_worker), by_script - by_worker
+    assert by_worker or plan.session.through_c
