@@ -71,16 +71,17 @@ def test_the_gpu_wheel_without_a_driver_runs_the_cpu_and_names_what_cuda_lacks(r
 @pytest.mark.parametrize("library", [pytest.param(one, marks=[] if "dnn" in one else slow) for one in LIBRARIES])
 def test_a_missing_library_is_named(rig, library, tmp_path):
     environment, common = rig.environment(without=library), ("--ep", "cuda", "--python", rig.python)
+    name = library.rpartition(".")[0]  # ORT may ask for it without its version.
     refused = cli("run", "matmul", *common, cwd=tmp_path, env=environment)
-    assert (refused.returncode, library in refused.stderr.splitlines()[0]) == (2, True), refused.stderr
+    assert (refused.returncode, name in refused.stderr.splitlines()[0]) == (2, True), refused.stderr
     status, diagnosis = cli_json("doctor", *common, cwd=tmp_path, env=environment)
     (cuda,) = (one for one in diagnosis["providers"] if one["name"] == "cuda")
-    assert (status, cuda["state"], library in cuda["remedy"]) == (2, "broken", True)
+    assert (status, cuda["state"], name in cuda["remedy"]) == (2, "broken", True)
 
 
 def test_without_cudnn_pytest_stops_with_status_2(rig, tmp_path):
     done, _ = stress_suite(rig, tmp_path, without="libcudnn.so.9")
-    assert (done.returncode, "1 failed" in done.stdout, "libcudnn.so.9" in done.stdout) == (2, True, True)
+    assert (done.returncode, "1 failed" in done.stdout, "libcudnn.so" in done.stdout) == (2, True, True)
 
 
 def test_a_model_counts_only_where_its_subject_ran_and_a_sticky_error_costs_one_model(run):

@@ -15,7 +15,7 @@ IN_PLACE = {"new_k": "past_k", "new_v": "past_v"}
 
 @pytest.fixture(scope="module")
 def workers():
-    with WorkerPool(choose_runtime(None, None, None)) as workers:
+    with WorkerPool(choose_runtime(None, None)) as workers:
         yield workers
 
 

@@ -28,6 +28,11 @@ def loading_case(name: str, ep: str) -> CaseResult:
     return CaseResult(name, ep, "clean", "the model loads; `ortstress run` tests its calls")
 
 
+def as_scenario(case: CaseResult) -> ScenarioResult:
+    """For a stored finding that lists no scenario."""
+    return ScenarioResult("unknown", case.verdict, case.reason, case.symptom)
+
+
 def on_case(
     name: str,
     ep: str,

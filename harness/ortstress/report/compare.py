@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ortstress.config.providers import PROVIDERS
+from ortstress.judge.case import as_scenario
 from ortstress.report.gather import Gathered, StoredRun
 from ortstress.report.known import Known, lowest_rate, rules_out, symptom_of
 from ortstress.report.model import Cell, Entry, FindingGroup, Fix, Report
@@ -41,7 +42,7 @@ def _by_cell(runs: Sequence[StoredRun]) -> Cells:
 
 def _failed_scenario(case: CaseResult) -> ScenarioResult | None:
     if case.verdict in FINDINGS:
-        return case.finding or ScenarioResult("unknown", case.verdict, case.reason, case.symptom)
+        return case.finding or as_scenario(case)
     for scenario in case.scenarios if case.verdict == "inconclusive" else ():
         if scenario.failure and not (scenario.failure.difference and scenario.failure.difference.may_be_noise):
             return scenario

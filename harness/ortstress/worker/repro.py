@@ -186,16 +186,14 @@ def first_calls(thread: int, start: threading.Barrier) -> None:
     answers.extend([in_turn(call, number) for call in calls for number in shares[thread]])
 
 
-def keep_disturbing() -> None:
-    def open_another() -> Call:
-        if given.OTHER_MODEL:
-            other = open_session(model=given.OTHER_MODEL)
-            return lambda feed: other.run(None, feed)
-        return given.make_golden_call(caller(open_session(), 0))
+def open_another() -> Call:
+    if given.OTHER_MODEL:
+        other = open_session(model=given.OTHER_MODEL)
+        return lambda feed: other.run([output.name for output in other.get_outputs()], feed)
+    return given.make_golden_call(caller(open_session(), 0))
 
-    disturbing = [load(path) for path in given.DISTURBING_INPUTS]
-    with turn:
-        disturb = given.make_disturbance(Bystander(shared, disturbing, given.CALL_SECONDS, open_another))
+
+def keep_disturbing(disturb: Callable[[], object]) -> None:
     while True:
         with turn:
             disturb()
@@ -233,7 +231,8 @@ else:
         elif given.SHARING == "shared":
             shared = open_session()
         if given.MEANWHILE != "nothing":
-            threading.Thread(target=keep_disturbing, daemon=True).start()
+            bystander = Bystander(shared, [*map(load, given.DISTURBING_INPUTS)], given.CALL_SECONDS, open_another)
+            threading.Thread(target=keep_disturbing, args=[given.make_disturbance(bystander)], daemon=True).start()
         setting_up, end = threading.Lock(), time.monotonic() + args.seconds
         while time.monotonic() < end:
             together(keep_calling)
