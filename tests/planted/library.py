@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent / "native"
 
-FLAGS = ["-std=gnu11", "-O2", "-Wall", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden"]
+FLAGS = ["-std=gnu11", "-O2", "-g", "-Wall", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden"]
 if sys.platform == "linux":
     # ORT unloads a library along with its last session, which would reset the statics meant to last for the process.
     FLAGS.append("-Wl,-z,nodelete")

@@ -56,6 +56,33 @@ RACES = [
     race("duplicate-id", ["DuplicateId"], ["error"], 300, held_out=True),
 ]
 
+INSTANT_RACES = [
+    race("two-word-cache", ["TwoWordCache"], ["wrong-output"], 0),
+    race("flag-before-data", ["FlagBeforeData"], ["wrong-output"], 0),
+    race("check-then-act", ["CheckThenAct"], ["wrong-output"], 0),
+    race("split-section", ["SplitSection"], ["wrong-output"], 0),
+    race("torn-read", ["TornRead"], ["error"], 0),
+    race("double-set-up", ["DoubleSetUp"], ["wrong-output"], 0),
+    race("plain-reference-count", ["PlainReferenceCount"], ["wrong-output", "crash"], 0, held_out=True),
+    race("write-under-read-lock", ["WriteUnderReadLock"], ["error"], 0, held_out=True),
+    race("static-result", ["StaticResult"], ["wrong-output"], 0, held_out=True),
+    race("test-then-set", ["TestThenSet"], ["wrong-output"], 0, held_out=True),
+    race("growing-list", ["GrowingList"], ["wrong-output", "crash"], 0, held_out=True),
+    race("late-scratch", ["LateScratch"], ["wrong-output"], 0, held_out=True),
+]
+
+HARMLESS_WRITES = [
+    look_alike("plain-counter", "PlainCounter", "clean"),
+    look_alike("guarded-counters", "GuardedCounters", "clean"),
+    look_alike("same-value", "SameValue", "clean"),
+    look_alike("spin-lock", "SpinLock", "clean"),
+    look_alike("ticket-lock", "TicketLock", "clean"),
+    look_alike("condition-wait", "ConditionWait", "clean"),
+    look_alike("set-up-once", "SetUpOnce", "clean"),
+    look_alike("thread-buffer", "ThreadBuffer", "clean"),
+    look_alike("reads-a-file", "ReadsAFile", "clean"),
+]
+
 LOOK_ALIKES = [
     look_alike("rounding-noise", "RoundingNoise", "clean"),
     look_alike("nan-outputs", "NanOutputs", "clean"),
@@ -76,4 +103,7 @@ LOOK_ALIKES = [
     look_alike("ignores-input", "IgnoresInput", "inconclusive"),
 ]
 
-SUBJECTS: dict[str, Subject] = {subject.name: subject for subject in [*RACES, *map(twin, RACES), *LOOK_ALIKES]}
+_ALL_RACES = [*RACES, *INSTANT_RACES]
+SUBJECTS: dict[str, Subject] = {
+    subject.name: subject for subject in [*_ALL_RACES, *map(twin, _ALL_RACES), *LOOK_ALIKES, *HARMLESS_WRITES]
+}

@@ -35,7 +35,7 @@ from ortstress.search.jobs import Job, plan_jobs
 _HUNT_SHARE, _VOUCH_SHARE = 0.1, 0.1
 #: Inputs are sized as for a hunt of this share of it.
 _SIZING_SHARE = 0.5
-_HUNTED = ("values", "shapes", "native", "cold", "intra-op", "per-thread", "cold-process")
+_HUNTED = ("interleave", "values", "shapes", "native", "cold", "intra-op", "per-thread", "cold-process")
 
 
 def advise(

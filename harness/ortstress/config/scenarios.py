@@ -26,6 +26,13 @@ def _with_option(name: str, summary: str, **options: str) -> Scenario:
 _BY_DEFAULT = {
     scenario.name: scenario
     for scenario in (
+        Scenario(
+            "interleave",
+            "one call is stopped at each of its switch points, and another runs there",
+            detector="interleave",
+            inputs="shapes",
+            weight=5,
+        ),
         Scenario("values", "one session; every thread sends one shape with its own data", weight=5),
         Scenario("shapes", "one session; every thread sends its own shapes", inputs="shapes", weight=4),
         Scenario(
@@ -55,6 +62,14 @@ _BY_DEFAULT = {
             "per-thread", "a session each, for state that the whole process shares", sharing="per-thread", weight=2
         ),
         Scenario("native-values", "like native, with one shape", call="native", options={API: "c"}, weight=2),
+        Scenario(
+            "interleave-no-arena",
+            "like interleave with the CPU arena off, so that buffers which kernels keep from it are watched too",
+            detector="interleave",
+            inputs="shapes",
+            options={"enable_cpu_mem_arena": "False"},
+            weight=0.9,
+        ),
         Scenario("nested", "one session, many callers, and ORT's own threads", inputs="large", intra_op=_INTRA_OP),
         Scenario("invalid-input", "one more caller sends input that the model rejects", meanwhile="invalid-input"),
         Scenario("iobinding", "an IOBinding per thread", call="iobinding", inputs="shapes", weight=_MINOR),

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.steps import Ruling
+from ortstress.results.places import location_of
 from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
 from ortstress.wording import one_in
 
@@ -50,7 +51,20 @@ def on_case(
         ruling, rate = Ruling("inconclusive", reason), None
     calls = sum(one.calls for one in scenarios)
     case = CaseResult(name, ep, ruling.verdict, ruling.reason, None, calls, seconds, scenarios=tuple(scenarios))
-    return replace(case, symptom=case.finding.symptom if case.finding else None, excluded_rate=rate)
+    failure = case.finding.failure if case.finding else None
+    return replace(
+        case,
+        symptom=case.finding.symptom if case.finding else None,
+        excluded_rate=rate,
+        switch_points=explored.switch_points if (explored := _explored(scenarios)) else None,
+        suspects=tuple({one.location: one for scenario in scenarios for one in scenario.suspects}.values()),
+        location=location_of(failure) if failure else None,
+    )
+
+
+def _explored(scenarios: Sequence[ScenarioResult]) -> ScenarioResult | None:
+    """The choice of interleavings under the user's own settings, where there was one."""
+    return min((one for one in scenarios if one.switch_points), key=lambda one: bool(one.our_options), default=None)
 
 
 def _rule(
@@ -65,12 +79,25 @@ def _rule(
     ran = [one for one in deciding if one.verdict != "unsupported"]
     if not ran:
         return Ruling("unsupported", deciding[0].reason), None
+    explored, hammered = _explored(scenarios), [one for one in ran if not one.switch_points]
     unsettled = [one for one in scenarios if one.failure] + [one for one in ran if one.verdict == "inconclusive"]
+    exhausted = explored is not None and explored.verdict == "clean" and not explored.our_options
+    if unsettled and exhausted and not any(one.failure or one.out_of_memory for one in unsettled):
+        assert explored is not None
+        return Ruling("clean", f"{explored.reason}; too few calls overlapped to exclude a rate"), None
     if unsettled:
         needed = math.ceil(_TIME_MARGIN * (seconds + sum(one.seconds_needed or 0 for one in ran)))
         remedy = f"; give this case about --time {needed}s" if unsettled[0].seconds_needed else ""
         return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}{remedy}"), None
+    if not hammered:
+        return Ruling("clean", ran[0].reason), None
     # Each scenario can see a kind of race that the others cannot, so their calls do not add up.
-    rates = sorted(((one.excluded_rate or 1.0, one.name) for one in ran), reverse=True)
+    rates = sorted(((one.excluded_rate or 1.0, one.name) for one in hammered), reverse=True)
     each = ", ".join(f"{name} {one_in(rate)}" for rate, name in rates[:3])
-    return Ruling("clean", f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each})"), rates[0][0]
+    points = explored.switch_points if explored else None
+    share = (
+        f"; {'all' if points.tried == points.total else f'{points.tried:,} of'} {points.total:,} switch points tried"
+        if points
+        else ""
+    )
+    return Ruling("clean", f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each}){share}"), rates[0][0]

@@ -1,6 +1,7 @@
 """Something failed with concurrency. Is concurrency the cause?
 
 Each worker counts once, however many of its calls failed: one serial fault can spoil all the calls after it.
+Only trials that each ran in a copy of the process count one by one.
 """
 
 from __future__ import annotations
@@ -8,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
+from ortstress.judge.exploration import as_suspect
 from ortstress.judge.memory import memory_reason, ran_out_of_memory
 from ortstress.judge.overlap import overlap_share
 from ortstress.judge.stats import chance_of_missing, control_calls_needed, rate_interval
 from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain, Ruling, RunControl
-from ortstress.protocol.evidence import Difference, Events, Evidence, GoldenReport
+from ortstress.protocol.evidence import Difference, Events, Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import Control, ScenarioResult
 from ortstress.wording import count
@@ -48,7 +50,10 @@ def after_failure(
                 plan.scenario.name, "inconclusive", reason, threads=plan.callers, calls=calls, out_of_memory=True
             )
     step = next_step(hunts, controls, golden.load_seconds, seconds_left)
-    return _result(plan, step, hunts, controls, conditions) if isinstance(step, Ruling) else step
+    if not isinstance(step, Ruling):
+        return step
+    result = _result(plan, step, hunts, controls, conditions)
+    return as_suspect(result) if conditions.stand_in and plan.scenario.detector == "interleave" else result
 
 
 def slight_difference(run: Evidence) -> Difference | None:
@@ -93,7 +98,7 @@ def _total(runs: Sequence[Evidence]) -> Events:
 
 
 def _failures(hunts: Sequence[Evidence]) -> int:
-    return sum(hunt.failure is not None for hunt in hunts)
+    return sum(hunt.failures if hunt.independent_failures else hunt.failure is not None for hunt in hunts)
 
 
 def _chance(hunts: Sequence[Evidence], controls: Sequence[Evidence]) -> float:
@@ -148,6 +153,10 @@ def _out_of_time(failed: Sequence[Evidence], control_calls: int, *, repeated: bo
     )
 
 
+def _detail(failure: Failure) -> tuple[bool, int, int]:
+    return failure.operator is not None, len(failure.steps), len(failure.stacks)
+
+
 def _result(
     plan: Plan, ruling: Ruling, hunts: Sequence[Evidence], controls: Sequence[Evidence], conditions: Conditions
 ) -> ScenarioResult:
@@ -156,7 +165,7 @@ def _result(
     # Golden runs know no thread and no right answer, so a failure of the hunt tells more.
     telling = in_control or [one for one in failures if not one.in_golden_runs] or failures
     # Python reads the stacks of a crash while the other threads run on, and can stop short.
-    failure = max((one for one in telling if one.symptom == telling[0].symptom), key=lambda one: len(one.stacks))
+    failure = max((one for one in telling if one.symptom == telling[0].symptom), key=_detail)
     calls, failed_calls = sum(hunt.calls for hunt in hunts), sum(hunt.failures for hunt in hunts)
     control = Control(
         sum(one.calls for one in controls), sum(one.failures for one in controls), sum(one.seconds for one in controls)
@@ -165,6 +174,8 @@ def _result(
         control = replace(control, chance=_chance(hunts, controls))
     inside = ruling.verdict == "race" and (plan.scenario.one_caller or failures[0].in_golden_runs)
     reason = ruling.reason
+    if ruling.verdict == "race" and failure.schedule:
+        reason = f"it fails when one call is stopped for another, and not in {control.calls:,} calls in either order"
     if inside:
         reason = f"inside the operator: wrong with ORT's own threads, right in {control.calls:,} calls without them"
     return ScenarioResult(
@@ -179,7 +190,7 @@ def _result(
         failures=failed_calls,
         rate_interval=rate_interval(failed_calls, calls),
         episodes=len(failures),
-        calls_to_failure=max(1, _total(hunts).calls // len(failures)),
+        calls_to_failure=max(1, _total(hunts).calls // _failures(hunts)),
         seconds_to_failure=sum(hunt.seconds_exposed for hunt in hunts) / len(failures),
         failure=failure,
         control=control,

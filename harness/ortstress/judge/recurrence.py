@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ortstress.judge.exploration import on_exploration
 from ortstress.judge.failed import REQUIRED_CHANCE
 from ortstress.judge.memory import ran_out_of_memory
 from ortstress.judge.overlap import telling_calls
@@ -36,7 +37,8 @@ def same_failure(known: ScenarioResult, seen: Failure) -> bool:
         return False
     if before.difference and seen.difference:
         return (before.difference.kind == "input-changed") == (seen.difference.kind == "input-changed")
-    return before.operator == seen.operator
+    # Under a schedule the operator is that of the stop, and is not always looked for.
+    return before.schedule is not None or before.operator == seen.operator
 
 
 def calls_to_rule_out(known: ScenarioResult) -> int:
@@ -56,6 +58,11 @@ def on_recurrence(
             return Recurrence("unproven", "memory ran out", tuple(runs))
         return Recurrence(
             "same" if same_failure(known, failure) else "other", f"{failure.symptom} {where}", tuple(runs)
+        )
+    if plan.scenario.detector == "interleave":
+        explored = on_exploration(plan, runs, blind_spot(golden), replace(conditions, on_host=True))
+        return Recurrence(
+            "absent" if explored.verdict == "clean" else "unproven", f"not seen: {explored.reason}", tuple(runs)
         )
     made = sum(run.calls for run in runs)
     # A serial fault needs no overlap, and neither a lock nor one intra-op thread can have any: that is their point.

@@ -19,6 +19,8 @@ class Conditions:
     takes_turns: bool = False
     #: Rounding may change from one session or call to the next, by the choice of an algorithm or the order of atomics.
     rounding_varies: bool = False
+    #: The provider runs although the machine has no device for it.
+    stand_in: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ortstress.judge.exploration import on_exploration
 from ortstress.judge.overlap import cannot_meet, overlap_share, telling_calls
 from ortstress.judge.stats import calls_behind, excluded_rate
 from ortstress.judge.steps import Conditions, Ruling
@@ -33,6 +34,8 @@ def without_failure(
     plan: Plan, runs: Sequence[Evidence], golden: GoldenReport, conditions: Conditions
 ) -> ScenarioResult:
     scenario = plan.scenario
+    if scenario.detector == "interleave":
+        return on_exploration(plan, runs, blind_spot(golden), conditions)
     calls = telling_calls(scenario, runs, conditions)
     seconds, cpu_seconds = sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs)
     parallelism = cpu_seconds / seconds if cpu_seconds and seconds else None

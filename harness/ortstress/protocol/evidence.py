@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, field
 from typing import Literal
 
+from ortstress.protocol.schedules import Exploration, Schedule, ScheduleStep
+
 Symptom = Literal["wrong-output", "error", "crash", "hang"]
 
 
@@ -66,6 +68,9 @@ class Failure:
     timeline: tuple[Span, ...] = ()
     stacks: str = ""
     log: str = ""
+    #: The interleaving that brings it about, and what happens in it.
+    schedule: Schedule | None = None
+    steps: tuple[ScheduleStep, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,9 @@ class Evidence:
     #: When costs are measured: the time to make all sessions, and the calls' times at evenly spaced quantiles.
     load_seconds: float = 0.0
     latencies: tuple[float, ...] = ()
+    exploration: Exploration | None = None
+    #: Each failure came in a copy of the process that no other had touched.
+    independent_failures: bool = False
 
     @classmethod
     def of_failure(cls, failure: Failure, events: Events, seconds: float = 0.0) -> Evidence:

@@ -6,6 +6,8 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ortstress.protocol.schedules import Schedule
+
 CPU = "CPUExecutionProvider"
 INTRA_OP = "intra_op_num_threads"
 #: Options of ours begin with this. They arrange how sessions are made, and never change an answer.
@@ -15,7 +17,7 @@ API, SOURCE, SHARE, STREAM = (f"{OURS}{name}" for name in ("api", "source", "sha
 ALLOCATOR_CAP = f"{OURS}allocator_cap"
 CUDA_GRAPH = "enable_cuda_graph"
 
-Detector = Literal["hammer"]
+Detector = Literal["interleave", "hammer"]
 Sharing = Literal["shared", "per-thread", "per-device", "pool", "per-process"]
 CallStyle = Literal[
     "run",
@@ -205,10 +207,13 @@ class Plan:
     #: A second model, where the scenario has one, and a feed for it where it needs its own.
     other_model: str | None = None
     other_feed: str | None = None
+    #: For the interleaving detector: whether there is room for a second session, and the schedule to try first.
+    second_session: bool = True
+    schedule: Schedule | None = None
 
     @property
     def callers(self) -> int:
-        return 1 if self.scenario.one_caller else self.threads
+        return 1 if self.scenario.one_caller else 2 if self.scenario.detector == "interleave" else self.threads
 
     @property
     def devices(self) -> int:

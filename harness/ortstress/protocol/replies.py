@@ -59,6 +59,8 @@ class Installation:
     #: The wheel ships ORT's C library.
     has_c_library: bool = False
     has_global_thread_pool: bool = False
+    #: The one whose runtime is in the process.
+    sanitizer: str | None = None
 
 
 @dataclass(frozen=True)

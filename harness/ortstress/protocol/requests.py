@@ -8,6 +8,7 @@ from typing import Generic, Literal, TypeVar, Union
 from ortstress.protocol.evidence import Events, Evidence, GoldenReport
 from ortstress.protocol.plan import Feeds, Plan, SessionSpec
 from ortstress.protocol.replies import Accepted, Installation, Kernel, Refused, Signature
+from ortstress.protocol.schedules import Exploration
 
 #: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started a worker holds its pipes.
 PICKLE_PROTOCOL = 5
@@ -19,6 +20,9 @@ class Request(Generic[Reply]):
     def sessions(self) -> tuple[SessionSpec, ...]:
         """Those that answering it opens."""
         return ()
+
+    def worker_environment(self) -> dict[str, str]:
+        return {name: value for spec in self.sessions() for name, value in spec.environment.items()}
 
 
 @dataclass(frozen=True)
@@ -107,9 +111,16 @@ class Experiment(Request[Evidence]):
     library: str | None = None
     #: Time every call, and pause where memory matters, for the harness to measure it.
     measure: bool = False
+    #: What earlier turns have explored, which need not be tried again.
+    explored: Exploration | None = None
+    #: For the worker's process, on top of what its sessions need.
+    environment: dict[str, str] = field(default_factory=dict)
 
     def sessions(self) -> tuple[SessionSpec, ...]:
         return (self.plan.session,)
+
+    def worker_environment(self) -> dict[str, str]:
+        return {**super().worker_environment(), **self.environment}
 
 
 @dataclass(frozen=True)

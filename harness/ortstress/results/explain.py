@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ortstress.protocol.evidence import Difference, Element, Failure
+from ortstress.results.places import location_of, schedule_text
 from ortstress.results.records import VERDICTS, CaseResult, ScenarioResult, Workaround
 from ortstress.wording import count, one_in, printable
 
@@ -37,11 +38,16 @@ def explain_case(case: CaseResult) -> str:
         lines += _coverage_rows(case)
     if case.operator:
         lines.append(("operator", case.operator))
+    lines += suspect_rows(case)
     lines += [("note", note) for note in case.notes]
     lines += workaround_rows(case.workarounds)
     if case.bundle:
         lines.append(("bundle", case.bundle))
     return layout(lines)
+
+
+def suspect_rows(case: CaseResult) -> list[tuple[str, str]]:
+    return [("suspect", f"{one.location}: {one.reason}") for one in case.suspects]
 
 
 def workaround_rows(workarounds: Sequence[Workaround]) -> list[tuple[str, str]]:
@@ -89,7 +95,9 @@ def _coverage_rows(case: CaseResult) -> list[tuple[str, str]]:
     return rows
 
 
-def failure_rows(scenario: ScenarioResult, *, with_logs: bool = True) -> list[tuple[str, str]]:
+def failure_rows(
+    scenario: ScenarioResult, *, with_logs: bool = True, with_schedule: bool = True
+) -> list[tuple[str, str]]:
     failure = scenario.failure
     assert failure is not None
     rows = [("scenario", f"{scenario.name}, {count(scenario.threads, 'calling thread')}")]
@@ -97,10 +105,14 @@ def failure_rows(scenario: ScenarioResult, *, with_logs: bool = True) -> list[tu
         rows.append(("where", place))
     if failure.difference:
         rows += _difference_rows(failure.difference)
-    else:
-        if failure.operator:
-            rows.append(("node", f"{failure.operator} {failure.node!r}" if failure.node else failure.operator))
+    if failure.operator:
+        rows.append(("node", f"{failure.operator} {failure.node!r}" if failure.node else failure.operator))
+    if not failure.difference:
         rows.append((failure.symptom, failure.message.strip()))
+    if failure.schedule and with_schedule:
+        rows.append(("schedule", schedule_text(failure)))
+    elif location := location_of(failure):
+        rows.append(("location", location))
     if failure.answers_input is not None:
         senders = " and ".join(f"thread {n}'s" for n in failure.answers_threads if n != failure.thread)
         whose = f"{senders} input {failure.answers_input}" if senders else f"its earlier input {failure.answers_input}"
@@ -117,6 +129,9 @@ def failure_rows(scenario: ScenarioResult, *, with_logs: bool = True) -> list[tu
 
 
 def rate_sentence(scenario: ScenarioResult) -> str:
+    if scenario.failure and scenario.failure.schedule and scenario.calls <= 4 * scenario.failures:
+        trials, workers = count(scenario.calls // 2, "trial"), count(scenario.episodes, "separate worker")
+        return f"{scenario.failures:,} of {trials} of this schedule, in {workers}"
     low, high = scenario.rate_interval or (0.0, 1.0)
     rate = one_in(scenario.failures / max(1, scenario.calls))
     return (

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ortstress.protocol.evidence import Failure, Symptom
+from ortstress.protocol.schedules import Frame
 
 FORMAT = 1
 #: Stands where a scenario's name would, when loading the model is what fails.
@@ -27,6 +28,23 @@ class Control:
     seconds: float
     #: If concurrency made no difference, the chance that the control would have stayed this clean.
     chance: float | None = None
+
+
+@dataclass(frozen=True)
+class SwitchPoints:
+    """The moments of a call at which it was, or could be, stopped for another."""
+
+    tried: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Something that looks like a race and changed no result. It is listed, and is never a verdict."""
+
+    location: str
+    reason: str
+    frames: tuple[Frame, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,8 @@ class ScenarioResult:
     #: When too few calls are all that keeps it from being clean: about how much more calling it would take.
     seconds_needed: float | None = None
     out_of_memory: bool = False
+    switch_points: SwitchPoints | None = None
+    suspects: tuple[Suspect, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,6 +120,11 @@ class CaseResult:
     scenarios: tuple[ScenarioResult, ...] = ()
     #: The operator that this case stands for in its provider's core set. A run must test each in at least one case.
     stands_for: str | None = None
+    #: None where the interleaving was not chosen.
+    switch_points: SwitchPoints | None = None
+    suspects: tuple[Suspect, ...] = ()
+    #: The function, or the file and line, of the race.
+    location: str | None = None
 
     @property
     def finding(self) -> ScenarioResult | None:

@@ -49,7 +49,7 @@ def require_ort(workers: WorkerPool, installation: Installation) -> None:
 
 def require_provider(workers: WorkerPool, provider: Provider, provider_options: Mapping[str, str]) -> None:
     """ORT lists every provider that it was built with, and opens sessions on one that lacks half its libraries."""
-    start, allowed = time.monotonic(), workers.start_seconds
+    start = time.monotonic()
     workers.start_seconds = _FIRST_START_SECONDS
     try:
         for probe in provider.probes_for(provider_options):
@@ -61,7 +61,8 @@ def require_provider(workers: WorkerPool, provider: Provider, provider_options: 
                 workers.discard_workers()
                 raise SetupError(_why_broken(provider, probe, said, log))
     finally:
-        workers.start_seconds = max(allowed, _LEAST_START_SECONDS, _START_FACTOR * (time.monotonic() - start))
+        workers.provider_start = max(workers.provider_start, time.monotonic() - start)
+        workers.start_seconds = max(_LEAST_START_SECONDS, _START_FACTOR * workers.provider_start)
 
 
 def _why_broken(provider: Provider, probe: str, said: str, log: str) -> str:

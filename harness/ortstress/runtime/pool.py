@@ -32,9 +32,8 @@ class _Kind:
 
     @classmethod
     def of(cls, request: Request[Reply]) -> Self:
-        environment, lasting = {}, set[object]()
+        lasting = set[object]()
         for spec in request.sessions():
-            environment.update(spec.environment)
             # A global thread pool, an allocator and memory that sessions share all last as long as the process.
             lasting.update(spec.shares)
             if {"initializers", "prepacked"} & set(spec.shares) or spec.source.endswith("bytes"):
@@ -42,7 +41,7 @@ class _Kind:
             # A library of custom operators remembers one copy of the runtime, and the C API is another.
             if spec.custom_ops and spec.through_c:
                 lasting.add("the C API")
-        return cls(tuple(sorted(environment.items())), tuple(sorted(map(str, lasting))))
+        return cls(tuple(sorted(request.worker_environment().items())), tuple(sorted(map(str, lasting))))
 
 
 @dataclass
@@ -56,7 +55,8 @@ class WorkerPool:
         self.runtime = runtime
         self.on_calls: Callable[[int], None] = lambda calls: None
         self.on_checkpoint: Callable[[str, psutil.Process], None] = lambda moment, process: None
-        #: How long a provider other than the CPU may take to start in a fresh worker before that is a hang.
+        #: How long a provider other than the CPU took to start, and how long it may take before that is a hang.
+        self.provider_start = 0.0
         self.start_seconds = 0.0
         self._scratch = tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)

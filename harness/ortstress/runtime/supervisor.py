@@ -26,7 +26,7 @@ from ortstress.judge.memory import is_out_of_memory
 from ortstress.protocol.evidence import Events, Failure
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
-from ortstress.protocol.vitals import Vitals, map_vitals
+from ortstress.protocol.vitals import Vitals, how_it_ended, map_vitals
 from ortstress.runtime.interpreters import Runtime
 
 _POLL_SECONDS = 0.1
@@ -54,6 +54,9 @@ def worker_environment(runtime: Runtime) -> dict[str, str]:
     if "PYTHONPATH" in inherited:  # The worker changes its folder.
         entries = inherited["PYTHONPATH"].split(os.pathsep)
         inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+    # A sanitizer's first report ends the worker, and so becomes a failure like any other. The user's settings win.
+    for name, ours in (("TSAN_OPTIONS", "halt_on_error=1"), ("ASAN_OPTIONS", "detect_leaks=0")):
+        inherited[name] = f"{ours}:{inherited.get(name, '')}"
     return {**inherited, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -183,14 +186,8 @@ class Worker:
             ) from None
         if sys.platform != "win32" and status == -signal.SIGTERM:
             raise SetupError("The worker was ended from outside by SIGTERM. Run it again.")
-        if sys.platform != "win32" and status == -signal.SIGKILL:
-            how = "the process was killed, most likely because the machine ran out of memory"
-        elif status < 0:
-            how = f"the process died of {signal.Signals(-status).name}"
-        else:
-            how = f"the process exited with status {status if status < 256 else hex(status)}"
         stacks = self._last_stacks(r"Fatal Python error|Windows fatal exception")
-        return Death(Failure("crash", how, stacks=stacks, log=self.log()), self._vitals.events())
+        return Death(Failure("crash", how_it_ended(status), stacks=stacks, log=self.log()), self._vitals.events())
 
     def _hung(self, silent: float, *, idle: bool) -> Death:
         how = f"no call finished for {silent:.0f} s, with the threads {'asleep' if idle else 'spinning'}"

@@ -10,8 +10,9 @@ from ortstress.cases.case import Case
 from ortstress.cases.graphs.files import read_model
 from ortstress.protocol.plan import API, CPU, INTRA_OP, SHARE, SOURCE, Scenario
 from ortstress.protocol.requests import FindKeys
-from ortstress.runtime.native import native_loop_library
+from ortstress.runtime.native import native_library
 from ortstress.runtime.pool import WorkerPool
+from ortstress.search.detectors.interleave import why_not_here
 from ortstress.wording import size
 from ortstress.worker.c_api import ATTRIBUTES
 
@@ -25,12 +26,15 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
     forbidden = case.provider.forbids(scenario, case.session.provider_options)
     if forbidden:
         return forbidden
+    if scenario.detector == "interleave" and (absent := why_not_here(case.installation)):
+        return absent
     options = {**_DEFAULT_OPTIONS, **case.session.options}
     ports = (*case.signature.inputs, *case.signature.outputs)
     only_numbers = all(port.type.startswith("tensor(") and "string" not in port.type for port in ports)
     chosen_threads = int(options.get(INTRA_OP, 0))
     checks = (
         (scenario.on_gpu and case.session.device != "cuda", "it needs a GPU provider"),
+        (scenario.detector == "interleave" and case.provider.takes_turns, "ORT runs this provider's calls in turns"),
         (scenario.name == "shapes" and not case.feeds.shapes, "the inputs have only one shape"),
         (case.feeds.in_place and scenario.call not in ("run", "iobinding"), "--in-place needs an IOBinding"),
         (
@@ -86,8 +90,8 @@ def _arrangement_obstacle(scenario: Scenario, case: Case, workers: WorkerPool, *
         (is_ort_format and (source == "bytes" or "initializers" in shares), "it needs the model as .onnx"),
     )
     reason = next((reason for applies, reason in checks if applies), None)
-    if reason is None and scenario.call == "native" and native_loop_library() is None:
-        return "the native loop needs a C compiler (cc, or $CC)"
+    if reason is None and scenario.call == "native" and native_library("loop") is None:
+        return "on this platform the native loop needs a C compiler (cc, or $CC)"
     if reason is None and source and not is_ort_format:
         model = read_model(Path(case.session.model))
         if source == "bytes" and model.external:

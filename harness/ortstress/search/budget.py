@@ -13,6 +13,8 @@ _CHEAP_TURN = 0.3
 #: The goal comes before the other scenarios only while it leaves them this share of the time.
 _KEPT_FOR_OTHERS = 0.3
 _TRUSTED_GROWTH = 3
+#: The most of a case's time that the first turn of an exhaustible scenario takes, and the most of a first look.
+_EXHAUSTIBLE_SHARE, _FIRST_LOOK_SHARE = 1 / 3, 0.7
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Standing:
     #: The calling that it still needs for the case to have a verdict, and to have a strong one.
     to_verdict: float = 0.0
     to_goal: float = 0.0
+    #: It has only so much to try, and goes first. What it still needs to finish that.
+    exhaustible: bool = False
+    to_finish: float = 0.0
 
     def towards(self, seconds: float) -> float:
         """A turn that meets a need. An estimate from a short turn is rough, so it is trusted only so far."""
@@ -55,6 +60,10 @@ def next_turn(standings: Sequence[Standing], left: float, slack: float, *, first
         return max(SHORTEST_SLICE, one.weight * min(unit, max(_FIRST_SLICE, one.spent / one.weight)))
 
     for position, one in enumerate(standings):
+        if one.exhaustible and not one.turns and (one.required or one.overhead < left):
+            share = 1.0 if len(standings) == 1 else _FIRST_LOOK_SHARE if first_look else _EXHAUSTIBLE_SHARE
+            return Turn(position, max(SHORTEST_SLICE, share * left))
+    for position, one in enumerate(standings):
         if one.required and not one.turns:
             return Turn(position, slice_for(one))
     for position, one in enumerate(standings):
@@ -65,6 +74,10 @@ def next_turn(standings: Sequence[Standing], left: float, slack: float, *, first
     for position, one in enumerate(standings):
         if one.to_verdict and one.to_verdict + one.overhead < left + slack:
             return Turn(position, one.towards(one.to_verdict))
+    for position, one in enumerate(standings):
+        if one.to_finish and one.to_finish + one.overhead < left:
+            return Turn(position, min(left, 2 * one.to_finish + one.overhead))
+    for position, one in enumerate(standings):
         if one.to_verdict and one.overhead + SHORTEST_SLICE < left:
             return Turn(position, left - one.overhead)
     if sum(one.to_goal + one.overhead for one in standings if one.to_goal) < (1 - _KEPT_FOR_OTHERS) * left:

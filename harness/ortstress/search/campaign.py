@@ -14,14 +14,13 @@ from ortstress.judge.case import on_case, unreached_case, unsupported_case
 from ortstress.judge.golden import on_failed_load
 from ortstress.protocol.plan import Plan, Scenario
 from ortstress.results.records import LOAD, CaseResult
-from ortstress.search.budget import Standing
 from ortstress.search.experiments import Experiments
 from ortstress.search.hunt import FOLLOW_UP_SECONDS, Hunt, Need
 from ortstress.search.jobs import Job
 from ortstress.search.plans import plan_for
 
 #: With several cases, each gets a first pass out of this share of the budget. The rest goes to those that need it.
-_FIRST_PASS = 0.3
+_FIRST_PASS = 0.45
 #: To reach a verdict, a run may overrun by this share of its budget, or by these seconds if that is more.
 _SLACK_SHARE, _SLACK_SECONDS = 0.1, 1.5
 #: A failure's repeats and control may take this many times the case's own share, if that is more than is usual.
@@ -33,10 +32,6 @@ _SHORTEST_TURN = 0.4
 
 #: Does for a finding all that follows it, such as writing its bundle.
 FollowUp = Callable[[Experiments, Plan, CaseResult], CaseResult]
-
-
-def _to_goal(standing: Standing) -> float:
-    return standing.to_goal
 
 
 class Observer(Protocol):
@@ -77,7 +72,8 @@ class Campaign:
             self._publish(job)
         self._meet(lambda standing: standing.to_verdict, self._slack)
         if not alone:
-            self._meet(_to_goal, 0.0)
+            self._meet(lambda standing: standing.to_goal, 0.0)
+            self._meet(lambda standing: standing.to_finish, 0.0)
             self._share_out_the_rest()
         for job in self._jobs:
             self._publish(job, final=True)
@@ -146,7 +142,11 @@ class Campaign:
         if not final:
             job.result = replace(job.result, stands_for=job.target.stands_for)
             self._on_change()
-        pending = job.hunt is not None and not job.result.finding and job.hunt.seconds_for(_to_goal)
+        pending = (
+            job.hunt is not None
+            and not job.result.finding
+            and job.hunt.seconds_for(lambda standing: standing.to_goal + standing.to_finish)
+        )
         if self._announced.get(id(job)) != job.result.verdict and (final or not pending):
             self._announced[id(job)] = job.result.verdict
             self._observer.finished(job.result)

@@ -12,6 +12,7 @@ from ortstress.judge.steps import Conditions
 from ortstress.protocol.evidence import Difference, Events, Evidence, GoldenReport
 from ortstress.protocol.plan import SOURCE, Plan, SessionSpec
 from ortstress.protocol.requests import Experiment, MakeGoldenRuns
+from ortstress.protocol.schedules import Exploration
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors import DETECTORS
@@ -42,7 +43,13 @@ class Experiments:
     def __init__(self, workers: WorkerPool, case: Case, seed: int, golden_seconds: float = 0.1) -> None:
         self.workers, self.case = workers, case
         provider = case.provider
-        self.conditions = Conditions(usable_cores(), provider.on_host, provider.takes_turns, provider.rounding_varies)
+        self.conditions = Conditions(
+            usable_cores(),
+            provider.on_host,
+            provider.takes_turns,
+            provider.rounding_varies,
+            provider.device == "cuda" and not case.gpus,
+        )
         self._seeds = itertools.count(seed)
         self._golden_seconds = golden_seconds
         self._goldens: dict[str, GoldenRuns] = {}
@@ -58,11 +65,14 @@ class Experiments:
         fresh: bool = False,
         profile: bool = False,
         linger: float = LINGER,
+        explored: Exploration | None = None,
     ) -> Evidence:
         golden = self.golden(plan.session)
         if golden.serial_failure:
             return golden.as_evidence()
-        experiment = replace(self.experiment(plan, seconds), enough=enough, profile=profile, linger=linger)
+        experiment = replace(
+            self.experiment(plan, seconds), enough=enough, profile=profile, linger=linger, explored=explored
+        )
         return DETECTORS[plan.scenario.detector](self.workers, experiment, fresh=fresh)
 
     def experiment(self, plan: Plan, seconds: float) -> Experiment:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 from ortstress.judge.failed import after_failure, slight_difference
 from ortstress.judge.steps import AllowRounding, HuntAgain, RunControl
@@ -22,6 +23,7 @@ def investigate(experiments: Experiments, plan: Plan, hunts: list[Evidence], sec
     controls: list[Evidence] = []
     while any(hunt.failure for hunt in hunts):
         left = deadline - time.monotonic()
+        plan = replace(plan, schedule=next(hunt.failure.schedule for hunt in hunts if hunt.failure))
         match after_failure(plan, hunts, controls, golden, experiments.conditions, left):
             case HuntAgain(seconds=wanted):
                 hunts.append(experiments.run(plan, min(wanted, left), fresh=True))

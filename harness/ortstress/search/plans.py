@@ -8,6 +8,7 @@ from ortstress.cases.case import Case
 from ortstress.cases.graphs.passthrough import write_passthrough
 from ortstress.protocol.plan import INTRA_OP, Plan, Scenario
 from ortstress.runtime.probes import write_probe
+from ortstress.search.applicability import sessions_that_fit
 from ortstress.worker.feed_files import load_feed
 
 
@@ -17,7 +18,9 @@ def plan_for(case: Case, scenario: Scenario, threads: int) -> Plan:
         options={INTRA_OP: str(scenario.intra_op), **case.session.options, **scenario.options},
         provider_options={**case.session.provider_options, **scenario.provider_options},
     )
-    return Plan(scenario, session, threads, gpus=case.gpus)
+    if scenario.detector == "interleave":  # Races among ORT's own threads are the hammer's.
+        session = session.without_ort_threads()
+    return Plan(scenario, session, threads, gpus=case.gpus, second_session=sessions_that_fit(case) > 1)
 
 
 def with_other_model(plan: Plan, case: Case) -> Plan:

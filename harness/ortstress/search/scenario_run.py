@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ortstress.cases.inputs.invalid import find_invalid_feeds
 from ortstress.config.scenarios import QUICK_TO_SHOW
+from ortstress.judge.exploration import seconds_to_finish
 from ortstress.judge.golden import misplacement, on_failed_golden_runs
 from ortstress.judge.overlap import telling_calls
 from ortstress.judge.stats import calls_behind
@@ -27,6 +28,7 @@ _GOAL_CALLS = math.ceil(calls_behind(1 / 1000))
 _LOOKS_FOR_OVERLAP = 4
 #: Roughly what it costs to start a worker, or to load the copy of ORT that the C API uses.
 _START_SECONDS = 0.4
+_WATCHED_CALLS = 20
 
 
 class ScenarioRun:
@@ -53,7 +55,13 @@ class ScenarioRun:
             self.settled = self._begin()
         if self.settled or self.failed:
             return
-        self.runs.append(self._experiments.run(self.plan, seconds, profile=self._overlap_is_unsure()))
+        explored = self.runs[-1].exploration if self.runs else None
+        run = self._experiments.run(self.plan, seconds, profile=self._overlap_is_unsure(), explored=explored)
+        self.runs.append(run)
+        if run.failure:
+            self.plan = replace(self.plan, schedule=run.failure.schedule)
+        elif run.exploration and run.exploration.finished:
+            self.settled = self.result()
         if self.plan.scenario.one_caller and not self.failed and not self.runs[0].split_calls:
             self.settled = self.result()  # ORT decides by size whether to start its threads, so it never will.
 
@@ -66,6 +74,7 @@ class ScenarioRun:
 
     def standing(self, golden: GoldenReport) -> Standing:
         """``golden`` is of any configuration, and only gives the times."""
+        explores = self.plan.scenario.detector == "interleave"
         return Standing(
             self.plan.scenario.weight,
             self.spent,
@@ -75,6 +84,10 @@ class ScenarioRun:
             self.name in QUICK_TO_SHOW,
             self._seconds_to(MIN_CALLS) if self._deciding else 0.0,
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
+            exhaustible=explores and not self.plan.scenario.options,
+            to_finish=seconds_to_finish(self.runs)
+            if explores and self.runs and not self.plan.scenario.options
+            else 0.0,
         )
 
     def _begin(self) -> ScenarioResult | None:
@@ -105,6 +118,8 @@ class ScenarioRun:
         scenario, conditions = self.plan.scenario, self._experiments.conditions
         if not self.runs or self.golden is None or blind_spot(self.golden):
             return 0.0
+        if scenario.detector == "interleave":
+            return seconds_to_finish(self.runs)
         if not telling_calls(scenario, self.runs, conditions):
             hopeless = len(self.runs) >= _LOOKS_FOR_OVERLAP or scenario.one_caller or conditions.takes_turns
             return 0.0 if hopeless or conditions.cores < 2 else 2 * self.runs[-1].seconds
@@ -118,5 +133,11 @@ class ScenarioRun:
             seconds += 2 * (golden.load_seconds + len(self._experiments.case.feeds.files) * golden.call_seconds)
         if scenario.meanwhile == "invalid-input" and not self.runs:
             seconds += 2 * golden.load_seconds + _START_SECONDS
+        if scenario.detector == "interleave":  # Each turn starts the provider afresh, and watches some calls.
+            seconds += (
+                2 * golden.load_seconds
+                + _WATCHED_CALLS * golden.call_seconds
+                + self._experiments.workers.provider_start
+            )
         starts = scenario.age == "fresh-process" or (plan.session.through_c and not self.runs)
         return seconds + (_START_SECONDS if starts else 0)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Failure, Span
+from ortstress.protocol.vitals import how_it_ended
 from ortstress.worker.callers import CallerThread, FailedCall
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.sessions import blamed_node
@@ -35,6 +36,13 @@ def explain(failed_call: FailedCall, answers: ExpectedOutputs, shares: Sequence[
 def raised(error: Exception) -> Failure:
     node, operator = blamed_node(str(error))
     return Failure("error", str(error) or type(error).__name__, node=node, operator=operator)
+
+
+def death(status: int | None, silent_seconds: float) -> Failure:
+    """``status`` is None for a process that was given up on."""
+    if status is None:
+        return Failure("hang", f"no call finished for {silent_seconds:.0f} s")
+    return Failure("crash", how_it_ended(status))
 
 
 def timeline(failed_call: FailedCall, callers: Sequence[CallerThread]) -> tuple[Span, ...]:

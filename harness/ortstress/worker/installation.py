@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import importlib.metadata
 import importlib.util
 import mmap
 import platform
 import re
+import sys
 import sysconfig
 from dataclasses import replace
 from pathlib import Path
@@ -47,12 +49,27 @@ def inspect(request: Inspect) -> Installation:
         numpy=numpy.__version__,
         providers=providers,
         plugins=plugins,
+        sanitizer=_sanitizer(),
         has_c_library=find_library() is not None,
         has_global_thread_pool=hasattr(ort, "set_global_thread_pool_sizes"),
         session_attributes=tuple(
             name for name in dir(ort.SessionOptions) if isinstance(getattr(ort.SessionOptions, name), property)
         ),
     )
+
+
+def _sanitizer() -> str | None:
+    runtimes = {"__tsan_init": "ThreadSanitizer", "__asan_init": "AddressSanitizer"}
+    process = ctypes.CDLL(None) if sys.platform != "win32" else None
+    return next((name for symbol, name in runtimes.items() if process and _exports(process, symbol)), None)
+
+
+def _exports(library: ctypes.CDLL, symbol: str) -> bool:
+    try:
+        library[symbol]
+    except AttributeError:
+        return False
+    return True
 
 
 def kernels() -> tuple[Kernel, ...]:

@@ -36,14 +36,29 @@ def profiled(spec: SessionSpec) -> SessionSpec:
     return spec.with_options(enable_profiling="True", profile_file_prefix=f"profile-{next(_serial_numbers)}")
 
 
-def end_profile(session: Any, *, with_nodes: bool = True) -> Profile:
-    """Stop the profiler. The session carries on without it."""
+def _stop_profiler(session: Any, *, with_nodes: bool) -> tuple[float, list[dict[str, Any]]]:
+    """When it started, in microseconds, and its events. The session carries on without it."""
     origin = session.get_profiling_start_time_ns() / 1000
     path = Path(session.end_profiling())
     # ORT does not escape node names, so an event is read by line and skipped when a name has broken it.
     lines = path.read_bytes().splitlines()
-    events = [event for event in (_parse(line) for line in lines if with_nodes or b'"model_run"' in line) if event]
     path.unlink()
+    return origin, [
+        event for event in (_parse(line) for line in lines if with_nodes or b'"model_run"' in line) if event
+    ]
+
+
+def node_running_at(session: Any, microseconds: float) -> tuple[str | None, str | None]:
+    """The name and operator of the innermost one."""
+    origin, events = _stop_profiler(session, with_nodes=True)
+    nodes = [one for one in events if "op_name" in one.get("args", {})]
+    running = [one for one in nodes if 0 <= microseconds - origin - one["ts"] <= one.get("dur", 0)]
+    node = min(running, key=lambda one: one["dur"], default=None)
+    return (node["name"].removesuffix("_kernel_time"), node["args"]["op_name"]) if node else (None, None)
+
+
+def end_profile(session: Any, *, with_nodes: bool = True) -> Profile:
+    origin, events = _stop_profiler(session, with_nodes=with_nodes)
     runs, splits, nodes, largest = [], [], set(), 0
     for event in events:
         details = event.get("args", {})

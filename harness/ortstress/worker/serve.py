@@ -87,6 +87,10 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
     if isinstance(request, asked.Together):
         return together.hammer_together(request, heartbeat, checkpoint)
     assert isinstance(request, asked.Experiment)
+    if request.plan.scenario.detector == "interleave":
+        from ortstress.worker.interleave.detector import interleave
+
+        return interleave(request, heartbeat)
     return hammer.hammer(request, heartbeat, checkpoint)
 
 

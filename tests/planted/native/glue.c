@@ -11,7 +11,7 @@
         if (status) return status;        \
     } while (0)
 
-enum { MAX_OPERATORS = 64, MAX_RANK = 64 };
+enum { MAX_OPERATORS = 128, MAX_RANK = 64 };
 
 typedef struct {
     OrtCustomOp callbacks; /* First, so that the pointer that ORT hands back is also the Registration's. */
@@ -137,7 +137,10 @@ static void describe(const Operator *operators) {
 __attribute__((constructor)) static void describe_all(void) {
     describe(RACES);
     describe(HELD_OUT_RACES);
+    describe(INSTANT_RACES);
+    describe(HELD_OUT_INSTANT_RACES);
     describe(LOOK_ALIKES);
+    describe(HARMLESS_WRITES);
 }
 
 __attribute__((visibility("default"))) OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {

@@ -33,9 +33,9 @@ static size_t plan_for(ShapeCache *cache, size_t count, int64_t planning_ns) {
 
 /* A key is visible before its plan, so it takes two callers with the same shape, new to the cache. */
 static const char *shape_cache(Kernel *kernel, Call *call) {
-    if (kernel->fixed) pthread_mutex_lock(&kernel->lock);
+    lock_if_fixed(kernel);
     size_t plan = plan_for(kernel->state, call->count, kernel->window_ns);
-    if (kernel->fixed) pthread_mutex_unlock(&kernel->lock);
+    unlock_if_fixed(kernel);
     scale_output(call, (float)plan / (float)call->count);
     return NULL;
 }
@@ -88,11 +88,11 @@ typedef struct {
 /* An unlocked counter hands two callers the same identifier. */
 static const char *duplicate_id(Kernel *kernel, Call *call) {
     Ids *ids = kernel->state;
-    if (kernel->fixed) pthread_mutex_lock(&kernel->lock);
+    lock_if_fixed(kernel);
     uint64_t id = ids->issued + 1;
     work_for(kernel->window_ns);
     ids->issued = id;
-    if (kernel->fixed) pthread_mutex_unlock(&kernel->lock);
+    unlock_if_fixed(kernel);
     return atomic_exchange(&ids->last_registered, id) == id ? "an entry with this id already exists" : NULL;
 }
 

@@ -40,13 +40,21 @@ struct Operator {
 };
 
 /* Each ends with an entry that has no name. */
-extern const Operator RACES[], HELD_OUT_RACES[], LOOK_ALIKES[];
+extern const Operator RACES[], HELD_OUT_RACES[], INSTANT_RACES[], HELD_OUT_INSTANT_RACES[], LOOK_ALIKES[], HARMLESS_WRITES[];
 
 /* Runs the tasks on the session's intra-op threads, or in turn where the runtime does not lend them. */
 void parallel_for(Kernel *, Call *, void (*task)(void *job, size_t index), size_t tasks, void *job);
 
 /* Stands for computation. The compiler cannot move memory accesses across it. */
 void work_for(int64_t nanoseconds);
+
+static inline void lock_if_fixed(Kernel *kernel) {
+    if (kernel->fixed) pthread_mutex_lock(&kernel->lock);
+}
+
+static inline void unlock_if_fixed(Kernel *kernel) {
+    if (kernel->fixed) pthread_mutex_unlock(&kernel->lock);
+}
 
 bool one_in(int64_t calls);
 

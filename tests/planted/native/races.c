@@ -74,7 +74,7 @@ static const char *regrown_buffer(Kernel *kernel, Call *call) {
     if (!kernel->fixed) pthread_mutex_unlock(&kernel->lock);
     work_for(kernel->window_ns);
     for (size_t i = 0; i < call->count; i++) call->y[i] *= values[i];
-    if (kernel->fixed) pthread_mutex_unlock(&kernel->lock);
+    unlock_if_fixed(kernel);
     return NULL;
 }
 

@@ -9,6 +9,7 @@ from ortstress.protocol.plan import Detector
 from ortstress.protocol.requests import Experiment
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.detectors.hammer import hammer
+from ortstress.search.detectors.interleave import interleave
 
 
 class Detect(Protocol):
@@ -16,4 +17,4 @@ class Detect(Protocol):
         """``fresh`` asks for a worker that has run nothing."""
 
 
-DETECTORS: dict[Detector, Detect] = {"hammer": hammer}
+DETECTORS: dict[Detector, Detect] = {"interleave": interleave, "hammer": hammer}

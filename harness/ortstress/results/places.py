@@ -1,0 +1,52 @@
+"""Places in native code, and a schedule, in words."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from ortstress.protocol.evidence import Failure
+from ortstress.protocol.schedules import Frame
+
+_FRAMES_SHOWN = 2
+_WIDEST_COLUMN = 64
+_SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
+
+
+def place(frame: Frame) -> str:
+    where = frame.line or f"{frame.library}+{frame.offset:#x}"
+    return f"{frame.function} ({where})" if frame.function else where
+
+
+def location_of(failure: Failure) -> str | None:
+    """Where the race is: the stop of a schedule, or what a sanitizer reported."""
+    if summary := _SANITIZER_SUMMARY.search(failure.log):
+        return f"{summary[2]} ({summary[1]})"
+    return next((place(step.frames[0]) for step in failure.steps if step.frames), None)
+
+
+def schedule_columns(failure: Failure) -> list[tuple[str, str]]:
+    """A heading, and then the rows of a column for each call."""
+    schedule = failure.schedule
+    assert schedule is not None
+    own = ", on its own session" if schedule.own_session else ""
+    rows = [(f"first call (input {schedule.first})", f"second call (input {schedule.second}{own})")]
+    for step in failure.steps:
+        places = (
+            f"  {word} {place(frame)}" for word, frame in zip(("in", "from"), step.frames[:_FRAMES_SHOWN], strict=False)
+        )
+        rows += [("", line) if step.call else (line, "") for line in itertools.chain([step.action], places)]
+    return rows
+
+
+def history_sentence(failure: Failure) -> str:
+    assert failure.schedule is not None
+    history = ", ".join(map(str, failure.schedule.history))
+    return f"after a call for each of the inputs {history}" if history else "in a fresh session"
+
+
+def schedule_text(failure: Failure) -> str:
+    heading, *rows = schedule_columns(failure)
+    width = min(_WIDEST_COLUMN, max(len(left) for left, _ in (heading, *rows)))
+    lines = [f"{left:<{width}} | {right}".rstrip() for left, right in (heading, *rows)]
+    return "\n".join([history_sentence(failure), lines[0], f"{'-' * width}-+-{'-' * len(heading[1])}", *lines[1:]])

@@ -1,0 +1,42 @@
+"""The interleaving detector: one call is stopped at each of its switch points, and another runs there."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.replies import Installation
+from ortstress.protocol.requests import Experiment
+from ortstress.runtime.native import native_library
+from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.symbols import symbolised
+from ortstress.search.detectors.asking import evidence_from
+
+
+def why_not_here(installation: Installation) -> str | None:
+    if not installation.platform.startswith("Linux") or installation.machine != "x86_64":
+        return "choosing the interleaving works only on Linux x86-64"
+    if installation.sanitizer:
+        return f"{installation.sanitizer} watches this process instead"
+    if native_library("interleave") is None:
+        return "this install of ortstress lacks its native library, and there is no C compiler (cc, or $CC) to build it"
+    return None
+
+
+def interleave(workers: WorkerPool, experiment: Experiment, *, fresh: bool) -> Evidence:
+    library = Path(str(native_library("interleave")))
+    # By name and search path, since LD_PRELOAD splits a path at its spaces.
+    preload = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
+    environment = {name: ":".join(filter(None, (ours, os.environ.get(name)))) for name, ours in preload.items()}
+    # Looking a symbol up late writes to a library's statics.
+    evidence = evidence_from(workers, replace(experiment, environment={**environment, "LD_BIND_NOW": "1"}), fresh=fresh)
+    if failure := evidence.failure:
+        steps = tuple(replace(step, frames=symbolised(step.frames)) for step in failure.steps)
+        evidence = replace(evidence, failure=replace(failure, steps=steps))
+    if explored := evidence.exploration:
+        known = experiment.explored.suspects if experiment.explored else frozenset()
+        suspects = known | {symbolised(frames) for frames in explored.suspects - known}
+        evidence = replace(evidence, exploration=replace(explored, suspects=suspects))
+    return evidence

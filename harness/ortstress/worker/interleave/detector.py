@@ -1,0 +1,105 @@
+"""The worker's side of the interleaving detector.
+
+The worker itself never opens a session. Each search runs in a copy of it, and so meets statics that are still cold.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import astuple, replace
+
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.requests import Experiment
+from ortstress.protocol.schedules import Exploration, Schedule
+from ortstress.protocol.vitals import UNKNOWN_PATIENCE
+from ortstress.worker import failures
+from ortstress.worker.expected import ExpectedOutputs
+from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave.explorer import Explorer
+from ortstress.worker.interleave.stage import CannotWatchError, Stage
+from ortstress.worker.profiles import node_running_at, profiled
+
+#: The first call is held this long at its stop, so that the profiler's clock surely places it in one node.
+_HELD_SECONDS = 0.01
+
+
+def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
+    if not interleaving.start(arena=asked.plan.session.options.get("enable_cpu_mem_arena") != "False"):
+        reason = "our library is not loaded, or this interpreter does not use glibc's allocator"
+        return Evidence(exploration=Exploration(obstacle=reason))
+    known, start = asked.plan.schedule, time.perf_counter()
+    if known and _fits(known, asked):
+        evidence = _in_a_copy(asked, heartbeat, lambda explorer: explorer.replay(known))
+        if evidence.failure or asked.plan.take_turns:
+            return evidence
+    # A schedule belongs to one build and one model. For another it is looked for again.
+    rest = replace(asked, seconds=asked.seconds - (time.perf_counter() - start))
+    evidence = _in_a_copy(rest, heartbeat, Explorer.explore)
+    if evidence.failure and evidence.failure.schedule and asked.linger:
+        node, operator = _stopped_node(asked, heartbeat, evidence.failure.schedule)
+        failure = replace(
+            evidence.failure, node=evidence.failure.node or node, operator=evidence.failure.operator or operator
+        )
+        return replace(evidence, failure=failure, seconds=time.perf_counter() - start)
+    return evidence
+
+
+def _fits(schedule: Schedule, asked: Experiment) -> bool:
+    plan = asked.plan
+    as_found = not (plan.warm_up or plan.scenario.locked) and (
+        plan.scenario.sharing == "shared" or schedule.own_session
+    )
+    return as_found and max(schedule.first, schedule.second, *schedule.history) < len(asked.feeds.files)
+
+
+def _wait(child: interleaving.Child, asked: Experiment, heartbeat: Heartbeat) -> float:
+    """Returns how long a silence was allowed."""
+    expected, vitals = ExpectedOutputs.load(asked.expected), heartbeat.vitals
+    patience = UNKNOWN_PATIENCE[0] + 20 * max(expected.slowest_call, expected.load_seconds)
+    vitals.idle_patience = vitals.busy_patience = 2 * patience
+    steps = [vitals.steps]
+
+    def is_making_progress() -> bool:
+        steps.append(vitals.steps)
+        return bool(steps.pop(0) != steps[0])
+
+    child.wait(patience, is_making_progress)
+    return patience
+
+
+def _in_a_copy(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explorer], Evidence]) -> Evidence:
+    child = interleaving.Child(lambda report: search(Explorer(asked, heartbeat, report)))
+    patience = _wait(child, asked, heartbeat)
+    if child.returned:
+        evidence: Evidence = child.message
+        return evidence
+    death = failures.death(child.status, patience)
+    evidence, schedule = child.message or (Evidence(), None)
+    if schedule is None:
+        return replace(evidence, exploration=Exploration(obstacle=f"while a call was only watched, {death.message}"))
+    return Evidence.of_failure(replace(death, schedule=schedule), evidence.events, evidence.seconds)
+
+
+def _stopped_node(asked: Experiment, heartbeat: Heartbeat, schedule: Schedule) -> tuple[str | None, str | None]:
+    """Stop the first call again, alone and under the profiler."""
+
+    def find(_: object) -> tuple[str | None, str | None]:
+        stage = Stage(asked, heartbeat, lambda schedule: None)
+        try:
+            stage.open(two=schedule.own_session, profiled=profiled)
+            stage.live_through(schedule.history)
+            second = [(int(schedule.own_session), schedule.second)]
+            words = stage.watch(second, "write")[0].written_words() if schedule.stops[0].kind == "read" else ()
+        except CannotWatchError:
+            return None, None
+        trial = interleaving.new_trial([astuple(schedule.stops[0])], "", words)
+        interleaving.play(trial, stage.call(0, schedule.first), lambda: time.sleep(_HELD_SECONDS))
+        moment = trial.stopped_at / 1e3 + _HELD_SECONDS * 1e6 / 2
+        return node_running_at(stage.session, moment) if trial.reached[0] else (None, None)
+
+    child = interleaving.Child(find)
+    _wait(child, asked, heartbeat)
+    found: tuple[str | None, str | None] = child.message if child.returned else (None, None)
+    return found

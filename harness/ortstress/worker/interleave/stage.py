@@ -1,0 +1,176 @@
+"""The sessions that trials run on, and one trial from its start to its verdict-free outcome."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+from ortstress.protocol.evidence import Failure
+from ortstress.protocol.requests import Experiment
+from ortstress.protocol.schedules import Schedule
+from ortstress.protocol.vitals import MIN_PATIENCE, SLOWDOWN
+from ortstress.worker import failures
+from ortstress.worker.callers import FailedCall
+from ortstress.worker.expected import ExpectedOutputs
+from ortstress.worker.feed_files import load_feed
+from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave.interleaving import Child, Trial
+from ortstress.worker.makers import caller_of, make_call
+from ortstress.worker.sessions import create_session
+
+#: Stepping through a call takes about this long at most, as the events that are recorded have a limit.
+_WATCHING_SECONDS = 10.0
+
+
+class CannotWatchError(Exception):
+    """A call fails although nothing stopped it, so a failure after a stop would prove nothing."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    schedule: Schedule
+    trial: Trial
+    failure: Failure | None
+
+    @property
+    def reached(self) -> bool:
+        return bool(self.trial.reached[0])
+
+
+class Stage:
+    """Where the process can be copied, each trial runs in a copy, and so starts from the very same state."""
+
+    def __init__(self, asked: Experiment, heartbeat: Heartbeat, on_risk: Callable[[Schedule | None], None]) -> None:
+        """``on_risk`` is told of a trial that this process itself is about to run, and may not survive."""
+        self._asked, self._heartbeat, self._on_risk = asked, heartbeat, on_risk
+        expected = ExpectedOutputs.load(asked.expected)
+        self.expected = expected.loosened() if asked.loose else expected
+        self.feed = functools.cache(lambda number: load_feed(asked.feeds.files[number]))
+        self._spec = asked.plan.session
+        self._sessions: list[Any] = []
+        self._history: tuple[int, ...] = ()
+        #: A trial has run on the sessions since their history.
+        self._used = False
+        self.calls = 0
+
+    def open(self, *, two: bool, profiled: Callable[[Any], Any] = lambda spec: spec) -> None:
+        self._sessions.clear()
+        try:
+            self._sessions += [create_session(profiled(self._spec)) for _ in range(1 + two)]
+        except Exception as error:
+            raise CannotWatchError(f"the model does not load beside our library: {error}") from None
+        self._history, self._used = (), False
+        self._heartbeat.step()
+
+    @property
+    def session(self) -> Any:
+        return self._sessions[0]
+
+    def live_through(self, history: tuple[int, ...]) -> None:
+        """It must begin with the history so far."""
+        for number in history[len(self._history) :]:
+            self._call_on_each(number)
+        self._history, self._used = history, False
+
+    def _call_on_each(self, number: int) -> None:
+        for position in range(len(self._sessions)):
+            try:
+                outcome: Any = self.call(position, number)()
+            except Exception as error:
+                outcome = error
+            if self._failure([outcome], [number]):
+                raise CannotWatchError("a call fails beside our library, with no other call under way")
+            self.calls += 1
+            self._heartbeat.step()
+
+    def call(self, session: int, number: int) -> Callable[[], Any]:
+        caller = caller_of(self._sessions[session], self._spec, self._asked.feeds.in_place)
+        return functools.partial(make_call("run", caller), self.feed(number))
+
+    def watch(self, calls: Sequence[tuple[int, int]], kind: str, words: Iterable[int] = ()) -> list[Trial]:
+        """Record each call, which is a session and a feed, alone."""
+        jobs = [(interleaving.new_trial(record=kind, words=words), [call]) for call in calls]
+        for failure in self._run(jobs, [None] * len(jobs)):
+            if failure:
+                raise CannotWatchError(f"a call that is only watched fails: {failure.message or failure.symptom}")
+        return [trial for trial, _ in jobs]
+
+    def attempt(self, schedules: Sequence[Schedule], words: Callable[[Schedule], Iterable[int]]) -> list[Outcome]:
+        """``words`` gives what a schedule's second call writes."""
+        jobs = []
+        for one in schedules:
+            reads = bool(one.stops) and one.stops[0].kind == "read"
+            seconds = self.expected.seconds[one.first] + self.expected.seconds[one.second]
+            trial = interleaving.new_trial(
+                [astuple(stop) for stop in one.stops], "", words(one) if reads else (), seconds
+            )
+            jobs.append((trial, [(0, one.first), (int(one.own_session), one.second)]))
+        found = self._run(jobs, schedules)
+        return [Outcome(one, trial, failure) for one, (trial, _), failure in zip(schedules, jobs, found)]
+
+    def reversed_order(self, schedule: Schedule) -> Failure | None:
+        calls = [(int(schedule.own_session), schedule.second), (0, schedule.first)]
+        return self._run([(interleaving.new_trial(), calls)], [replace(schedule, stops=())])[0]
+
+    def at_once(self) -> int:
+        """Only one call of a trial runs at a time, so each core can have a trial."""
+        return min(len(os.sched_getaffinity(0)), self._asked.plan.threads) if interleaving.can_fork() else 1
+
+    def _run(
+        self, jobs: Sequence[tuple[Trial, list[tuple[int, int]]]], schedules: Sequence[Schedule | None]
+    ) -> list[Failure | None]:
+        for _, calls in jobs:
+            self.calls += len(calls)
+            for _, number in calls:
+                self.feed(number)
+        if not interleaving.can_fork():
+            return [self._in_this_process(*job, schedule) for job, schedule in zip(jobs, schedules)]
+        found, step = [], self.at_once()
+        for start in range(0, len(jobs), step):
+            batch = jobs[start : start + step]
+            children = [Child(lambda _, job=job: self._play(*job)) for job in batch]  # type: ignore[misc]
+            found += [self._outcome(child, trial) for child, (trial, _) in zip(children, batch)]
+        return found
+
+    def _play(self, trial: Trial, calls: list[tuple[int, int]]) -> Failure | None:
+        outcomes = interleaving.play(trial, *(self.call(*call) for call in calls))
+        return self._failure(outcomes, [number for _, number in calls])
+
+    def _in_this_process(self, trial: Trial, calls: list[tuple[int, int]], schedule: Schedule | None) -> Failure | None:
+        if self._used and self._history:
+            self._call_on_each(self._history[-1])
+        elif self._used:
+            self.open(two=len(self._sessions) > 1)
+        self._used, trial.exit_on_deadlock = True, False
+        self._on_risk(schedule)
+        failure = self._play(trial, calls)
+        self._heartbeat.step()
+        self._on_risk(None)
+        return failure
+
+    def _outcome(self, child: Child, trial: Trial) -> Failure | None:
+        patience = max(MIN_PATIENCE, SLOWDOWN * 2 * self.expected.slowest_call)
+
+        def is_still_being_watched() -> bool:
+            self._heartbeat.step()
+            return False
+
+        watched = trial.record or (trial.stops[0].kind and not trial.reached[0] and self.expected.events_per_call > 100)
+        child.wait(patience + (_WATCHING_SECONDS if watched else 0), is_still_being_watched)
+        if child.returned:
+            failure: Failure | None = child.message
+            return failure
+        if trial.deadlock:
+            return Failure("hang", "each call waits for a lock that the other holds")
+        return failures.death(child.status, patience)
+
+    def _failure(self, outcomes: Sequence[Any], numbers: Sequence[int]) -> Failure | None:
+        for thread, (outcome, number) in enumerate(zip(outcomes, numbers)):
+            if isinstance(outcome, Exception) or self.expected.first_wrong(number, outcome) is not None:
+                failed_call = FailedCall(thread, 1, number, outcome, 0.0)
+                return failures.explain(failed_call, self.expected, [[one] for one in numbers])
+        return None

@@ -1,0 +1,102 @@
+/* The two things that glibc's allocator must do otherwise: keep ORT's arena out of sight, and spoil what is freed. */
+#include "interleave.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+/* The arena asks for regions of at least this size. It lends each part to one call at a time, so writes there are no
+ * events; the locks around its bookkeeping are. */
+enum { ARENA_REGION = 1 << 20, MOST_REGIONS = 4096, MOST_DEFERRED = 1 << 14, MOST_SPOILED = 1 << 16, SPOILED = 0xdb };
+
+static struct {
+    _Atomic(void *) start;
+    size_t bytes;
+} regions[MOST_REGIONS];
+static atomic_int regions_used;
+static bool arena_is_on = true;
+static void *deferred[MOST_DEFERRED];
+static atomic_int deferred_count;
+static uint64_t allocator_locks[MOST_ALLOCATORS];
+
+EXPORT void interleave_set_arena(int on) { arena_is_on = on; }
+
+static bool is_in_ort(void *code) {
+    Dl_info found;
+    const char *name = dladdr(code, &found) ? strrchr(found.dli_fname, '/') : NULL;
+    return name && strstr(name, "onnxruntime");
+}
+
+static void *new_region(size_t bytes) {
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    for (int at = 0; at < MOST_REGIONS; at++) {
+        if (!atomic_compare_exchange_strong(&regions[at].start, &(void *){NULL}, start)) continue;
+        regions[at].bytes = bytes;
+        while (regions_used <= at) regions_used++;
+        return start;
+    }
+    munmap(start, bytes);
+    return NULL;
+}
+
+static bool free_region(void *start) {
+    for (int at = 0; (uintptr_t)start % PAGE == 0 && at < regions_used; at++) {
+        if (regions[at].start != start) continue;
+        munmap(start, regions[at].bytes);
+        regions[at].start = NULL;
+        return true;
+    }
+    return false;
+}
+
+EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
+    if (bytes < ARENA_REGION || alignment > PAGE || !arena_is_on) return REAL(posix_memalign)(block, alignment, bytes);
+    hush();
+    *block = is_in_ort(__builtin_return_address(0)) ? new_region(bytes) : NULL;
+    for (int at = 0; *block && self.last_lock && at < MOST_ALLOCATORS; at++) {
+        if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)self.last_lock) continue;
+        allocator_locks[at] = (uintptr_t)self.last_lock;
+        break;
+    }
+    unhush();
+    return *block ? 0 : REAL(posix_memalign)(block, alignment, bytes);
+}
+
+void report_allocator_locks(void) { memcpy(trial->allocator_locks, allocator_locks, sizeof allocator_locks); }
+
+/* A freed block is overwritten, as its next owner might. One from the main heap is kept back until the trial ends, or
+ * the allocator's own writes there would be events, and the call would get it again as if it were private. */
+EXPORT void free(void *block) {
+    static __thread __attribute__((tls_model("initial-exec"))) bool resolving;
+    static void (*real)(void *);
+    if (!block || free_region(block) || resolving) return;
+    if (!real) resolving = true, real = dlsym(RTLD_NEXT, "free"), resolving = false;
+    if (!self.role) return real(block);
+    bool old = in_main_heap((uintptr_t)block);
+    hush();
+    size_t bytes = malloc_usable_size(block);
+    memset(block, SPOILED, bytes < MOST_SPOILED ? bytes : MOST_SPOILED);
+    int position = old ? deferred_count++ : 0;
+    if (old && position < MOST_DEFERRED) deferred[position] = block;
+    if (old && self.quiet == 1 && !self.skimming_from && !holds_gil()) close_pages();
+    if (!old) real(block);
+    unhush();
+}
+
+EXPORT void *realloc(void *block, size_t bytes) {
+    if (!self.role || !in_main_heap((uintptr_t)block)) return REAL(realloc)(block, bytes);
+    void *moved = malloc(bytes);
+    size_t had = malloc_usable_size(block);
+    if (!moved) return NULL;
+    memcpy(moved, block, had < bytes ? had : bytes);
+    free(block);
+    return moved;
+}
+
+void free_deferred(void) {
+    for (int at = 0; at < deferred_count && at < MOST_DEFERRED; at++) free(deferred[at]);
+    deferred_count = 0;
+}

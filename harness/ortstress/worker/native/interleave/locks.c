@@ -1,0 +1,103 @@
+/* Locks are events too: the gap between two critical sections is where another call can get in. */
+#include "interleave.h"
+
+#define CALLER (uintptr_t)__builtin_return_address(0), (uintptr_t)__builtin_frame_address(0)
+
+/* A critical section is stepped through this often at one place with one lock. After that it only opens its pages, and
+ * once it is familiar it leaves them open but for one time in so many. Only the arena's get that far. */
+enum { STEPPED = 2, FAMILIAR = 32, SPOT_CHECK = 64 };
+/* glibc gives a thread a heap of its own within an aligned block of this many bits, and a stack of at most as many. */
+enum { HEAP_BITS = 26, STACK_BITS = 23 };
+
+/* The GIL's own mutex comes here too, which is how the start of a call is noticed. */
+static bool is_event(uintptr_t pc) {
+    if (!self.role || self.quiet || holds_gil()) return false;
+    if (!in_python(pc)) return true;
+    hush();
+    close_pages();
+    unhush();
+    return false;
+}
+
+static int flags_of(void *lock) {
+    uintptr_t address = (uintptr_t)lock;
+    bool own = address >> HEAP_BITS == self.own_heap >> HEAP_BITS || self.own_stack - address < 1 << STACK_BITS;
+    return own && !is_shared(address) ? PRIVATE_LOCK : 0;
+}
+
+static void settle_pages(unsigned repeats) {
+    if (!self.skimming_from && (repeats <= FAMILIAR || repeats % SPOT_CHECK == 0)) close_pages();
+}
+
+/* Returns how often this section has been entered, or 0 when nobody is counting. */
+static unsigned before_lock(void *lock, int flags, uintptr_t pc, uintptr_t sp) {
+    hush();
+    if (!self.counting) return 0;
+    Noted noted = note(LOCK, pc, sp, (uintptr_t)lock, flags | flags_of(lock), !self.skimming_from);
+    stop_if_chosen(noted.event, false);
+    return noted.repeats;
+}
+
+static int after_lock(unsigned repeats, int status) {
+    if (!status) {
+        self.held++;
+        if (!self.skimming_from && (repeats > STEPPED || self.watching == READ)) self.skimming_from = self.held;
+    }
+    settle_pages(repeats);
+    unhush();
+    return status;
+}
+
+static int after_unlock(void *lock, int status, uintptr_t pc, uintptr_t sp) {
+    if (self.held == self.skimming_from) self.skimming_from = 0;
+    if (self.held) self.held--;
+    if (self.counting) {
+        Noted noted = note(UNLOCK, pc, sp, (uintptr_t)lock, flags_of(lock), !self.skimming_from);
+        settle_pages(noted.repeats);
+        stop_if_chosen(noted.event, true);
+    }
+    released(lock);
+    unhush();
+    return status;
+}
+
+EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex) {
+    uintptr_t pc = (uintptr_t)__builtin_return_address(0);
+    self.last_lock = mutex;
+    if (!is_event(pc)) return REAL(pthread_mutex_lock)(mutex);
+    unsigned repeats = before_lock(mutex, 0, CALLER);
+    return after_lock(repeats, lock_in_turn(mutex, pc));
+}
+
+/* Only a try that succeeds is a lock. */
+#define TRYING(name, type, flags)                                             \
+    EXPORT int name(type *lock) {                                             \
+        if (!is_event((uintptr_t)__builtin_return_address(0))) return REAL(name)(lock); \
+        hush();                                                               \
+        int status = REAL(name)(lock);                                        \
+        unhush();                                                             \
+        return status ? status : after_lock(before_lock(lock, flags, CALLER), 0); \
+    }
+
+#define LOCKING(name, type, flags)                                            \
+    EXPORT int name(type *lock) {                                             \
+        if (!is_event((uintptr_t)__builtin_return_address(0))) return REAL(name)(lock); \
+        unsigned repeats = before_lock(lock, flags, CALLER);                  \
+        return after_lock(repeats, REAL(name)(lock));                   \
+    }
+
+#define UNLOCKING(name, type)                                                 \
+    EXPORT int name(type *lock) {                                             \
+        self.last_lock = NULL;                                                \
+        if (!is_event((uintptr_t)__builtin_return_address(0))) return REAL(name)(lock); \
+        hush();                                                               \
+        return after_unlock(lock, REAL(name)(lock), CALLER);                  \
+    }
+
+TRYING(pthread_mutex_trylock, pthread_mutex_t, 0)
+UNLOCKING(pthread_mutex_unlock, pthread_mutex_t)
+LOCKING(pthread_rwlock_rdlock, pthread_rwlock_t, SHARED_LOCK)
+LOCKING(pthread_rwlock_wrlock, pthread_rwlock_t, 0)
+TRYING(pthread_rwlock_tryrdlock, pthread_rwlock_t, SHARED_LOCK)
+TRYING(pthread_rwlock_trywrlock, pthread_rwlock_t, 0)
+UNLOCKING(pthread_rwlock_unlock, pthread_rwlock_t)
