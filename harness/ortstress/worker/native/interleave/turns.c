@@ -18,7 +18,7 @@ static struct Call {
     pid_t thread;
     clockid_t cpu_clock;
     pthread_mutex_t *volatile awaited;
-    volatile bool done;
+    volatile bool running, done;
 } calls[2];
 static sem_t arrived, finished;
 /* One call waited for the other by some means that we cannot see into, so both now run freely. */
@@ -53,9 +53,10 @@ static void await_turn(void) {
         clock_gettime(CLOCK_REALTIME, &limit);
         if ((limit.tv_nsec += POLL_NANOSECONDS) >= 1000000000) limit.tv_nsec -= 1000000000, limit.tv_sec++;
         if (!sem_timedwait(&own()->turn, &limit)) return;
+        if (!other()->running) continue;
         double cpu = seconds_on(other()->cpu_clock);
-        bool asleep = cpu == cpu_before && cpu > cpu_start && sleeps_on_a_futex(other()->thread);
-        bool late = cpu > cpu_start && seconds_on(CLOCK_MONOTONIC) - start > trial->sleep_seconds;
+        bool asleep = cpu == cpu_before && sleeps_on_a_futex(other()->thread);
+        bool late = seconds_on(CLOCK_MONOTONIC) - start > trial->sleep_seconds;
         cpu_before = cpu;
         if (!asleep && !late && cpu - cpu_start < trial->spin_seconds) continue;
         if (sem_trywait(&own()->turn)) released_both = true, trial->blocked = true;
@@ -66,8 +67,10 @@ static void await_turn(void) {
 void pass_turn(void) {
     if (released_both || other()->done) return;
     stop_watching();
+    own()->running = false;
     sem_post(&other()->turn);
     await_turn();
+    own()->running = true;
     if (!released_both) start_watching();
 }
 
@@ -125,7 +128,7 @@ EXPORT void interleave_enter(enum Role role) {
     free(block);
     sem_post(&arrived);
     await(&call->turn);
-    self.role = role;
+    self.role = role, call->running = true;
     self.counting = trial->stops[role - 1].kind || (trial->record && role == FIRST);
     hush();
     forget_stacks();
