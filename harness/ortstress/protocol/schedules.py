@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -56,6 +57,8 @@ class Exploration:
     tried: frozenset[Schedule] = frozenset()
     #: Schedules whose stop the call did not come to again.
     missed: frozenset[Schedule] = frozenset()
+    #: Pieces of code that were seen to meet, each with the scene in which that is tried.
+    meetings: frozenset[tuple[Hashable, Hashable]] = frozenset()
     #: The histories after which calls were watched, of how many; and whether each was watched to its end.
     watched: frozenset[tuple[int, ...]] = frozenset()
     histories: int = 0

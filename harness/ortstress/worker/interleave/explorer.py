@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Events, Evidence
@@ -14,7 +15,7 @@ from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import interleaving
 from ortstress.worker.interleave.scenes import scenes
 from ortstress.worker.interleave.stage import CannotWatchError, Outcome, Stage
-from ortstress.worker.interleave.switch_points import Rank, accesses, points, two_stops
+from ortstress.worker.interleave.switch_points import Point, Rank, accesses, points, two_stops
 from ortstress.worker.interleave.telling import Seen, steps_of
 
 #: A failing schedule is tried this often, as far as this time goes, to show that the stop is its cause.
@@ -85,9 +86,12 @@ class Explorer:
         pending = [one for one in planned if one not in so_far.tried and one not in so_far.missed]
         # However short the time, each turn gets on.
         while pending:
-            size = self._stage.at_once()
-            batch, pending = pending[:size], pending[size:]
-            for outcome in self._stage.attempt(batch, self._words):
+            routine = list(itertools.takewhile(self._is_routine, pending))
+            batch = routine or pending[: self._stage.at_once()]
+            outcomes = self._stage.attempt_in_a_row(batch) if routine else self._stage.attempt(batch, self._words)
+            done = {outcome.schedule for outcome in outcomes}
+            pending = [one for one in pending if one not in done]
+            for outcome in outcomes:
                 if outcome.failure and not outcome.reached:
                     raise CannotWatchError(
                         f"a call fails before its stop: {outcome.failure.message or outcome.failure.symptom}"
@@ -98,6 +102,9 @@ class Explorer:
             if time.perf_counter() > deadline:
                 break
         return None
+
+    def _is_routine(self, schedule: Schedule) -> bool:
+        return len(schedule.stops) == 1 and self._seen[schedule][0].point.rank in (Rank.ARENA, Rank.COUNTER)
 
     def _note(self, outcome: Outcome) -> None:
         so_far, schedule = self._so_far, outcome.schedule
@@ -112,9 +119,9 @@ class Explorer:
 
     def _plan_schedules(self, scene: Sequence[Schedule]) -> list[Schedule]:
         """The likeliest first."""
-        stage, first = self._stage, (0, scene[0].first)
+        stage, first, history = self._stage, (0, scene[0].first), scene[0].history
         # Without copies of the process, each cold call has a session of its own, and their addresses say nothing.
-        comparable = interleaving.can_fork() or scene[0].history
+        comparable = interleaving.can_fork() or history
         own, *others = stage.watch(
             [first, *((int(one.own_session), one.second) for one in scene if comparable)], "write"
         )
@@ -122,29 +129,26 @@ class Explorer:
         self._written.update({one: watch.written_words() for one, watch in zip(scene, others)})
         words = set().union(*(self._written[one] for one in scene))
         # Other threads would meet pages that they cannot even read.
-        (reading,) = stage.watch([first], "read", words) if interleaving.can_fork() else [interleaving.new_trial()]
-        if any(watch.incomplete for watch in (own, reading)):
+        reading = stage.watch([first], "read", words)[0] if interleaving.can_fork() else None
+        if own.incomplete or (reading and reading.incomplete):
             self._so_far = replace(self._so_far, whole=False)
-        writes, reads = (accesses(watch.events[: watch.event_count]) for watch in (own, reading))
+        writes, reads = accesses(own.recorded()), reading and accesses(reading.recorded())
         arena = {lock for watch in (own, *others) for lock in watch.allocator_locks if lock}
-        elsewhere = {one.stops[0] for one in self._so_far.planned if one.history != scene[0].history}
+        meetings = dict(self._so_far.meetings)
         ranked: list[tuple[Rank, int, Schedule]] = []
-        for order, (plain, other) in enumerate(zip(scene, others)):
-            theirs = accesses(other.events[: other.event_count])
+        for order, (plain, other) in enumerate([] if self._plan.scenario.locked else zip(scene, others)):
+            theirs = accesses(other.recorded())
             found = points(writes, reads, theirs, arena, own_session=plain.own_session)
-            for point in [] if self._plan.scenario.locked else found:
-                # Bookkeeping does the same whatever the shapes and the history.
-                if point.rank in (Rank.ARENA, Rank.COUNTER) and (order or point.stop in elsewhere):
+            mirrored = points(theirs, None, writes, arena, own_session=plain.own_session)
+            for point, second in [*((point, None) for point in found), *two_stops(found, mirrored, theirs)]:
+                schedule = replace(plain, stops=(point.stop, second.stop) if second else (point.stop,))
+                if meetings.setdefault(_meeting(schedule, point), (history, order)) != (history, order):
                     continue
                 met_by = reading if point.other and point.other.meaning == "read" else other
-                schedule = replace(plain, stops=(point.stop,))
-                self._seen[schedule] = (Seen(point, reading if point.stop.kind == "read" else own, met_by),)
-                ranked.append((point.rank, order, schedule))
-            mirrored = points(theirs, [], writes, arena, own_session=plain.own_session)
-            for one, second in () if self._plan.scenario.locked else two_stops(found, mirrored):
-                schedule = replace(plain, stops=(one.stop, second.stop))
-                self._seen[schedule] = (*self._seen[replace(plain, stops=(one.stop,))], Seen(second, other, own))
-                ranked.append((Rank.TWO_STOPS, order, schedule))
+                seen = Seen(point, (reading if point.stop.kind == "read" else own) or own, met_by or other)
+                self._seen[schedule] = (seen, Seen(second, other, own)) if second else (seen,)
+                ranked.append((Rank.TWO_STOPS if second else point.rank, order, schedule))
+        self._so_far = replace(self._so_far, meetings=frozenset(meetings.items()))
         return [schedule for _, _, schedule in sorted(ranked, key=lambda entry: entry[:2])]
 
     def _words(self, schedule: Schedule) -> set[int]:
@@ -176,3 +180,11 @@ class Explorer:
 
     def _evidence(self) -> Evidence:
         return Evidence(Events(self._stage.calls), time.perf_counter() - self._start, exploration=self._so_far)
+
+
+def _meeting(schedule: Schedule, point: Point) -> Hashable:
+    """Schedules in which the same code meets, with the same feeds, are tried after one history only."""
+    if point.is_routine and len(schedule.stops) == 1:
+        return schedule.stops
+    changes = [(one.event.place, one.changes_nothing) for one in (point.access, point.other) if one]
+    return replace(schedule, history=()), *changes

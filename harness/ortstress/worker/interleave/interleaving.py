@@ -63,8 +63,11 @@ class Trial(ctypes.Structure):
         ("events", Event * (1 << 16)),
     )
 
+    def recorded(self) -> list[Event]:
+        return list(self.events[: self.event_count])
+
     def written_words(self) -> set[int]:
-        return {word for one in self.events[: self.event_count] if one.kind == KINDS["write"] for word in one.words()}
+        return {word for one in self.recorded() if one.kind == KINDS["write"] for word in one.words()}
 
 
 def new_trial(

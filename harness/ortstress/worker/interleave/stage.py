@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -24,6 +25,8 @@ from ortstress.worker.sessions import create_session
 
 #: Stepping through a call takes about this long at most, as the events that are recorded have a limit.
 _WATCHING_SECONDS = 10.0
+#: Roughly what a copy of the process costs, and how long and how many trials may share one.
+_COPYING_SECONDS, _ROW_SECONDS, _MOST_IN_A_ROW = 0.01, 0.2, 32
 
 
 class CannotWatchError(Exception):
@@ -101,16 +104,45 @@ class Stage:
 
     def attempt(self, schedules: Sequence[Schedule], words: Callable[[Schedule], Iterable[int]]) -> list[Outcome]:
         """``words`` gives what a schedule's second call writes."""
-        jobs = []
-        for one in schedules:
-            reads = bool(one.stops) and one.stops[0].kind == "read"
-            seconds = self.expected.seconds[one.first] + self.expected.seconds[one.second]
-            trial = interleaving.new_trial(
-                [astuple(stop) for stop in one.stops], "", words(one) if reads else (), seconds
-            )
-            jobs.append((trial, [(0, one.first), (int(one.own_session), one.second)]))
+        jobs = [self._job(one, words(one) if one.stops and one.stops[0].kind == "read" else ()) for one in schedules]
         found = self._run(jobs, schedules)
         return [Outcome(one, trial, failure) for one, (trial, _), failure in zip(schedules, jobs, found)]
+
+    def attempt_in_a_row(self, schedules: Sequence[Schedule]) -> list[Outcome]:
+        """The first few of some schedules that depend little on what came before, and so can share a copy.
+
+        One that does not simply pass is tried again in a copy of its own.
+        """
+        expected, lanes = self.expected, self.at_once()
+        seconds = sum(expected.seconds[one] for one in (schedules[0].first, schedules[0].second))
+        resetting = expected.seconds[self._history[-1]] if self._history else expected.load_seconds
+        if not interleaving.can_fork() or resetting > _COPYING_SECONDS:
+            return self.attempt(schedules[:lanes], lambda _: ())
+        length = max(1, min(_MOST_IN_A_ROW, int(_ROW_SECONDS / (seconds + resetting))))
+        jobs = {one: self._job(one, ()) for one in schedules[: length * lanes]}
+
+        def play(row: Sequence[Schedule], send: Callable[[object], None]) -> object:
+            del self._sessions[1 + any(one.own_session for one in row) :]
+            self._on_risk, passed = lambda schedule: None, []
+            with contextlib.suppress(CannotWatchError):
+                for one in row:
+                    if self._in_this_process(*jobs[one], one) or not jobs[one][0].reached[0]:
+                        break
+                    passed.append(one)
+                    send(passed)
+            return passed
+
+        rows = [row for lane in range(lanes) if (row := list(jobs)[lane::lanes])]
+        children = [Child(functools.partial(play, row)) for row in rows]
+        passed = [self._wait(child, _WATCHING_SECONDS).message or [] for child in children]
+        self.calls += 2 * sum(map(len, passed))
+        broke_off = [row[len(done)] for row, done in zip(rows, passed) if row != done]
+        return [Outcome(one, jobs[one][0], None) for done in passed for one in done] + self.attempt(broke_off, lambda _: ())
+
+    def _job(self, schedule: Schedule, words: Iterable[int]) -> tuple[Trial, list[tuple[int, int]]]:
+        seconds = self.expected.seconds[schedule.first] + self.expected.seconds[schedule.second]
+        trial = interleaving.new_trial([astuple(stop) for stop in schedule.stops], "", words, seconds)
+        return trial, [(0, schedule.first), (int(schedule.own_session), schedule.second)]
 
     def reversed_order(self, schedule: Schedule) -> Failure | None:
         calls = [(int(schedule.own_session), schedule.second), (0, schedule.first)]
@@ -152,21 +184,26 @@ class Stage:
         self._on_risk(None)
         return failure
 
-    def _outcome(self, child: Child, trial: Trial) -> Failure | None:
-        patience = max(MIN_PATIENCE, SLOWDOWN * 2 * self.expected.slowest_call)
+    @property
+    def _patience(self) -> float:
+        return max(MIN_PATIENCE, SLOWDOWN * 2 * self.expected.slowest_call)
 
-        def is_still_being_watched() -> bool:
+    def _wait(self, child: Child, more_seconds: float) -> Child:
+        def keep_the_heart_beating() -> bool:
             self._heartbeat.step()
             return False
 
+        return child.wait(self._patience + more_seconds, keep_the_heart_beating)
+
+    def _outcome(self, child: Child, trial: Trial) -> Failure | None:
         watched = trial.record or (trial.stops[0].kind and not trial.reached[0] and self.expected.events_per_call > 100)
-        child.wait(patience + (_WATCHING_SECONDS if watched else 0), is_still_being_watched)
+        self._wait(child, _WATCHING_SECONDS if watched else 0)
         if child.returned:
             failure: Failure | None = child.message
             return failure
         if trial.deadlock:
             return Failure("hang", "each call waits for a lock that the other holds")
-        return failures.death(child.status, patience)
+        return failures.death(child.status, self._patience)
 
     def _failure(self, outcomes: Sequence[Any], numbers: Sequence[int]) -> Failure | None:
         for thread, (outcome, number) in enumerate(zip(outcomes, numbers)):

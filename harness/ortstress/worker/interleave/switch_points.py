@@ -13,6 +13,8 @@ from ortstress.worker.interleave.interleaving import COUNTER, IN_HEAP, KINDS, PR
 _NAMES = {number: name for name, number in KINDS.items()}
 #: A loop, or a thousand nodes of one kind, come to one place again and again. The first few and the last are tried.
 _FIRST_VISITS = 3
+#: What a check guards begins soon after it: within so many of the places that the call then writes at.
+_GUARDED_PLACES = 4
 
 
 class Rank(enum.IntEnum):
@@ -21,8 +23,8 @@ class Rank(enum.IntEnum):
     UNGUARDED = 0
     GAP = 1
     ARENA = 2
-    TWO_STOPS = 3
-    COUNTER = 4
+    COUNTER = 3
+    TWO_STOPS = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Access:
     meaning: str
     #: The locks that guard it: for a write, only those that are held exclusively.
     locks: frozenset[int]
+    position: int
+
+    @property
+    def changes_nothing(self) -> bool:
+        return bool(self.meaning == "write" and self.event.size == 1 and self.event.before == self.event.after)
 
     def stop(self, *, after: bool, nth: int | None = None) -> Stop:
         return Stop(_NAMES[self.event.kind], after, self.event.place, self.event.nth if nth is None else nth)  # type: ignore[arg-type]
@@ -44,6 +51,12 @@ class Point:
     access: Access
     #: What the other call does at the same address.
     other: Access | None = None
+
+    @property
+    def is_routine(self) -> bool:
+        """Bookkeeping, which does the same whatever the shapes and the history."""
+        idle = self.other is not None and self.access.changes_nothing and self.other.changes_nothing
+        return self.rank in (Rank.ARENA, Rank.COUNTER) or idle
 
     @property
     def is_suspect(self) -> bool:
@@ -63,7 +76,7 @@ def accesses(events: Sequence[Event]) -> list[Access]:
         if meaning == "unlock":
             held.pop(event.address, None)
         locks = frozenset(lock for lock, exclusive in held.items() if exclusive or meaning != "write")
-        found.append(Access(event, meaning, locks))
+        found.append(Access(event, meaning, locks, position))
         if meaning == "lock":
             held[event.address] = not event.flags & SHARED_LOCK
     words = {events[position].address for position in spin_locks}
@@ -85,7 +98,7 @@ def _spin_locks(events: Sequence[Event]) -> dict[int, str]:
 
 def points(
     writes: Sequence[Access],
-    reads: Sequence[Access],
+    reads: Sequence[Access] | None,
     other: Sequence[Access],
     arena: Iterable[int],
     *,
@@ -95,10 +108,14 @@ def points(
     other_writes = _by_word(one for one in other if one.meaning == "write")
     other_locks = {one.event.address: one for one in reversed(other) if one.meaning == "lock"}
     # On one session, the other call reads what this one does.
-    other_reads = {} if own_session else _by_word(one for one in reads if one.meaning == "read")
+    other_reads = {} if own_session else _by_word(one for one in reads or () if one.meaning == "read")
+    in_order = reads or []
+    after_reads = {then.event.place for one, then in zip(in_order, in_order[1:]) if one.meaning == "read"}
+    unguarded = _unguarded_writes(writes, other_writes, other_reads, other_locks, own_session=own_session)
     found = [
-        *_unguarded_writes(writes, other_writes, other_reads, other_locks, own_session=own_session),
-        *_unguarded_reads(reads, other_writes),
+        # With no read in between, just before one event is as good as just after the last.
+        *(one for one in unguarded if one.stop.after or reads is None or one.stop.place in after_reads),
+        *_unguarded_reads(reads or (), other_writes),
         *_around_locks(writes, other_locks, set(arena), own_session=own_session),
         *_counters(writes, other_writes, own_session=own_session),
     ]
@@ -154,7 +171,7 @@ def _unguarded_reads(reads: Sequence[Access], other_writes: dict[int, list[Acces
     for access in reads:
         if access.meaning == "read" and access.event.words()[0] in other_writes:
             counts[access.event.place] += 1
-            if clash := _clash(access, other_writes):
+            if (clash := _clash(access, other_writes)) and not clash.event.flags & COUNTER:
                 yield Point(Rank.UNGUARDED, access.stop(after=False, nth=counts[access.event.place] - 1), access, clash)
 
 
@@ -173,7 +190,7 @@ def _around_locks(
 
 
 def _counters(writes: Sequence[Access], other_writes: dict[int, list[Access]], *, own_session: bool) -> Iterator[Point]:
-    """Most count references, at many places. It is enough to be inside the first and the last of them."""
+    """Most count references, at many places. It is enough to be around the first and before the last of them."""
     by_address = defaultdict(list)
     for access in writes:
         if access.meaning == "write" and access.event.flags & COUNTER and not access.locks:
@@ -182,23 +199,24 @@ def _counters(writes: Sequence[Access], other_writes: dict[int, list[Access]], *
         clash = _clash(first, other_writes)
         if clash or not own_session:
             yield Point(Rank.COUNTER, first.stop(after=True), first, clash)
-            yield from (Point(Rank.COUNTER, last.stop(after=False), last, clash) for last in later[-1:])
+            yield from (Point(Rank.COUNTER, one.stop(after=False), one, clash) for one in (first, *later[-1:]))
 
 
-def two_stops(first: Sequence[Point], second: Sequence[Point]) -> Iterator[tuple[Point, Point]]:
+def two_stops(first: Sequence[Point], second: Sequence[Point], other: Sequence[Access]) -> Iterator[tuple[Point, Point]]:
     """Check-then-act: both calls have passed the check, and the second is in the middle of what it guards."""
     sections = Counter(point.access.event.address for point in first if point.rank == Rank.GAP and point.stop.after)
     checked = [
         point
         for point in first
-        if (point.rank == Rank.UNGUARDED and point.stop.kind == "write" and not point.stop.after)
+        if (point.stop.kind == "write" and not point.stop.after)
         or (point.rank == Rank.GAP and point.stop.after and sections[point.access.event.address] > 1)
     ]
-    acting = [
-        point for point in second if point.rank == Rank.UNGUARDED and point.stop.kind == "write" and point.stop.after
-    ]
+    acting = [one for one in second if one.rank == Rank.UNGUARDED and one.stop.after and not one.is_routine]
+    acting.sort(key=lambda point: point.access.position)
+    passed_at = {access.event.place: access.position for access in reversed(other)}
     for one in _first_at_each_place(checked):
-        yield from ((one, other) for other in _first_at_each_place(acting))
+        later = [point for point in acting if point.access.position >= passed_at.get(one.stop.place, 0)]
+        yield from ((one, point) for point in _first_at_each_place(later)[:_GUARDED_PLACES])
 
 
 def _first_at_each_place(found: Sequence[Point]) -> list[Point]:

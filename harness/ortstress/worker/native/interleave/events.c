@@ -2,6 +2,7 @@
 #include "interleave.h"
 
 #include <link.h>
+#include <sys/auxv.h>
 #include <time.h>
 
 enum { BUCKETS = 1024 };
@@ -30,19 +31,23 @@ static Known known[MOST_STACKS];
 static uint16_t buckets[BUCKETS];
 /* Earlier stacks are those of the other call. */
 static int first_own;
-static uintptr_t python_start, python_end;
+static struct Code {
+    uintptr_t start, end;
+} python, loader;
 static int (*gil_check)(void);
 static int (*backtrace_with)(int (*)(void *, void *), void *);
 static uintptr_t (*frame_pc)(void *), (*frame_sp)(void *);
 
-bool in_python(uintptr_t code) { return code >= python_start && code < python_end; }
+bool in_python(uintptr_t code) { return code >= python.start && code < python.end; }
+bool in_loader(uintptr_t code) { return code >= loader.start && code < loader.end; }
 bool holds_gil(void) { return gil_check(); }
 
-static int find_python_code(struct dl_phdr_info *object, size_t size, void *unused) {
+static int find_code(struct dl_phdr_info *object, size_t size, void *unused) {
     for (const Elf64_Phdr *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++) {
         uintptr_t start = object->dlpi_addr + part->p_vaddr;
-        if (part->p_type == PT_LOAD && (uintptr_t)gil_check - start < part->p_memsz)
-            python_start = start, python_end = start + part->p_memsz;
+        if (part->p_type != PT_LOAD || !(part->p_flags & PF_X)) continue;
+        if ((uintptr_t)gil_check - start < part->p_memsz) python = (struct Code){start, start + part->p_memsz};
+        if (object->dlpi_addr == getauxval(AT_BASE)) loader = (struct Code){start, start + part->p_memsz};
     }
     return 0;
 }
@@ -53,7 +58,7 @@ void find_python(void) {
     frame_pc = dlsym(unwinder, "_Unwind_GetIP");
     frame_sp = dlsym(unwinder, "_Unwind_GetCFA");
     gil_check = dlsym(RTLD_DEFAULT, "PyGILState_Check");
-    dl_iterate_phdr(find_python_code, NULL);
+    dl_iterate_phdr(find_code, NULL);
 }
 
 void forget_stacks(void) {

@@ -76,8 +76,8 @@ static void on_access(uintptr_t address, greg_t *registers) {
     enum Kind kind = registers[REG_ERR] & WROTE ? WRITE : READ;
     if (is_flooding(address, pc)) return open_page(address);
     step.event = NULL, step.stays_open = false;
-    /* Among reads the writes are noted too, as some of them are locks. */
-    if (self.watching == WRITE ? kind == WRITE : is_watched_word(address)) {
+    /* Among reads the writes are noted too, as some of them are locks. The loader only sets up thread-local storage. */
+    if (!in_loader(pc) && (self.watching == WRITE ? kind == WRITE : is_watched_word(address))) {
         int atomic = atomic_kind((uint8_t *)pc);
         Noted noted = note(kind, pc, registers[REG_RSP], address, atomic, true);
         stop_if_chosen(step.event = noted.event, false);

@@ -16,17 +16,24 @@ static struct {
     size_t bytes;
 } regions[MOST_REGIONS];
 static atomic_int regions_used;
-static bool arena_is_on = true;
+static bool arena_is_on;
 static void *deferred[MOST_DEFERRED];
 static atomic_int deferred_count;
 static uint64_t allocator_locks[MOST_ALLOCATORS];
 
 EXPORT void interleave_set_arena(int on) { arena_is_on = on; }
 
-static bool is_in_ort(void *code) {
+static bool is_in(uintptr_t code, const char *library) {
     Dl_info found;
-    const char *name = dladdr(code, &found) ? strrchr(found.dli_fname, '/') : NULL;
-    return name && strstr(name, "onnxruntime");
+    const char *name = dladdr((void *)code, &found) ? strrchr(found.dli_fname, '/') : NULL;
+    return name && strstr(name, library);
+}
+
+/* Some releases call posix_memalign, and others C++'s aligned `new`. */
+static bool is_called_by_ort(uintptr_t caller) {
+    Stack stack;
+    unwind(caller, &stack);
+    return is_in(stack.frames[is_in(caller, "libstdc++")], "onnxruntime");
 }
 
 static void *new_region(size_t bytes) {
@@ -52,17 +59,34 @@ static bool free_region(void *start) {
     return false;
 }
 
-EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
-    if (bytes < ARENA_REGION || alignment > PAGE || !arena_is_on) return REAL(posix_memalign)(block, alignment, bytes);
+/* NULL when the block is not the arena's. */
+static void *arena_region(size_t alignment, size_t bytes, void *caller) {
+    if (bytes < ARENA_REGION || alignment > PAGE || !arena_is_on) return NULL;
+    void *lock = self.last_lock;
     hush();
-    *block = is_in_ort(__builtin_return_address(0)) ? new_region(bytes) : NULL;
-    for (int at = 0; *block && self.last_lock && at < MOST_ALLOCATORS; at++) {
-        if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)self.last_lock) continue;
-        allocator_locks[at] = (uintptr_t)self.last_lock;
+    void *block = is_called_by_ort((uintptr_t)caller) ? new_region(bytes) : NULL;
+    for (int at = 0; block && lock && at < MOST_ALLOCATORS; at++) {
+        if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)lock) continue;
+        allocator_locks[at] = (uintptr_t)lock;
         break;
     }
     unhush();
+    return block;
+}
+
+EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
+    *block = arena_region(alignment, bytes, __builtin_return_address(0));
     return *block ? 0 : REAL(posix_memalign)(block, alignment, bytes);
+}
+
+EXPORT void *aligned_alloc(size_t alignment, size_t bytes) {
+    return arena_region(alignment, bytes, __builtin_return_address(0)) ?: REAL(aligned_alloc)(alignment, bytes);
+}
+
+bool is_allocator_lock(void *lock) {
+    for (int at = 0; at < MOST_ALLOCATORS; at++)
+        if (allocator_locks[at] == (uintptr_t)lock) return true;
+    return false;
 }
 
 void report_allocator_locks(void) { memcpy(trial->allocator_locks, allocator_locks, sizeof allocator_locks); }

@@ -90,6 +90,7 @@ typedef struct {
     unsigned repeats;
 } Noted;
 bool in_python(uintptr_t code);
+bool in_loader(uintptr_t code);
 bool holds_gil(void);
 void forget_stacks(void);
 void find_python(void);
@@ -119,6 +120,7 @@ void released(pthread_mutex_t *mutex);
 
 /* heap.c */
 void free_deferred(void);
+bool is_allocator_lock(void *lock);
 void report_allocator_locks(void);
 
 static inline void hush(void) { self.quiet++, self.dispatch = 0; }

@@ -3,8 +3,8 @@
 
 #define CALLER (uintptr_t)__builtin_return_address(0), (uintptr_t)__builtin_frame_address(0)
 
-/* A critical section is stepped through this often at one place with one lock. After that it only opens its pages, and
- * once it is familiar it leaves them open but for one time in so many. Only the arena's get that far. */
+/* A critical section is stepped through this often at one place with one lock, and the arena's never. After that it
+ * only opens its pages, and once it is familiar it leaves them open but for one time in so many. */
 enum { STEPPED = 2, FAMILIAR = 32, SPOT_CHECK = 64 };
 /* glibc gives a thread a heap of its own within an aligned block of this many bits, and a stack of at most as many. */
 enum { HEAP_BITS = 26, STACK_BITS = 23 };
@@ -38,10 +38,11 @@ static unsigned before_lock(void *lock, int flags, uintptr_t pc, uintptr_t sp) {
     return noted.repeats;
 }
 
-static int after_lock(unsigned repeats, int status) {
+static int after_lock(void *lock, unsigned repeats, int status) {
     if (!status) {
         self.held++;
-        if (!self.skimming_from && (repeats > STEPPED || self.watching == READ)) self.skimming_from = self.held;
+        bool skim = repeats > STEPPED || self.watching == READ || is_allocator_lock(lock);
+        if (skim && !self.skimming_from) self.skimming_from = self.held;
     }
     settle_pages(repeats);
     unhush();
@@ -66,7 +67,20 @@ EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex) {
     self.last_lock = mutex;
     if (!is_event(pc)) return REAL(pthread_mutex_lock)(mutex);
     unsigned repeats = before_lock(mutex, 0, CALLER);
-    return after_lock(repeats, lock_in_turn(mutex, pc));
+    return after_lock(mutex, repeats, lock_in_turn(mutex, pc));
+}
+
+/* Other callers wait for it, so no stop inside would let one in. */
+EXPORT int pthread_once(pthread_once_t *once, void (*set_up)(void)) {
+    int skimming_from = self.skimming_from;
+    self.skimming_from = -1;
+    int status = REAL(pthread_once)(once, set_up);
+    self.skimming_from = skimming_from;
+    if (!is_event((uintptr_t)__builtin_return_address(0))) return status;
+    hush();
+    settle_pages(0);
+    unhush();
+    return status;
 }
 
 /* Only a try that succeeds is a lock. */
@@ -76,14 +90,14 @@ EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex) {
         hush();                                                               \
         int status = REAL(name)(lock);                                        \
         unhush();                                                             \
-        return status ? status : after_lock(before_lock(lock, flags, CALLER), 0); \
+        return status ? status : after_lock(lock, before_lock(lock, flags, CALLER), 0); \
     }
 
 #define LOCKING(name, type, flags)                                            \
     EXPORT int name(type *lock) {                                             \
         if (!is_event((uintptr_t)__builtin_return_address(0))) return REAL(name)(lock); \
         unsigned repeats = before_lock(lock, flags, CALLER);                  \
-        return after_lock(repeats, REAL(name)(lock));                   \
+        return after_lock(lock, repeats, REAL(name)(lock));                   \
     }
 
 #define UNLOCKING(name, type)                                                 \

@@ -12,6 +12,8 @@
 #include <unistd.h>
 
 enum { POLL_NANOSECONDS = 500 * 1000 };
+/* A call that gives up the processor this often is spinning. */
+enum { MOST_YIELDS = 100 };
 
 static struct Call {
     sem_t turn;
@@ -19,6 +21,7 @@ static struct Call {
     clockid_t cpu_clock;
     pthread_mutex_t *volatile awaited;
     volatile bool running, done;
+    volatile int yields;
 } calls[2];
 static sem_t arrived, finished;
 /* One call waited for the other by some means that we cannot see into, so both now run freely. */
@@ -58,7 +61,8 @@ static void await_turn(void) {
         bool asleep = cpu == cpu_before && sleeps_on_a_futex(other()->thread);
         bool late = seconds_on(CLOCK_MONOTONIC) - start > trial->sleep_seconds;
         cpu_before = cpu;
-        if (!asleep && !late && cpu - cpu_start < trial->spin_seconds) continue;
+        bool spinning = other()->yields > MOST_YIELDS || cpu - cpu_start > trial->spin_seconds;
+        if (!asleep && !late && !spinning) continue;
         if (sem_trywait(&own()->turn)) released_both = true, trial->blocked = true;
         return;
     }
@@ -67,11 +71,19 @@ static void await_turn(void) {
 void pass_turn(void) {
     if (released_both || other()->done) return;
     stop_watching();
-    own()->running = false;
+    own()->running = false, other()->yields = 0;
     sem_post(&other()->turn);
     await_turn();
     own()->running = true;
     if (!released_both) start_watching();
+}
+
+EXPORT int sched_yield(void) {
+    hush();
+    if (self.role) own()->yields++;
+    int status = syscall(SYS_sched_yield);
+    unhush();
+    return status;
 }
 
 static bool is_held_by(const pthread_mutex_t *mutex, const struct Call *call) {
