@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ortstress.api import Silent
-from ortstress.results.explain import explain_case, headline, tally
+from ortstress.results.explain import explain_case, headline, layout, suspect_rows, tally
 from ortstress.results.records import FINDINGS, CaseResult, RunResult, untested
 from ortstress.wording import count, printable
 
@@ -66,6 +66,9 @@ class Progress(Silent):
                 self._console.print(details)
             if group[1:]:
                 self._console.print(printable(f"  likewise    {', '.join(case.name for case in group[1:])}"))
+        for case in result.cases:
+            if case.suspects and case not in detailed:
+                self._console.print("", printable(f"{case.name} on {case.ep}"), layout(suspect_rows(case)), sep="\n")
         stopped = "" if result.complete else f"; stopped early, with {self._total - len(result.cases)} not judged"
         calls = count(sum(case.calls for case in result.cases), "call")
         self._console.print(f"\n{tally(result.cases)}: {calls} in {time.monotonic() - self._start:.1f} s{stopped}")

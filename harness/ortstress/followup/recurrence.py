@@ -11,15 +11,21 @@ from ortstress.protocol.evidence import Events, Evidence
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import ScenarioResult
 from ortstress.search.experiments import Experiments
+from ortstress.search.plans import hammered
 
 #: A first look lasts this many times as long as the failure used to take. It is a guess at a cost, and proves nothing.
 FIRST_LOOK = 8
+#: A search of the switch points ends by itself, mostly long before this. Cut short, it would prove nothing.
+_LEAST_EXPLORING_SECONDS = 5.0
 
 
 def look_for(known: ScenarioResult, experiments: Experiments, plan: Plan, *, least: float, most: float) -> Recurrence:
     """Hunt for ``least`` seconds, and on up to ``most`` while the judge finds too little to call it absent."""
-    plan = plan.control() if known.verdict == "serial-fault" else plan
+    plan = hammered(plan).control() if known.verdict == "serial-fault" else plan
     golden, deadline = experiments.golden(plan.session).report, time.monotonic() + most
+    if plan.scenario.detector == "interleave":
+        run = experiments.run(plan, max(most, _LEAST_EXPLORING_SECONDS), linger=0.0)
+        return on_recurrence(known, plan, [run], golden, experiments.conditions)
     runs: list[Evidence] = []
     seconds, enough = least, None
     while True:

@@ -54,6 +54,12 @@ def replay(bundle: Bundle, where: Where, seconds: float | None, seed: int) -> Ru
 
 def _hunted(finding: Reproducer, seconds: float) -> CaseResult:
     threads = max(2, finding.plan.threads)  # One may be enough for the fault, but proves nothing clean.
-    hunt = Hunt(finding.experiments, [finding.plan.scenario], threads=threads, chosen_by_user=True)
+    hunt = Hunt(
+        finding.experiments,
+        [finding.plan.scenario],
+        threads=threads,
+        chosen_by_user=True,
+        schedule=finding.plan.schedule,
+    )
     hunt.spend(seconds)
     return on_replay(finding.result, hunt.result())

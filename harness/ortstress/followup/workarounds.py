@@ -13,6 +13,7 @@ from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import Workaround
 from ortstress.search.applicability import sessions_that_fit
+from ortstress.search.plans import hammered
 
 _OUTCOMES = {"absent": "helps", "unproven": "unproven", "same": "fails", "other": "fails"}
 
@@ -29,15 +30,16 @@ def try_workarounds(finding: Reproducer, seconds: float) -> tuple[Workaround, ..
             tried.append(Workaround(name, "untried", "no time was left; `ortstress workarounds BUNDLE` tries them all"))
             continue
         most = min(left, 3 * left / (len(candidates) - done))
-        tried.append(
-            as_workaround(name, look_for(finding.result, finding.experiments, plan, least=least, most=most), baseline)
-        )
+        recurrence = look_for(finding.result, finding.experiments, plan, least=least, most=most)
+        if recurrence.outcome == "absent" and recurrence.runs[-1].exploration:  # Trials say nothing of its cost.
+            recurrence = replace(recurrence, runs=(finding.experiments.run(_warm(plan), least),))
+        tried.append(as_workaround(name, recurrence, baseline))
     return tuple(tried)
 
 
 def as_workaround(name: str, recurrence: Recurrence, baseline: float | None = None) -> Workaround:
     runs = recurrence.runs
-    speed = None if runs[-1].failure else _throughput(runs)
+    speed = None if runs[-1].failure or runs[-1].exploration else _throughput(runs)
     return Workaround(
         name,
         _OUTCOMES[recurrence.outcome],
@@ -53,7 +55,12 @@ def _baseline(finding: Reproducer, seconds: float) -> float | None:
     result = finding.result
     if result.symptom in ("crash", "hang"):  # It cannot be run for long, so its runs up to each failure must do.
         return result.calls / result.seconds if result.seconds and result.calls > 1000 * result.episodes else None
-    return _throughput([finding.experiments.run(finding.plan, seconds, linger=seconds)])
+    return _throughput([finding.experiments.run(_warm(finding.plan), seconds, linger=seconds)])
+
+
+def _warm(plan: Plan) -> Plan:
+    """For measuring throughput."""
+    return hammered(replace(plan, schedule=None))
 
 
 def _throughput(runs: Sequence[Evidence]) -> float | None:
@@ -63,7 +70,8 @@ def _throughput(runs: Sequence[Evidence]) -> float | None:
 
 def _other_ways_to_call(finding: Reproducer) -> Iterator[tuple[str, Plan]]:
     plan, scenario, case = finding.plan, finding.plan.scenario, finding.experiments.case
-    yield "a lock", replace(plan, scenario=replace(scenario, locked=True))
+    locked = _warm(plan)  # Under a lock there is no interleaving to choose.
+    yield "a lock", replace(locked, scenario=replace(locked.scenario, locked=True))
     if scenario.sharing == "shared" and not scenario.one_caller:
         if sessions_that_fit(case) >= plan.threads:
             yield "a session per thread", replace(plan, scenario=replace(scenario, sharing="per-thread"))

@@ -45,6 +45,8 @@ def calls_to_rule_out(known: ScenarioResult) -> int:
     """Its rate is known from only a few failures, so absence takes as many calls as a control would."""
     episodes = max(1, known.episodes)
     # A failure of the golden runs came at once, and no rate was measured that could be too high.
+    if known.failure and known.failure.schedule:  # It was chosen, and how often luck would bring it is not known.
+        return MIN_CALLS
     exposed = episodes * (known.calls_to_failure or 1) * (known.overlap or 1.0) if known.control else 0
     return max(MIN_CALLS, control_calls_needed(episodes, exposed, REQUIRED_CHANCE))
 
@@ -73,6 +75,8 @@ def on_recurrence(
     seen = f"not seen in {count(made, 'call')}" + (f" ({calls:,.0f} of them telling)" if calls < 0.9 * made else "")
     if known.symptom == "wrong-output" and (blind := blind_spot(golden)):
         return Recurrence("unproven", f"{seen}, but {blind}", tuple(runs))
+    if known.failure and known.failure.schedule and not scenario.locked:
+        return Recurrence("unproven", f"{seen}, but its schedule cannot be chosen here", tuple(runs))
     if calls < needed:
         lacking = round((needed - calls) * (made / calls if calls else 1))
         reason = f"{seen}, and at its known rate it takes {needed:,}"
@@ -84,7 +88,12 @@ def on_recurrence(
 def on_replay(known: ScenarioResult, case: CaseResult) -> CaseResult:
     """We know how rare this failure is, so ``clean`` takes more than it would on an unknown model."""
     needed = calls_to_rule_out(known)
-    if case.verdict != "clean" or (case.excluded_rate or 0.0) <= excluded_rate(needed):
+    if case.verdict != "clean" or case.switch_points:
+        return case
+    if known.failure and known.failure.schedule:
+        reason = f"not seen in {count(case.calls, 'call')}, but its schedule cannot be chosen here"
+        return replace(case, verdict="inconclusive", reason=reason, excluded_rate=None)
+    if (case.excluded_rate or 0.0) <= excluded_rate(needed):
         return case
     reason = f"not seen in {count(case.calls, 'call')}, but at its known rate it takes {needed:,} that overlap"
     return replace(case, verdict="inconclusive", reason=f"{reason}; give more --time", excluded_rate=None)

@@ -143,6 +143,10 @@ class SessionSpec:
         return {self.threads_variable: threads} if self.threads_variable and threads != "0" else {}
 
     @property
+    def has_arena(self) -> bool:
+        return self.options.get("enable_cpu_mem_arena") != "False"
+
+    @property
     def has_ort_threads(self) -> bool:
         return self.options.get(INTRA_OP) != "1" or self.options.get("execution_mode") == "ORT_PARALLEL"
 

@@ -24,6 +24,11 @@ class Request(Generic[Reply]):
     def worker_environment(self) -> dict[str, str]:
         return {name: value for spec in self.sessions() for name, value in spec.environment.items()}
 
+    @property
+    def leaves_worker_untouched(self) -> bool:
+        """It is answered in a copy of the worker."""
+        return False
+
 
 @dataclass(frozen=True)
 class Inspect(Request[Installation]):
@@ -121,6 +126,10 @@ class Experiment(Request[Evidence]):
 
     def worker_environment(self) -> dict[str, str]:
         return {**super().worker_environment(), **self.environment}
+
+    @property
+    def leaves_worker_untouched(self) -> bool:
+        return self.plan.scenario.detector == "interleave"
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ class Schedule:
     own_session: bool
     stops: tuple[Stop, ...] = ()
 
+    @property
+    def feeds(self) -> tuple[int, ...]:
+        return (*self.history, self.first, self.second)
+
 
 @dataclass(frozen=True)
 class Frame:

@@ -119,7 +119,8 @@ def rules_out(case: CaseResult, scenarios: Sequence[str], rate: float) -> bool:
     # A model that once failed to load has no scenario of that name now, and any clean call settles it.
     if not set(scenarios) - {"load"}:
         return (case.excluded_rate or 1) <= rate
-    return any(one.name in scenarios and (one.excluded_rate or 2) <= rate for one in case.scenarios)
+    alike = [one for one in case.scenarios if one.name in scenarios and one.verdict == "clean"]
+    return any(one.switch_points or (one.excluded_rate or 2) <= rate for one in alike)
 
 
 def read_known(file: Path | None) -> list[Known]:

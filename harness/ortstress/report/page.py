@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from ortstress.report import pictures
 from ortstress.report.model import Cell, Entry, Report
-from ortstress.results import explain
+from ortstress.results import explain, places
 from ortstress.results.records import VERDICTS, ScenarioResult
 from ortstress.wording import count, one_in, printable
 
@@ -46,7 +46,13 @@ def render_page(report: Report, folder: Path) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        explain=explain, pictures=pictures, count=count, one_in=one_in, bundle_link=bundle_link, facts=_facts
+        explain=explain,
+        places=places,
+        pictures=pictures,
+        count=count,
+        one_in=one_in,
+        bundle_link=bundle_link,
+        facts=_facts,
     )
     failures = [entry for finding in report.findings for entry in finding.entries]
     script = _asset("report.js")
@@ -79,7 +85,7 @@ def _rows(report: Report) -> list[tuple[str, dict[Cell, Entry]]]:
 def _facts(entry: Entry, failed: ScenarioResult) -> list[tuple[str, str]]:
     rows = [("verdict", f"{entry.case.verdict}: {failed.reason}")]
     if failed.failure:
-        rows += explain.failure_rows(failed, with_logs=False)
+        rows += explain.failure_rows(failed, with_logs=False, with_schedule=False)
     if not failed.control and entry.case.verdict == "serial-fault":
         rows.append(("control", explain.control_sentence(failed)))
     return rows + [("note", note) for note in entry.case.notes]

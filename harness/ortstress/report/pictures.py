@@ -24,7 +24,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Timeline:
-    lanes: dict[int, list[Bar]]
+    threads: dict[int, list[Bar]]
     failing: Bar | None
     start: str
     end: str
@@ -54,14 +54,14 @@ def timeline(spans: Sequence[Span]) -> Timeline | None:
         reach = _REACH * (failed.end - failed.start)
         start, end = max(start, failed.start - reach), min(end, failed.end + reach)
     scale = 100 / (end - start) if end > start else 0
-    lanes: dict[int, list[Bar]] = defaultdict(list)
+    threads: dict[int, list[Bar]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.thread):
-        lane, left, right = lanes[span.thread], max(start, span.start), min(end, span.end)
+        bars, left, right = threads[span.thread], max(start, span.start), min(end, span.end)
         if left <= right:
             overlaps = failed is not None and span.start < failed.end and failed.start < span.end
-            lane.append(Bar(round((left - start) * scale, 2), round((right - left) * scale, 2), span, overlaps))
-    failing = next((bar for lane in lanes.values() for bar in lane if bar.span.failed), None)
-    return Timeline(dict(lanes), failing, duration(start), duration(end))
+            bars.append(Bar(round((left - start) * scale, 2), round((right - left) * scale, 2), span, overlaps))
+    failing = next((bar for bars in threads.values() for bar in bars if bar.span.failed), None)
+    return Timeline(dict(threads), failing, duration(start), duration(end))
 
 
 def stretches(profile: Sequence[float]) -> list[Stretch]:

@@ -9,13 +9,13 @@ from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame
 
 _FRAMES_SHOWN = 2
-_WIDEST_COLUMN = 64
+_PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 _SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
 
 
 def place(frame: Frame) -> str:
-    where = frame.line or f"{frame.library}+{frame.offset:#x}"
-    return f"{frame.function} ({where})" if frame.function else where
+    where = frame.line or f"{_PYTHON_TAG.sub('', frame.library)}+{frame.offset:#x}"
+    return f"{frame.function.partition('(')[0] or frame.function} ({where})" if frame.function else where
 
 
 def location_of(failure: Failure) -> str | None:
@@ -47,6 +47,6 @@ def history_sentence(failure: Failure) -> str:
 
 def schedule_text(failure: Failure) -> str:
     heading, *rows = schedule_columns(failure)
-    width = min(_WIDEST_COLUMN, max(len(left) for left, _ in (heading, *rows)))
+    width = max(len(left) for left, _ in (heading, *rows))
     lines = [f"{left:<{width}} | {right}".rstrip() for left, right in (heading, *rows)]
     return "\n".join([history_sentence(failure), lines[0], f"{'-' * width}-+-{'-' * len(heading[1])}", *lines[1:]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, cast
@@ -73,8 +73,9 @@ class WorkerPool:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def start_worker(self) -> None:
-        self._slot(_Kind())
+    def start_worker(self, environment: Mapping[str, str] | None = None) -> None:
+        """Without waiting for it."""
+        self._slot(_Kind(tuple(sorted((environment or {}).items()))))
 
     def discard_workers(self) -> None:
         """The next request gets a process that has run nothing."""
@@ -108,7 +109,8 @@ class WorkerPool:
             reply = Death(Failure("error", reply.message, log=slot.worker.log()), Events(1))
         elif isinstance(reply, Evidence | GoldenReport) and reply.failure:
             reply = replace(reply, failure=replace(reply.failure, log=slot.worker.log()))
-        if isinstance(reply, Death | Evidence | GoldenReport) and reply.failure:
+        failed = isinstance(reply, Evidence | GoldenReport) and reply.failure and not request.leaves_worker_untouched
+        if failed or isinstance(reply, Death):
             self._discard(kind)
         return cast("Reply | Death", reply)
 

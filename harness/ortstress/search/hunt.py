@@ -10,6 +10,7 @@ from ortstress.judge.case import on_case
 from ortstress.judge.unfailed import not_applicable
 from ortstress.protocol.evidence import GoldenReport
 from ortstress.protocol.plan import Plan, Scenario
+from ortstress.protocol.schedules import Schedule
 from ortstress.results.records import CaseResult
 from ortstress.search.applicability import obstacle, sessions_needed, sessions_that_fit
 from ortstress.search.budget import Standing, next_turn
@@ -34,8 +35,10 @@ class Hunt:
         threads: int,
         chosen_by_user: bool,
         on_scenario: Callable[[str], None] = lambda activity: None,
+        schedule: Schedule | None = None,
     ) -> None:
-        self.experiments, self._on_scenario = experiments, on_scenario
+        """``schedule`` is one that is known to have failed, and is tried first."""
+        self.experiments, self._on_scenario, self._schedule = experiments, on_scenario, schedule
         case, names = experiments.case, [scenario.name for scenario in scenarios]
         usual = case.provider.deciding_scenarios(case.session.provider_options)
         self._deciding = [name for name in names if name in usual] or names
@@ -53,7 +56,7 @@ class Hunt:
         if not reason and sessions_needed(scenario, threads) > (fit := sessions_that_fit(case)):
             self._notes.append(f"{scenario.name} uses {fit} sessions, not {threads}: more would not fit in memory")
             threads = fit
-        plan = plan_for(case, scenario, threads)
+        plan = plan_for(case, scenario, threads, self._schedule)
         run = ScenarioRun(self.experiments, plan, required=chosen_by_user or deciding, deciding=deciding)
         run.settled = not_applicable(scenario.name, reason) if reason else None
         return run

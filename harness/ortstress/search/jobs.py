@@ -9,12 +9,14 @@ from ortstress.cases.case import Case
 from ortstress.cases.prepare import prepare
 from ortstress.cases.targets import Target, on_provider
 from ortstress.config.providers import Provider, locate
+from ortstress.config.scenarios import select_scenarios
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.replies import Installation
 from ortstress.results.records import CaseResult
 from ortstress.runtime.installation import inspect, require_ort, require_provider
 from ortstress.runtime.options import check_provider_options, checked_options
 from ortstress.runtime.pool import WorkerPool
+from ortstress.search.detectors.interleave import preloading_environment, why_not_here
 from ortstress.search.hunt import Hunt
 
 
@@ -39,6 +41,9 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     """Raises unless the providers start and the options exist."""
     installation = inspect(workers, asked)
     require_ort(workers, installation)
+    first_scenario = select_scenarios(targets[0].settings.scenario)[0]
+    if first_scenario.detector == "interleave" and not why_not_here(installation):
+        workers.start_worker(preloading_environment())  # It loads while the first case is prepared.
     providers = [locate(provider, installation) for provider in asked]
     distinct = list({id(target.settings): target.settings for target in targets}.values())
     accelerators = [provider for provider in providers if provider.ort_name != CPU]

@@ -27,13 +27,21 @@ from ortstress.worker import repro_settings as given
 from ortstress.worker.calls import Call, Caller, pooled
 from ortstress.worker.disturbances import Bystander
 from ortstress.worker.feed_files import load_feed
+from ortstress.worker.interleave import interleaving
 from ortstress.worker.sessions import create_session
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--serial", action="store_true", default=given.SERIAL_FAULT)
 parser.add_argument("--seconds", type=float, default=given.SECONDS)
 parser.add_argument("--child", action="store_true", help="stay in one process, as a debugger needs")
+if given.SCHEDULE:
+    parser.add_argument("--hammer", action="store_true", help="preload nothing, and leave the interleaving to luck")
 args, PASSED, SET_UP = parser.parse_args(), 40, 42
+if given.SCHEDULE:
+    if not (args.hammer or args.serial) and sys.platform == "linux" and os.uname().machine == "x86_64":
+        beside = [os.path.dirname(os.path.abspath(__file__)), os.environ.get("LD_LIBRARY_PATH")]
+        os.environ.update(LD_PRELOAD="libinterleave.so", LD_LIBRARY_PATH=":".join(filter(None, beside)))
+        os.environ.update(LD_BIND_NOW="1", OPENBLAS_NUM_THREADS="1")
 if not args.child:  # ORT runs in a child process, so that a crash is reported too.
     if given.AGE == "fresh-process":
         status, end = PASSED, time.monotonic() + args.seconds
@@ -186,6 +194,28 @@ def first_calls(thread: int, start: threading.Barrier) -> None:
     answers.extend([in_turn(call, number) for call in calls for number in shares[thread]])
 
 
+def follow_schedule(history: list[int], first: int, second: int, own_session: bool, stops: list[Any]) -> None:
+    """Stop the first call where it was stopped, and run the second there."""
+    global golden, on_error
+    calls = [given.make_golden_call(caller(open_session(), 0)) for _ in range(1 + own_session)]
+    for number in history:
+        for call in calls:
+            call(feeds[number])
+    pair = (lambda: calls[0](feeds[first]), lambda: calls[-1](feeds[second]))
+    watch = interleaving.new_trial(record="write")
+    if stops[0][0] == "read":  # Reads are watched where the second call writes, which a copy of this process shows.
+        interleaving.Child(lambda _: interleaving.play(watch, pair[1]) and None).wait(given.PATIENCE)
+    faulthandler.dump_traceback_later(given.PATIENCE, exit=True)
+    trial = interleaving.new_trial(stops, "", watch.written_words(), 2 * given.CALL_SECONDS)
+    outcomes = interleaving.play(trial, *pair)
+    golden, on_error = golden_runs(), 1  # From here on, an exception is the failure.
+    for number, outcome in zip((first, second), outcomes):
+        if isinstance(outcome, Exception):
+            raise outcome
+        check(number, outcome)
+    print("the schedule passed" if trial.reached[0] else "the schedule is for another build", "- now hammering")
+
+
 def open_another() -> Call:
     if given.OTHER_MODEL:
         other = open_session(model=given.OTHER_MODEL)
@@ -208,6 +238,9 @@ else:
     turn: Any = threading.Lock() if args.serial or given.LOCKED else contextlib.nullcontext()
     if given.CALL in ("chained", "cuda-graph"):
         other_session = open_session(model=given.OTHER_MODEL) if given.OTHER_MODEL else None
+    if given.SCHEDULE:
+        if interleaving.start(arena=given.ARENA):
+            follow_schedule(**given.SCHEDULE)
     if given.AGE == "fresh-process":
         fresh, shares, on_error = [open_session()], given.SHARES, 1  # From here on, an exception is the failure.
         answers: list[tuple[int, Sequence[Any]]] = []

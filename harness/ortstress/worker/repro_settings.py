@@ -41,6 +41,9 @@ CALL_SECONDS: float
 OTHER_MODEL: str
 #: What the disturbing thread sends.
 DISTURBING_INPUTS: list[str]
+#: The fields of a ``Schedule``, where the failure has one, and whether the sessions have an arena.
+SCHEDULE: dict[str, Any]
+ARENA: bool
 
 INPUTS: int
 PLAIN_INPUTS: bool

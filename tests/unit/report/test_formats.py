@@ -63,7 +63,7 @@ def test_the_replay_pins_the_release_that_ran(tmp_path):
 
 def test_the_timeline_keeps_to_the_failing_call_and_every_thread():
     picture = timeline([Span(0, 3, 0, 1, failed=True), Span(1, 4, 0.5, 100), Span(1, 5, -1, -0.1), Span(2, 6, 50, 51)])
-    assert {thread: [bar.overlaps for bar in bars] for thread, bars in picture.lanes.items()} == {
+    assert {thread: [bar.overlaps for bar in bars] for thread, bars in picture.threads.items()} == {
         0: [True],
         1: [True, False],
         2: [],

@@ -6,6 +6,7 @@ from ortstress.followup.bundle.manifest import Manifest
 from ortstress.followup.bundle.templating import TEMPLATES, inline_code
 from ortstress.protocol.plan import Plan
 from ortstress.results.explain import control_sentence, failure_rows, layout, rate_sentence
+from ortstress.results.places import schedule_text
 
 _SYMPTOMS = {"wrong-output": "wrong outputs", "error": "an error", "crash": "a crash", "hang": "a hang"}
 #: The choices in the form's drop-down lists.
@@ -34,12 +35,16 @@ def summary(manifest: Manifest, plan: Plan) -> str:
         return f"{gives} with one call at a time."
     if manifest.finding.inside_operator:
         return f"{gives} when its own threads share an operator's work, and not on one thread."
+    if plan.schedule:
+        return f"{gives} when one call is stopped at a certain point, and another runs there."
     return f"{gives} with {manifest.threads} calling threads ({plan.scenario.summary})."
 
 
 def issue_text(manifest: Manifest, plan: Plan) -> str:
     finding, environment = manifest.finding, manifest.environment
-    rows = [row for row in failure_rows(finding, with_logs=False) if row[0] not in ("rate", "control")]
+    rows = [
+        row for row in failure_rows(finding, with_logs=False, with_schedule=False) if row[0] not in ("rate", "control")
+    ]
     what = _SYMPTOMS[finding.symptom or "error"].capitalize()
     where = f" in {inline_code(manifest.operator)}" if manifest.operator else ""
     how = "under concurrency" if finding.verdict == "race" else "on one thread"
@@ -49,6 +54,7 @@ def issue_text(manifest: Manifest, plan: Plan) -> str:
         title=f"{what}{where} {how}, on {inline_code(manifest.provider)}",
         summary=summary(manifest, plan),
         seen=layout(rows),
+        schedule=schedule_text(finding.failure) if finding.failure and finding.failure.schedule else None,
         native=plan.scenario.call == "native",
         rate=rate_sentence(finding),
         control=control_sentence(finding),

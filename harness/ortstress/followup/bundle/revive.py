@@ -24,8 +24,9 @@ from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.options import checked_attributes
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
+from ortstress.search.detectors.interleave import why_not_here
 from ortstress.search.experiments import Experiments
-from ortstress.search.plans import with_other_model
+from ortstress.search.plans import hammered, with_other_model
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,9 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     case = replace(
         case, subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else ()
     )
-    plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus), case)
+    schedule = manifest.finding.failure.schedule if manifest.finding.failure else None
+    plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus, schedule=schedule), case)
+    plan = hammered(plan) if why_not_here(installation) else plan
     return Reproducer(Experiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +15,7 @@ from ortstress.protocol.choices import DISTURBANCE_MAKERS, call_maker
 from ortstress.protocol.plan import API, Plan, SessionSpec
 from ortstress.protocol.vitals import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
 from ortstress.search.experiments import GoldenRuns
+from ortstress.search.plans import hammered
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.strides import convoy_length, share_out
 
@@ -36,11 +37,14 @@ _USAGE = """
     python repro.py           exits 1 when the failure shows, 0 when it does not, 2 on a set-up problem
     python repro.py --serial  the control: the same calls, one at a time, without ORT's own threads
 """
+_USAGE_WITH_SCHEDULE = """\
+    python repro.py --hammer  without libinterleave.so, which otherwise is preloaded to stop one call for the other
+"""
 
 
 def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golden: GoldenRuns | None) -> Linked:
     """``golden`` is None when loading the model is what fails. Every value goes in as a literal, and so stays text."""
-    spec = _portable(manifest, plan)
+    spec, schedule, plan = _portable(manifest, plan), plan.schedule, hammered(plan)
     settings = {**_general(manifest, case, plan), **(_calls(manifest, case, plan, golden) if golden else {})}
     control = replace(plan, session=spec).control().session
     difference = manifest.finding.failure.difference if manifest.finding.failure else None
@@ -49,6 +53,8 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
     settings |= {
         "IN_CONTROL": _changes(spec, control),
         "IN_GOLDEN_RUNS": _changes(spec, replace(reference, provider_options=spec.unarranged().provider_options)),
+        "SCHEDULE": schedule and {**asdict(schedule), "stops": [astuple(stop) for stop in schedule.stops]},
+        "ARENA": spec.has_arena,
         "ENVIRONMENT": spec.environment,
         "ENVIRONMENT_IN_CONTROL": control.environment,
     }
@@ -71,7 +77,8 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
     settings["SESSION"] = {name: DERIVED if name == "derived_stem" else getattr(spec, name) for name in attributes}
     imports, _, rest = linked.text.partition("\n\n")
     values = [f"{name} = {value!a}" for name, value in settings.items() if re.search(rf"\b{name}\b", rest)]
-    return replace(linked, text="\n".join([f'"""{summary}{_USAGE}"""', imports, "", *values, "", rest]))
+    usage = _USAGE + (_USAGE_WITH_SCHEDULE if schedule else "")
+    return replace(linked, text="\n".join([f'"""{summary}{usage}"""', imports, "", *values, "", rest]))
 
 
 def _portable(manifest: Manifest, plan: Plan) -> SessionSpec:

@@ -44,6 +44,8 @@ def try_script(
 def _colder(plan: Plan) -> list[Plan]:
     """A hunt opens many sessions and workers, so it also meets faults of the first calls. Its script opens one."""
     scenario = plan.scenario
+    if plan.schedule:
+        return []
     if (scenario.age, scenario.sharing, scenario.meanwhile) != ("warm", "shared", "nothing") or scenario.one_caller:
         return []
     varied = replace(scenario, inputs="values" if scenario.inputs == "values" else "shapes")

@@ -23,7 +23,9 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import LOAD, ScenarioResult
 from ortstress.results.store import replacing
+from ortstress.runtime.native import native_library
 from ortstress.wording import size
+from ortstress.worker.native import building
 
 GITHUB_ATTACHMENT_BYTES = 25 * 1000 * 1000
 #: Weights barely compress, and gigabytes of them take minutes to find that out.
@@ -36,7 +38,8 @@ def file_stem(name: str) -> str:
 
 def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True, own: bool = True) -> list[str]:
     """Returns what its finder should know before sending it. What came from a stranger is not ``own``."""
-    experiments, plan = finding.experiments, finding.plan
+    experiments, found = finding.experiments, finding.result.failure
+    plan = replace(finding.plan, schedule=found.schedule if found else None)
     case, workers = experiments.case, experiments.workers
     folder = workers.new_folder()
     libraries = [Path(path) for path in (*plan.session.custom_ops, *filter(None, [plan.session.plugin_library]))]
@@ -55,6 +58,9 @@ def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True,
             shutil.copyfile(module, folder / module.name)
 
     write_script(plan)
+    if plan.schedule and (interleaver := native_library("interleave")):
+        shutil.copyfile(interleaver, folder / "libinterleave.so")
+        shutil.copytree(building.INTERLEAVER_SOURCES, folder / "libinterleave")
     texts = {
         "requirements.txt": "\n".join(manifest.requirements()),
         "logs/ort.log": failure.log,

@@ -140,15 +140,16 @@ def _with_feeds(finding: Reproducer, feeds: Feeds) -> Reproducer:
 def simpler_plans(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
     plan, scenario = finding.plan, finding.plan.scenario
     # While an option of the scenario's is needed, the scenario's name says that it is ours and not the user's.
+    simplest = "values" if scenario.detector == "hammer" else scenario.detector
     if scenario.options:
         options = {key: value for key, value in plan.session.options.items() if key not in scenario.options}
-        plain = replace(plan, scenario=SCENARIOS["values"], session=replace(plan.session, options=options))
-        yield "the values scenario", replace(finding, plan=plain)
-    elif scenario.name != "values" and not scenario.one_caller:
+        plain = replace(plan, scenario=SCENARIOS[simplest], session=replace(plan.session, options=options))
+        yield f"the {simplest} scenario", replace(finding, plan=plain)
+    elif scenario.name != simplest and not scenario.one_caller:
         for name in ("values", "shapes") if scenario.name != "shapes" and scenario.inputs != "values" else ("values",):
             yield f"the {name} scenario", replace(finding, plan=replace(plan, scenario=SCENARIOS[name]))
     for threads in (2, 3, 4):
-        if threads < plan.threads and not scenario.one_caller:
+        if threads < plan.callers:
             yield f"{threads} threads", replace(finding, plan=replace(plan, threads=threads))
     if scenario.intra_op == 1 and plan.session.options.get(INTRA_OP) != "1":
         yield "one intra-op thread", replace(finding, plan=plan.with_options(**{INTRA_OP: "1"}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -42,7 +43,9 @@ class Shrinker:
         self._deadline = time.monotonic() + seconds
         self._confirmed_at = time.monotonic()
         self._seconds_to_failure = finding.result.seconds_to_failure or 0.0
-        self._required_failures = 1 if finding.result.symptom == "hang" else _FAILURES_TO_ACCEPT
+        #: A schedule fails every time, however long it took to find.
+        self._exact = finding.plan.scenario.detector == "interleave"
+        self._required_failures = 1 if self._exact or finding.result.symptom == "hang" else _FAILURES_TO_ACCEPT
 
     def shows(self) -> bool:
         """Whether the failure is there at all, on this machine."""
@@ -99,7 +102,8 @@ class Shrinker:
 
     def _adopt(self, change: str, candidate: Reproducer) -> bool:
         seconds = self._still_fails(candidate, self._try_seconds())
-        if seconds is None or seconds > max(_QUICK_SECONDS, _SLOWER_FACTOR * self._seconds_to_failure):
+        slowest = math.inf if self._exact else max(_QUICK_SECONDS, _SLOWER_FACTOR * self._seconds_to_failure)
+        if seconds is None or seconds > slowest:
             return False
         self._say(change)
         self._current = candidate
@@ -152,12 +156,15 @@ def _judged(candidate: Reproducer, known: Reproducer, seconds: float) -> Reprodu
     if golden.serial_failure:
         result: ScenarioResult | None = on_failed_golden_runs(plan, golden.report)
     else:
-        result = investigate(experiments, plan, [experiments.run(plan, seconds, fresh=True)], _CONFIRM_SECONDS)
+        # Only a search tells where the other call's access is, so a schedule is found anew.
+        anew, seconds = replace(plan, schedule=None), _CONFIRM_SECONDS if plan.schedule else seconds
+        result = investigate(experiments, plan, [experiments.run(anew, seconds, fresh=True)], _CONFIRM_SECONDS)
     if result is None or result.failure is None:
         return None
     if result.verdict != known.result.verdict or not same_failure(known.result, result.failure):
         return None
-    return replace(candidate, result=result, operator=operators_at_fault(candidate) or result.failure.operator)
+    operator = operators_at_fault(candidate) or result.failure.operator
+    return replace(candidate, plan=replace(plan, schedule=result.failure.schedule), result=result, operator=operator)
 
 
 def operators_at_fault(finding: Reproducer) -> str | None:

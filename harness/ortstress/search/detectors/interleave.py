@@ -25,13 +25,18 @@ def why_not_here(installation: Installation) -> str | None:
     return None
 
 
-def interleave(workers: WorkerPool, experiment: Experiment, *, fresh: bool) -> Evidence:
+def preloading_environment() -> dict[str, str]:
     library = Path(str(native_library("interleave")))
     # By name and search path, since LD_PRELOAD splits a path at its spaces.
     preload = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
     environment = {name: ":".join(filter(None, (ours, os.environ.get(name)))) for name, ours in preload.items()}
-    # Looking a symbol up late writes to a library's statics.
-    evidence = evidence_from(workers, replace(experiment, environment={**environment, "LD_BIND_NOW": "1"}), fresh=fresh)
+    return {**environment, "LD_BIND_NOW": "1"}  # Looking a symbol up late writes to a library's statics.
+
+
+def interleave(workers: WorkerPool, experiment: Experiment, *, fresh: bool) -> Evidence:
+    # Every search starts from an untouched copy of its worker. A new one only shows that addresses do not matter.
+    fresh = fresh and not experiment.plan.take_turns
+    evidence = evidence_from(workers, replace(experiment, environment=preloading_environment()), fresh=fresh)
     if failure := evidence.failure:
         steps = tuple(replace(step, frames=symbolised(step.frames)) for step in failure.steps)
         evidence = replace(evidence, failure=replace(failure, steps=steps))

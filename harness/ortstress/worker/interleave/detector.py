@@ -26,11 +26,11 @@ _HELD_SECONDS = 0.01
 
 
 def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
-    if not interleaving.start(arena=asked.plan.session.options.get("enable_cpu_mem_arena") != "False"):
+    if not interleaving.start(arena=asked.plan.session.has_arena):
         reason = "our library is not loaded, or this interpreter does not use glibc's allocator"
         return Evidence(exploration=Exploration(obstacle=reason))
     known, start = asked.plan.schedule, time.perf_counter()
-    if known and _fits(known, asked):
+    if known and _fits(known, asked) and not asked.explored:
         evidence = _in_a_copy(asked, heartbeat, lambda explorer: explorer.replay(known))
         if evidence.failure or asked.plan.take_turns:
             return evidence
@@ -48,10 +48,8 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
 
 def _fits(schedule: Schedule, asked: Experiment) -> bool:
     plan = asked.plan
-    as_found = not (plan.warm_up or plan.scenario.locked) and (
-        plan.scenario.sharing == "shared" or schedule.own_session
-    )
-    return as_found and max(schedule.first, schedule.second, *schedule.history) < len(asked.feeds.files)
+    as_found = not plan.warm_up and (plan.scenario.sharing == "shared" or schedule.own_session)
+    return as_found and max(schedule.feeds) < len(asked.feeds.files)
 
 
 def _wait(child: interleaving.Child, asked: Experiment, heartbeat: Heartbeat) -> float:

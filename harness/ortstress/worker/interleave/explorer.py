@@ -19,7 +19,7 @@ from ortstress.worker.interleave.switch_points import Point, Rank, accesses, poi
 from ortstress.worker.interleave.telling import Seen, steps_of
 
 #: A failing schedule is tried this often, as far as this time goes, to show that the stop is its cause.
-_REPEATS, _REPEATING_SECONDS = 20, 1.0
+_REPEATS, _REPEATING_SECONDS = 6, 1.0
 
 
 class Explorer:
@@ -132,11 +132,11 @@ class Explorer:
         reading = stage.watch([first], "read", words)[0] if interleaving.can_fork() else None
         if own.incomplete or (reading and reading.incomplete):
             self._so_far = replace(self._so_far, whole=False)
-        writes, reads = accesses(own.recorded()), reading and accesses(reading.recorded())
+        writes, reads = accesses(own.recorded()), accesses(reading.recorded()) if reading else None
         arena = {lock for watch in (own, *others) for lock in watch.allocator_locks if lock}
         meetings = dict(self._so_far.meetings)
         ranked: list[tuple[Rank, int, Schedule]] = []
-        for order, (plain, other) in enumerate([] if self._plan.scenario.locked else zip(scene, others)):
+        for order, (plain, other) in enumerate(zip(scene, others)):
             theirs = accesses(other.recorded())
             found = points(writes, reads, theirs, arena, own_session=plain.own_session)
             mirrored = points(theirs, None, writes, arena, own_session=plain.own_session)

@@ -113,13 +113,13 @@ class Stage:
 
         One that does not simply pass is tried again in a copy of its own.
         """
-        expected, lanes = self.expected, self.at_once()
+        expected, cores = self.expected, self.at_once()
         seconds = sum(expected.seconds[one] for one in (schedules[0].first, schedules[0].second))
         resetting = expected.seconds[self._history[-1]] if self._history else expected.load_seconds
         if not interleaving.can_fork() or resetting > _COPYING_SECONDS:
-            return self.attempt(schedules[:lanes], lambda _: ())
+            return self.attempt(schedules[:cores], lambda _: ())
         length = max(1, min(_MOST_IN_A_ROW, int(_ROW_SECONDS / (seconds + resetting))))
-        jobs = {one: self._job(one, ()) for one in schedules[: length * lanes]}
+        jobs = {one: self._job(one, ()) for one in schedules[: length * cores]}
 
         def play(row: Sequence[Schedule], send: Callable[[object], None]) -> object:
             del self._sessions[1 + any(one.own_session for one in row) :]
@@ -132,12 +132,14 @@ class Stage:
                     send(passed)
             return passed
 
-        rows = [row for lane in range(lanes) if (row := list(jobs)[lane::lanes])]
+        rows = [row for core in range(cores) if (row := list(jobs)[core::cores])]
         children = [Child(functools.partial(play, row)) for row in rows]
         passed = [self._wait(child, _WATCHING_SECONDS).message or [] for child in children]
         self.calls += 2 * sum(map(len, passed))
         broke_off = [row[len(done)] for row, done in zip(rows, passed) if row != done]
-        return [Outcome(one, jobs[one][0], None) for done in passed for one in done] + self.attempt(broke_off, lambda _: ())
+        return [Outcome(one, jobs[one][0], None) for done in passed for one in done] + self.attempt(
+            broke_off, lambda _: ()
+        )
 
     def _job(self, schedule: Schedule, words: Iterable[int]) -> tuple[Trial, list[tuple[int, int]]]:
         seconds = self.expected.seconds[schedule.first] + self.expected.seconds[schedule.second]

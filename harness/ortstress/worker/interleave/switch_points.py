@@ -202,7 +202,9 @@ def _counters(writes: Sequence[Access], other_writes: dict[int, list[Access]], *
             yield from (Point(Rank.COUNTER, one.stop(after=False), one, clash) for one in (first, *later[-1:]))
 
 
-def two_stops(first: Sequence[Point], second: Sequence[Point], other: Sequence[Access]) -> Iterator[tuple[Point, Point]]:
+def two_stops(
+    first: Sequence[Point], second: Sequence[Point], other: Sequence[Access]
+) -> Iterator[tuple[Point, Point]]:
     """Check-then-act: both calls have passed the check, and the second is in the middle of what it guards."""
     sections = Counter(point.access.event.address for point in first if point.rank == Rank.GAP and point.stop.after)
     checked = [

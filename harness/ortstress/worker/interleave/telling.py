@@ -47,7 +47,7 @@ def steps_of(outcome: Outcome, seen: tuple[Seen, ...]) -> tuple[ScheduleStep, ..
         steps.append(
             ScheduleStep(call, _ENDINGS[failure.symptom], where) if call == failing else ScheduleStep(call, "returns")
         )
-        if call == failing and trial.crashed:
+        if call == failing and failure.symptom in ("crash", "hang"):
             break
     return tuple(steps)
 
