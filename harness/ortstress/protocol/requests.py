@@ -118,6 +118,8 @@ class Experiment(Request[Evidence]):
     measure: bool = False
     #: What earlier turns have explored, which need not be tried again.
     explored: Exploration | None = None
+    #: A trivial model and its feed, which show what ORT does in a call of any model.
+    probe: tuple[str, str] | None = None
     #: For the worker's process, on top of what its sessions need.
     environment: dict[str, str] = field(default_factory=dict)
 

@@ -61,6 +61,8 @@ class Exploration:
     tried: frozenset[Schedule] = frozenset()
     #: Schedules whose stop the call did not come to again.
     missed: frozenset[Schedule] = frozenset()
+    #: Those that stop in ORT's bookkeeping, and need no process to themselves.
+    routine: frozenset[Schedule] = frozenset()
     #: Pieces of code that were seen to meet, each with the scene in which that is tried.
     meetings: frozenset[tuple[Hashable, Hashable]] = frozenset()
     #: The histories after which calls were watched, of how many; and whether each was watched to its end.

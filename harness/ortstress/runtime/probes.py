@@ -12,6 +12,7 @@ from ortstress.worker.feed_files import save_feed
 _HEADER = '<ir_version: 8, opset_import: ["" : 13, "com.microsoft" : 1]>'
 #: CUDA's libraries load only when an operator needs them, so each has a graph that does.
 _GRAPHS = {
+    "bare": "(float[64,64] x) => (float[64,64] y) { negative = Neg(x) \n y = Abs(negative) }",
     "dense": """(float[64,64] x) => (float[64,64] y) {
         product = MatMul(x, x)
         weights = Softmax(product)

@@ -13,8 +13,8 @@ _CHEAP_TURN = 0.3
 #: The goal comes before the other scenarios only while it leaves them this share of the time.
 _KEPT_FOR_OTHERS = 0.3
 _TRUSTED_GROWTH = 3
-#: The most of a case's time that the first turn of an exhaustible scenario takes, and the most of a first look.
-_EXHAUSTIBLE_SHARE, _FIRST_LOOK_SHARE = 1 / 3, 0.7
+#: The most of a case's time that the first turn of an exhaustible scenario takes. It mostly ends sooner.
+_EXHAUSTIBLE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ def next_turn(standings: Sequence[Standing], left: float, slack: float, *, first
         return max(SHORTEST_SLICE, one.weight * min(unit, max(_FIRST_SLICE, one.spent / one.weight)))
 
     for position, one in enumerate(standings):
-        if one.exhaustible and not one.turns and (one.required or one.overhead < left):
-            share = 1.0 if len(standings) == 1 else _FIRST_LOOK_SHARE if first_look else _EXHAUSTIBLE_SHARE
-            return Turn(position, max(SHORTEST_SLICE, share * left))
+        seconds = left if len(standings) == 1 else _EXHAUSTIBLE_SHARE * (left + slack)
+        if one.exhaustible and not one.turns and (one.required or one.overhead < seconds):
+            return Turn(position, max(SHORTEST_SLICE, seconds))
     for position, one in enumerate(standings):
         if one.required and not one.turns:
             return Turn(position, slice_for(one))

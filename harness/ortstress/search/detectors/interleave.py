@@ -11,6 +11,7 @@ from ortstress.protocol.replies import Installation
 from ortstress.protocol.requests import Experiment
 from ortstress.runtime.native import native_library
 from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.probes import write_probe
 from ortstress.runtime.symbols import symbolised
 from ortstress.search.detectors.asking import evidence_from
 
@@ -36,7 +37,8 @@ def preloading_environment() -> dict[str, str]:
 def interleave(workers: WorkerPool, experiment: Experiment, *, fresh: bool) -> Evidence:
     # Every search starts from an untouched copy of its worker. A new one only shows that addresses do not matter.
     fresh = fresh and not experiment.plan.take_turns
-    evidence = evidence_from(workers, replace(experiment, environment=preloading_environment()), fresh=fresh)
+    experiment = replace(experiment, environment=preloading_environment(), probe=write_probe(workers.scratch, "bare"))
+    evidence = evidence_from(workers, experiment, fresh=fresh)
     if failure := evidence.failure:
         steps = tuple(replace(step, frames=symbolised(step.frames)) for step in failure.steps)
         evidence = replace(evidence, failure=replace(failure, steps=steps))

@@ -5,21 +5,26 @@ The worker itself never opens a session. Each search runs in a copy of it, and s
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import astuple, replace
 
 from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import SessionSpec
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.protocol.vitals import UNKNOWN_PATIENCE
 from ortstress.worker import failures
 from ortstress.worker.expected import ExpectedOutputs
+from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import interleaving
 from ortstress.worker.interleave.explorer import Explorer
 from ortstress.worker.interleave.stage import CannotWatchError, Stage
+from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.profiles import node_running_at, profiled
+from ortstress.worker.sessions import create_session
 
 #: The first call is held this long at its stop, so that the profiler's clock surely places it in one node.
 _HELD_SECONDS = 0.01
@@ -46,6 +51,27 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
     return evidence
 
 
+@functools.cache
+def _common_places(model: str, feed: str) -> frozenset[int]:
+    """Where ORT reads and writes in a call of any model, as when it counts the calls."""
+
+    def watch(_: object) -> frozenset[int]:
+        spec, inputs = SessionSpec(model).without_ort_threads(), load_feed(feed)
+        call = functools.partial(make_call("run", caller_of(create_session(spec), spec, {})), inputs)
+        places: set[int] = set()
+        for _age in ("cold", "warm"):
+            writing = interleaving.new_trial(record="write")
+            interleaving.Child(lambda _, trial=writing: interleaving.play(trial, call) and None).wait(patience)  # type: ignore[misc]
+            reading = interleaving.new_trial(record="read", words=writing.written_words())
+            interleaving.play(reading, call)
+            places.update(event.place for trial in (writing, reading) for event in trial.recorded())
+        return frozenset(places)
+
+    patience = UNKNOWN_PATIENCE[0]
+    child = interleaving.Child(watch).wait(patience)
+    return frozenset(child.message if child.returned else ())
+
+
 def _fits(schedule: Schedule, asked: Experiment) -> bool:
     plan = asked.plan
     as_found = not plan.warm_up and (plan.scenario.sharing == "shared" or schedule.own_session)
@@ -68,7 +94,8 @@ def _wait(child: interleaving.Child, asked: Experiment, heartbeat: Heartbeat) ->
 
 
 def _in_a_copy(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explorer], Evidence]) -> Evidence:
-    child = interleaving.Child(lambda report: search(Explorer(asked, heartbeat, report)))
+    common = _common_places(*asked.probe) if asked.probe else frozenset()
+    child = interleaving.Child(lambda report: search(Explorer(asked, common, heartbeat, report)))
     patience = _wait(child, asked, heartbeat)
     if child.returned:
         evidence: Evidence = child.message

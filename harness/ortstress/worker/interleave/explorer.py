@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Events, Evidence
@@ -13,20 +13,25 @@ from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.worker.compare import as_value
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave.candidates import candidates_in, watch_scene
 from ortstress.worker.interleave.scenes import scenes
 from ortstress.worker.interleave.stage import CannotWatchError, Outcome, Stage
-from ortstress.worker.interleave.switch_points import Point, Rank, accesses, points, two_stops
 from ortstress.worker.interleave.telling import Seen, steps_of
 
 #: A failing schedule is tried this often, as far as this time goes, to show that the stop is its cause.
 _REPEATS, _REPEATING_SECONDS = 6, 1.0
+#: The histories share the time, but one that is left unfinished may have to be watched again.
+_SHORTEST_SHARE = 1.0
 
 
 class Explorer:
     """It leaves its process changed, so each run has a process of its own."""
 
-    def __init__(self, asked: Experiment, heartbeat: Heartbeat, report: Callable[[object], None]) -> None:
-        self._asked, self._plan = asked, asked.plan
+    def __init__(
+        self, asked: Experiment, common: frozenset[int], heartbeat: Heartbeat, report: Callable[[object], None]
+    ) -> None:
+        """``common`` holds the places that a call of any model comes to."""
+        self._asked, self._plan, self._common = asked, asked.plan, common
         self._start = time.perf_counter()
         self._deadline = self._start + asked.seconds
         self._so_far = asked.explored or Exploration()
@@ -47,9 +52,9 @@ class Explorer:
                 if now > self._deadline and done:
                     break
                 self._stage.live_through(history)
-                if unfinished and (
-                    failed := self._explore(scene, now + (self._deadline - now) / (len(by_history) - done))
-                ):
+                share = (self._deadline - now) / (len(by_history) - done)
+                deadline = min(self._deadline, now + max(share, _SHORTEST_SHARE))
+                if unfinished and (failed := self._explore(scene, deadline)):
                     return self._failed(failed)
         except CannotWatchError as error:
             self._so_far = replace(self._so_far, obstacle=str(error))
@@ -80,13 +85,16 @@ class Explorer:
                 return self._evidence()
 
     def _explore(self, scene: Sequence[Schedule], deadline: float) -> Outcome | None:
-        planned = self._plan_schedules(scene)
+        history = scene[0].history
+        planned = sorted((one for one in self._so_far.pending if one.history == history), key=repr)
+        if history not in self._so_far.watched or not self._so_far.routine.issuperset(planned):
+            planned = self._plan_schedules(scene)
         so_far = self._so_far
-        self._so_far = replace(so_far, planned=so_far.planned | {*planned}, watched=so_far.watched | {scene[0].history})
+        self._so_far = replace(so_far, planned=so_far.planned | {*planned}, watched=so_far.watched | {history})
         pending = [one for one in planned if one not in so_far.tried and one not in so_far.missed]
         # However short the time, each turn gets on.
         while pending:
-            routine = list(itertools.takewhile(self._is_routine, pending))
+            routine = list(itertools.takewhile(self._so_far.routine.__contains__, pending))
             batch = routine or pending[: self._stage.at_once()]
             outcomes = self._stage.attempt_in_a_row(batch) if routine else self._stage.attempt(batch, self._words)
             done = {outcome.schedule for outcome in outcomes}
@@ -97,21 +105,20 @@ class Explorer:
                         f"a call fails before its stop: {outcome.failure.message or outcome.failure.symptom}"
                     )
                 if outcome.failure:
+                    if outcome.schedule not in self._seen:  # To say where it is.
+                        self._plan_schedules(scene)
                     return outcome
                 self._note(outcome)
             if time.perf_counter() > deadline:
                 break
         return None
 
-    def _is_routine(self, schedule: Schedule) -> bool:
-        return len(schedule.stops) == 1 and self._seen[schedule][0].point.rank in (Rank.ARENA, Rank.COUNTER)
-
     def _note(self, outcome: Outcome) -> None:
         so_far, schedule = self._so_far, outcome.schedule
         if not outcome.reached:
             self._so_far = replace(so_far, missed=so_far.missed | {schedule})
             return
-        seen = self._seen[schedule]
+        seen = self._seen.get(schedule, ())
         # A second call that had to wait shows a lock of some kind that we do not know.
         suspect = len(seen) == 1 and seen[0].point.is_suspect and not outcome.trial.blocked
         suspects = so_far.suspects | {seen[0].frames()} if suspect else so_far.suspects
@@ -119,37 +126,22 @@ class Explorer:
 
     def _plan_schedules(self, scene: Sequence[Schedule]) -> list[Schedule]:
         """The likeliest first."""
-        stage, first, history = self._stage, (0, scene[0].first), scene[0].history
-        # Without copies of the process, each cold call has a session of its own, and their addresses say nothing.
-        comparable = interleaving.can_fork() or history
-        own, *others = stage.watch(
-            [first, *((int(one.own_session), one.second) for one in scene if comparable)], "write"
-        )
-        others = others or [own] * len(scene)
-        self._written.update({one: watch.written_words() for one, watch in zip(scene, others)})
-        words = set().union(*(self._written[one] for one in scene))
-        # Other threads would meet pages that they cannot even read.
-        reading = stage.watch([first], "read", words)[0] if interleaving.can_fork() else None
-        if own.incomplete or (reading and reading.incomplete):
-            self._so_far = replace(self._so_far, whole=False)
-        writes, reads = accesses(own.recorded()), accesses(reading.recorded()) if reading else None
-        arena = {lock for watch in (own, *others) for lock in watch.allocator_locks if lock}
+        watches = watch_scene(self._stage, scene, self._common)
+        self._written.update({plain: watch.written_words() for plain, watch in watches.seconds.items()})
         meetings = dict(self._so_far.meetings)
-        ranked: list[tuple[Rank, int, Schedule]] = []
-        for order, (plain, other) in enumerate(zip(scene, others)):
-            theirs = accesses(other.recorded())
-            found = points(writes, reads, theirs, arena, own_session=plain.own_session)
-            mirrored = points(theirs, None, writes, arena, own_session=plain.own_session)
-            for point, second in [*((point, None) for point in found), *two_stops(found, mirrored, theirs)]:
-                schedule = replace(plain, stops=(point.stop, second.stop) if second else (point.stop,))
-                if meetings.setdefault(_meeting(schedule, point), (history, order)) != (history, order):
-                    continue
-                met_by = reading if point.other and point.other.meaning == "read" else other
-                seen = Seen(point, (reading if point.stop.kind == "read" else own) or own, met_by or other)
-                self._seen[schedule] = (seen, Seen(second, other, own)) if second else (seen,)
-                ranked.append((Rank.TWO_STOPS if second else point.rank, order, schedule))
-        self._so_far = replace(self._so_far, meetings=frozenset(meetings.items()))
-        return [schedule for _, _, schedule in sorted(ranked, key=lambda entry: entry[:2])]
+        candidates = []
+        for one in candidates_in(watches, self._common):
+            scene_of_it = replace(one.schedule, stops=())
+            if meetings.setdefault(one.meeting, scene_of_it) == scene_of_it:
+                candidates.append(one)
+        self._seen.update({one.schedule: one.seen for one in candidates})
+        self._so_far = replace(
+            self._so_far,
+            whole=self._so_far.whole and watches.whole,
+            meetings=frozenset(meetings.items()),
+            routine=self._so_far.routine | {one.schedule for one in candidates if one.is_routine},
+        )
+        return [one.schedule for one in candidates]
 
     def _words(self, schedule: Schedule) -> set[int]:
         return self._written[replace(schedule, stops=())]
@@ -180,11 +172,3 @@ class Explorer:
 
     def _evidence(self) -> Evidence:
         return Evidence(Events(self._stage.calls), time.perf_counter() - self._start, exploration=self._so_far)
-
-
-def _meeting(schedule: Schedule, point: Point) -> Hashable:
-    """Schedules in which the same code meets, with the same feeds, are tried after one history only."""
-    if point.is_routine and len(schedule.stops) == 1:
-        return schedule.stops
-    changes = [(one.event.place, one.changes_nothing) for one in (point.access, point.other) if one]
-    return replace(schedule, history=()), *changes

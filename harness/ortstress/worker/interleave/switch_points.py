@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ortstress.protocol.schedules import Stop
 from ortstress.worker.interleave.interleaving import COUNTER, IN_HEAP, KINDS, PRIVATE_LOCK, SHARED_LOCK, SWAP, Event
@@ -53,8 +53,7 @@ class Point:
     other: Access | None = None
 
     @property
-    def is_routine(self) -> bool:
-        """Bookkeeping, which does the same whatever the shapes and the history."""
+    def is_the_same_for_all_feeds(self) -> bool:
         idle = self.other is not None and self.access.changes_nothing and self.other.changes_nothing
         return self.rank in (Rank.ARENA, Rank.COUNTER) or idle
 
@@ -63,7 +62,8 @@ class Point:
         """Two plain writes to one address, with no lock in common."""
         both = [one for one in (self.access, self.other) if one and one.meaning == "write"]
         plain = [one for one in both if not one.event.flags & (SWAP | COUNTER)]
-        return self.stop.after and len(plain) == 2 and plain[0].event.address == plain[1].event.address
+        same_address = len(plain) == 2 and plain[0].event.address == plain[1].event.address
+        return self.rank == Rank.UNGUARDED and self.stop.after and same_address
 
 
 def accesses(events: Sequence[Event]) -> list[Access]:
@@ -101,6 +101,7 @@ def points(
     reads: Sequence[Access] | None,
     other: Sequence[Access],
     arena: Iterable[int],
+    common: Container[int],
     *,
     own_session: bool,
 ) -> list[Point]:
@@ -121,7 +122,11 @@ def points(
     ]
     visits = defaultdict(list)
     for point in found:
-        visits[point.stop.kind, point.stop.after, point.stop.place].append(point)
+        # Some releases count their calls without a lock. No output depends on that.
+        counts = point.rank == Rank.UNGUARDED and point.stop.place in common
+        visits[point.stop.kind, point.stop.after, point.stop.place].append(
+            replace(point, rank=Rank.COUNTER) if counts else point
+        )
     kept = [
         one
         for same in visits.values()
@@ -213,7 +218,8 @@ def two_stops(
         if (point.stop.kind == "write" and not point.stop.after)
         or (point.rank == Rank.GAP and point.stop.after and sections[point.access.event.address] > 1)
     ]
-    acting = [one for one in second if one.rank == Rank.UNGUARDED and one.stop.after and not one.is_routine]
+    acting = [one for one in second if one.rank == Rank.UNGUARDED and not one.is_the_same_for_all_feeds]
+    acting = [one for one in acting if one.stop.after]
     acting.sort(key=lambda point: point.access.position)
     passed_at = {access.event.place: access.position for access in reversed(other)}
     for one in _first_at_each_place(checked):

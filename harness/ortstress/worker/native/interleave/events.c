@@ -6,13 +6,15 @@
 #include <time.h>
 
 enum { BUCKETS = 1024 };
+/* Of many visits to a counter or to the arena at one place, only the first few and the last are of use. */
+enum { RECORDED_VISITS = 4 };
 
 /* Unwinding is slow, so a stack is remembered with the slots that held its return addresses, and known again by them. */
 typedef struct {
     uintptr_t pc, sp, last_address;
     const uint64_t *slots[DEPTH];
     uint64_t place;
-    uint32_t counts[KINDS], repeats;
+    uint32_t counts[KINDS], last_event[KINDS], repeats;
     /* Positions plus one. Stacks with one place count in the first of them. */
     uint16_t next, counts_in;
 } Known;
@@ -125,7 +127,11 @@ Noted note(enum Kind kind, uintptr_t pc, uintptr_t sp, uintptr_t address, int fl
     Known *one = &known[known[position].counts_in - 1];
     one->repeats = one->last_address == address ? one->repeats + 1 : 1;
     one->last_address = address;
-    if (trial->record && keep) event = &trial->events[trial->event_count++];
+    if (trial->record && keep) {
+        bool routine = flags & COUNTER || is_allocator_lock((void *)address);
+        if (!routine || one->counts[kind] < RECORDED_VISITS || !one->last_event[kind]) one->last_event[kind] = ++trial->event_count;
+        event = &trial->events[one->last_event[kind] - 1];
+    }
     *event = (Event){one->place, address, one->counts[kind]++, position, kind, flags | (in_main_heap(address) ? IN_HEAP : 0)};
     return (Noted){event, one->repeats};
 }
