@@ -29,9 +29,9 @@ def seconds_to_finish(runs: Sequence[Evidence]) -> float:
     explored = runs[-1].exploration
     if explored is None or explored.finished:
         return 0.0
-    seconds, watched = sum(run.seconds for run in runs), max(1, len(explored.watched))
-    unwatched = (explored.histories - watched) * len(explored.planned) / watched
-    return max(runs[-1].seconds / 2, seconds * (len(explored.pending) + unwatched) / max(1, len(explored.tried)))
+    watching = (sum(run.seconds for run in runs) - explored.trying_seconds) / max(1, len(explored.watched))
+    trying = explored.trying_seconds * len(explored.pending) / max(1, len(explored.tried))
+    return trying + watching * max(1, explored.histories - len(explored.watched))
 
 
 def on_exploration(

@@ -71,6 +71,8 @@ class Exploration:
     whole: bool = True
     #: Where two calls wrote one address with no lock in common, and both were still right.
     suspects: frozenset[tuple[Frame, ...]] = frozenset()
+    #: The time that went to trials, and not to opening sessions and watching calls.
+    trying_seconds: float = 0.0
     #: Why calls cannot be watched here.
     obstacle: str | None = None
 

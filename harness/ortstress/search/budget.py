@@ -39,6 +39,8 @@ class Standing:
 
     def towards(self, seconds: float) -> float:
         """A turn that meets a need. An estimate from a short turn is rough, so it is trusted only so far."""
+        if self.exhaustible:  # It ends by itself.
+            return 2 * seconds + self.overhead
         return max(SHORTEST_SLICE, min(seconds, max(1.0, _TRUSTED_GROWTH * self.spent)))
 
 

@@ -70,10 +70,13 @@ class Campaign:
             else:
                 self._first_turn(job, len(self._jobs) - done, 1.0 if alone else _FIRST_PASS)
             self._publish(job)
-        self._meet(lambda standing: standing.to_verdict, self._slack)
+        # Trying every switch point is the surer way to a verdict, and for a slow model also the quicker.
+        self._meet(lambda standing: standing.to_finish, self._slack, only_unproven=True)
+        self._meet(lambda standing: standing.to_verdict, self._slack, only_unproven=True)
+        self._meet(lambda standing: standing.to_finish, 0.0)
+        self._meet(lambda standing: standing.to_verdict, 0.0)
         if not alone:
             self._meet(lambda standing: standing.to_goal, 0.0)
-            self._meet(lambda standing: standing.to_finish, 0.0)
             self._share_out_the_rest()
         for job in self._jobs:
             self._publish(job, final=True)
@@ -89,9 +92,10 @@ class Campaign:
             job, lambda hunt: hunt.spend(seconds - job.preparation_seconds, slack, first_look=share < 1), seconds
         )
 
-    def _meet(self, need: Need, slack: float) -> None:
+    def _meet(self, need: Need, slack: float, *, only_unproven: bool = False) -> None:
         """The cheapest first, so that as many cases as possible get there."""
-        while needy := [(cost, job) for job in self._jobs if job.hunt and (cost := job.hunt.seconds_for(need))]:
+        jobs = [job for job in self._jobs if not (only_unproven and job.result and job.result.verdict == "clean")]
+        while needy := [(cost, job) for job in jobs if job.hunt and (cost := job.hunt.seconds_for(need))]:
             cost, job = min(needy, key=lambda pair: pair[0])
             if cost > self._left() + slack:
                 return

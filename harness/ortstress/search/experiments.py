@@ -82,13 +82,14 @@ class Experiments:
             export_weights(plan.session.model, weights)
         return Experiment(plan, self.case.feeds, golden.expected, next(self._seeds), seconds, loose=golden.borrowed)
 
-    def has_golden(self, session: SessionSpec) -> bool:
-        return _key(session) in self._goldens
+    def golden_report(self, configuration: str) -> GoldenReport | None:
+        """None until its golden runs have been made."""
+        return self._goldens[configuration].report if configuration in self._goldens else None
 
     def golden(self, session: SessionSpec) -> GoldenRuns:
-        if not self.has_golden(session):
-            self._goldens[_key(session)] = self._make_golden(_for_golden_runs(session))
-        return self._goldens[_key(session)]
+        if (configuration := configuration_of(session)) not in self._goldens:
+            self._goldens[configuration] = self._make_golden(_for_golden_runs(session))
+        return self._goldens[configuration]
 
     def allow_rounding(self, difference: Difference) -> None:
         """In every configuration, as noise that one has shown is likely in the others."""
@@ -140,6 +141,7 @@ def _for_golden_runs(session: SessionSpec) -> SessionSpec:
     return session.unarranged().with_options(**({SOURCE: "ort-file"} if session.converts else {}))
 
 
-def _key(session: SessionSpec) -> str:
+def configuration_of(session: SessionSpec) -> str:
+    """Equal for sessions that share their golden runs."""
     plain = _for_golden_runs(session)
     return repr((plain.model, sorted(plain.options.items()), sorted(plain.provider_options.items())))

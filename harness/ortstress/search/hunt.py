@@ -97,7 +97,8 @@ class Hunt:
 
     def _live(self) -> list[tuple[ScenarioRun, Standing]]:
         golden = self._first_golden()
-        return [(one, one.standing(golden)) for one in self._scenarios if not one.settled]
+        explored = any(one.settled and one.settled.switch_points for one in self._scenarios)
+        return [(one, one.standing(golden, explored=explored)) for one in self._scenarios if not one.settled]
 
     def _first_golden(self) -> GoldenReport:
         return next(filter(None, (one.golden for one in self._scenarios)), GoldenReport(0))

@@ -19,7 +19,7 @@ from ortstress.protocol.requests import Describe
 from ortstress.results.records import ScenarioResult
 from ortstress.search.applicability import sessions_needed
 from ortstress.search.budget import Standing
-from ortstress.search.experiments import Experiments
+from ortstress.search.experiments import Experiments, configuration_of
 from ortstress.search.plans import with_other_model
 
 #: Before time goes to rarer ways of calling, the deciding scenarios aim to exclude this rate.
@@ -40,10 +40,11 @@ class ScenarioRun:
         #: Set once more time would change nothing.
         self.settled: ScenarioResult | None = None
         self._begun = False
+        self._configuration = configuration_of(plan.session)
 
     @property
     def golden(self) -> GoldenReport | None:
-        return self._experiments.golden(self.plan.session).report if self._begun else None
+        return self._experiments.golden_report(self._configuration) if self._begun else None
 
     @property
     def failed(self) -> Evidence | None:
@@ -72,8 +73,8 @@ class ScenarioRun:
             return not_run(self.name, settled=hunt_is_over)
         return without_failure(self.plan, self.runs, self.golden, self._experiments.conditions)
 
-    def standing(self, golden: GoldenReport) -> Standing:
-        """``golden`` is of any configuration, and only gives the times."""
+    def standing(self, golden: GoldenReport, *, explored: bool) -> Standing:
+        """``golden`` is of any configuration, and only gives the times. ``explored``: a schedule has met cold calls."""
         explores = self.plan.scenario.detector == "interleave"
         return Standing(
             self.plan.scenario.weight,
@@ -81,7 +82,7 @@ class ScenarioRun:
             len(self.runs),
             self._overhead(golden),
             self._required,
-            self.name in QUICK_TO_SHOW,
+            self.name in QUICK_TO_SHOW and not (explored and self.plan.scenario.age != "warm"),
             self._seconds_to(MIN_CALLS) if self._deciding else 0.0,
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
             exhaustible=explores and not self.plan.scenario.options,
@@ -129,15 +130,12 @@ class ScenarioRun:
         """Sessions, golden runs, and the first calls of every thread."""
         plan, scenario = self.plan, self.plan.scenario
         seconds = sessions_needed(scenario, plan.threads) * golden.load_seconds + 2 * plan.callers * golden.call_seconds
-        if not self._experiments.has_golden(plan.session):
+        if not self._experiments.golden_report(self._configuration):
             seconds += 2 * (golden.load_seconds + len(self._experiments.case.feeds.files) * golden.call_seconds)
         if scenario.meanwhile == "invalid-input" and not self.runs:
             seconds += 2 * golden.load_seconds + _START_SECONDS
         if scenario.detector == "interleave":  # Each turn starts the provider afresh, and watches some calls.
-            seconds += (
-                2 * golden.load_seconds
-                + _WATCHED_CALLS * golden.call_seconds
-                + self._experiments.workers.provider_start
-            )
+            seconds += 2 * golden.load_seconds + self._experiments.workers.provider_start
+            seconds += 0 if self.runs else _WATCHED_CALLS * golden.call_seconds
         starts = scenario.age == "fresh-process" or (plan.session.through_c and not self.runs)
         return seconds + (_START_SECONDS if starts else 0)

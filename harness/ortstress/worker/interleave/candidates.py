@@ -85,7 +85,8 @@ def candidates_in(watches: Watches, common: Container[int]) -> list[Candidate]:
         theirs = accesses(other.recorded())
         found = points(writes, reads, theirs, arena, common, own_session=plain.own_session)
         mirrored = points(theirs, None, writes, arena, common, own_session=plain.own_session)
-        for point, second in [*((point, None) for point in found), *two_stops(found, mirrored, theirs)]:
+        alone = [(point, None) for point in found if point.rank != Rank.TWO_STOPS]
+        for point, second in [*alone, *two_stops(found, mirrored, theirs)]:
             is_read, met_by_read = point.stop.kind == "read", point.other and point.other.meaning == "read"
             seen = Seen(
                 point, reading if reading and is_read else writing, reading if reading and met_by_read else other

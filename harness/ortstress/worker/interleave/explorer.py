@@ -94,9 +94,13 @@ class Explorer:
         pending = [one for one in planned if one not in so_far.tried and one not in so_far.missed]
         # However short the time, each turn gets on.
         while pending:
+            start = time.perf_counter()
             routine = list(itertools.takewhile(self._so_far.routine.__contains__, pending))
             batch = routine or pending[: self._stage.at_once()]
             outcomes = self._stage.attempt_in_a_row(batch) if routine else self._stage.attempt(batch, self._words)
+            self._so_far = replace(
+                self._so_far, trying_seconds=self._so_far.trying_seconds + time.perf_counter() - start
+            )
             done = {outcome.schedule for outcome in outcomes}
             pending = [one for one in pending if one not in done]
             for outcome in outcomes:

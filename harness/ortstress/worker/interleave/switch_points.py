@@ -24,6 +24,7 @@ class Rank(enum.IntEnum):
     GAP = 1
     ARENA = 2
     COUNTER = 3
+    #: A point of this rank is only ever the first of two.
     TWO_STOPS = 4
 
 
@@ -130,7 +131,7 @@ def points(
     kept = [
         one
         for same in visits.values()
-        for one in (*same[: 1 if same[0].rank == Rank.ARENA else _FIRST_VISITS], same[-1])
+        for one in (*same[: _FIRST_VISITS if same[0].rank < Rank.ARENA else 1], same[-1])
     ]
     return sorted({point.stop: point for point in kept}.values(), key=lambda point: (point.rank, not point.stop.after))
 
@@ -195,7 +196,7 @@ def _around_locks(
 
 
 def _counters(writes: Sequence[Access], other_writes: dict[int, list[Access]], *, own_session: bool) -> Iterator[Point]:
-    """Most count references, at many places. It is enough to be around the first and before the last of them."""
+    """Most count references, at many places. It is enough to be inside the first and the last of them."""
     by_address = defaultdict(list)
     for access in writes:
         if access.meaning == "write" and access.event.flags & COUNTER and not access.locks:
@@ -204,7 +205,8 @@ def _counters(writes: Sequence[Access], other_writes: dict[int, list[Access]], *
         clash = _clash(first, other_writes)
         if clash or not own_session:
             yield Point(Rank.COUNTER, first.stop(after=True), first, clash)
-            yield from (Point(Rank.COUNTER, one.stop(after=False), one, clash) for one in (first, *later[-1:]))
+            yield from (Point(Rank.COUNTER, last.stop(after=False), last, clash) for last in later[-1:])
+            yield Point(Rank.TWO_STOPS, first.stop(after=False), first, clash)
 
 
 def two_stops(

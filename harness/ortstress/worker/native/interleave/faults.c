@@ -131,7 +131,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     hush();
     if (number == SIGSEGV && info->si_code == SEGV_ACCERR && !(registers[REG_ERR] & FETCHED) && is_shared(address)) {
         /* Under the GIL it is Python's business. An instruction that is being stepped over may touch a second page. */
-        if (loud && !step.active && !self.skimming_from && !holds_gil()) on_access(address, registers);
+        if (loud && !step.active && !self.skimming_from && !self.setting_up && !holds_gil()) on_access(address, registers);
         else open_page(address);
     } else if (number == SIGTRAP && registers[REG_EFL] & TRAP_FLAG) {
         registers[REG_EFL] &= ~TRAP_FLAG;

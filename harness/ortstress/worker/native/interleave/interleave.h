@@ -73,6 +73,8 @@ typedef struct {
     int quiet;
     /* Locks held, and how many were when a critical section began that is not stepped through. */
     int held, skimming_from;
+    /* Above zero, inside pthread_once or the set-up of a function's static. */
+    int setting_up;
     /* Kept for every thread, to learn which locks are the arena's. */
     void *last_lock;
     uintptr_t own_heap, own_stack;

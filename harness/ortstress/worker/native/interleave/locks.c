@@ -11,7 +11,7 @@ enum { HEAP_BITS = 26, STACK_BITS = 23 };
 
 /* The GIL's own mutex comes here too, which is how the start of a call is noticed. */
 static bool is_event(uintptr_t pc) {
-    if (!self.role || self.quiet || holds_gil()) return false;
+    if (!self.role || self.quiet || self.setting_up || holds_gil()) return false;
     if (!in_python(pc)) return true;
     hush();
     close_pages();
@@ -70,18 +70,45 @@ EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex) {
     return after_lock(mutex, repeats, lock_in_turn(mutex, pc));
 }
 
-/* Other callers wait for it, so no stop inside would let one in. */
-EXPORT int pthread_once(pthread_once_t *once, void (*set_up)(void)) {
-    int skimming_from = self.skimming_from;
-    self.skimming_from = -1;
-    int status = REAL(pthread_once)(once, set_up);
-    self.skimming_from = skimming_from;
-    if (!is_event((uintptr_t)__builtin_return_address(0))) return status;
+/* Other callers wait for a set-up that is done once, so no stop inside it would let one in. */
+static void begin_set_up(void) { self.setting_up++; }
+
+static void end_set_up(uintptr_t pc) {
+    if (--self.setting_up || !is_event(pc)) return;
     hush();
     settle_pages(0);
     unhush();
+}
+
+EXPORT int pthread_once(pthread_once_t *once, void (*set_up)(void)) {
+    begin_set_up();
+    int status = REAL(pthread_once)(once, set_up);
+    end_set_up((uintptr_t)__builtin_return_address(0));
     return status;
 }
+
+/* C++'s function statics. Python loads its runtime out of the reach of RTLD_NEXT. */
+#define IN_LIBSTDCXX(name)                                                            \
+    ({                                                                                \
+        static __typeof__(&name) real;                                                \
+        real ?: (real = (__typeof__(&name))dlsym(dlopen("libstdc++.so.6", RTLD_NOW), #name)); \
+    })
+
+EXPORT int __cxa_guard_acquire(void *guard) {
+    begin_set_up();
+    int ours_to_do = IN_LIBSTDCXX(__cxa_guard_acquire)(guard);
+    if (!ours_to_do) end_set_up((uintptr_t)__builtin_return_address(0));
+    return ours_to_do;
+}
+
+#define ENDING_SET_UP(name)                                 \
+    EXPORT void name(void *guard) {                         \
+        IN_LIBSTDCXX(name)(guard);                          \
+        end_set_up((uintptr_t)__builtin_return_address(0)); \
+    }
+
+ENDING_SET_UP(__cxa_guard_release)
+ENDING_SET_UP(__cxa_guard_abort)
 
 /* Only a try that succeeds is a lock. */
 #define TRYING(name, type, flags)                                             \

@@ -151,6 +151,7 @@ EXPORT void interleave_enter(enum Role role) {
 EXPORT void interleave_leave(void) {
     hush();
     stop_watching();
+    if (self.setting_up) trial->incomplete = true; /* An exception left pthread_once. */
     own()->done = true;
     sem_post(&other()->turn);
     self = (Thread){0};
