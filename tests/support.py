@@ -1,15 +1,22 @@
 """Helpers that several test modules share."""
 
 import json
+import platform
+import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import onnx
 import pytest
 
 ROOT = Path(__file__).parents[1]
+
+needs_interleaver = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the interleaving is chosen on Linux x86-64 only"
+)
 
 
 def ortstress_command(*words):
@@ -45,3 +52,23 @@ def defect(name):
     if not folder.is_dir():
         pytest.skip(f"{name} is not beside the checkout")
     return folder / "model.onnx", folder / "inputs"
+
+
+def unzip(bundle, folder):
+    shutil.unpack_archive(bundle, folder / "unzipped")
+    return folder / "unzipped"
+
+
+def repro(folder, *flags, python=sys.executable):
+    done = subprocess.run([python, folder / "repro.py", *flags], capture_output=True, text=True, timeout=400)
+    print(done.stdout, done.stderr[-2000:])
+    assert ("REPRODUCED" in done.stdout) == (done.returncode == 1)
+    return done.returncode
+
+
+def manifest_of(bundle):
+    return json.loads(zipfile.Path(bundle, "manifest.json").read_text())
+
+
+def operators(bundle):
+    return [node.op_type for node in onnx.load_from_string(zipfile.Path(bundle, "model.onnx").read_bytes()).graph.node]

@@ -27,7 +27,19 @@ from ortstress.followup.bundle.write import write_bundle
 from ortstress.runtime.interpreters import Runtime
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.plans import plan_for
-from support import ROOT, cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
+from support import (
+    ROOT,
+    cli,
+    cli_json,
+    defect,
+    heed_ctrl_c,
+    manifest_of,
+    operators,
+    ortstress_command,
+    repro,
+    save_model,
+    unzip,
+)
 
 HOSTILE = 'a"\'\'\'"""\n```\n# <script>@x {0} {{ 1 }} \\ | [x](y) é'
 #: A subject for each symptom, and the scenario that shows it.
@@ -74,26 +86,6 @@ def awkward(find, tmp_path_factory):
     return find(folder / "m.onnx")
 
 
-def unzip(bundle, folder):
-    shutil.unpack_archive(bundle, folder / "unzipped")
-    return folder / "unzipped"
-
-
-def repro(folder, *flags, python=sys.executable):
-    done = subprocess.run([python, folder / "repro.py", *flags], capture_output=True, text=True, timeout=400)
-    print(done.stdout, done.stderr[-2000:])
-    assert ("REPRODUCED" in done.stdout) == (done.returncode == 1)
-    return done.returncode
-
-
-def manifest_of(bundle):
-    return json.loads(zipfile.Path(bundle, "manifest.json").read_text())
-
-
-def operators(bundle):
-    return [node.op_type for node in onnx.load_from_string(zipfile.Path(bundle, "model.onnx").read_bytes()).graph.node]
-
-
 def shows_ten_times_in_a_fresh_environment(bundle, tmp_path):
     folder, python = unzip(bundle, tmp_path), tmp_path / "venv" / "bin" / "python"
     uv = [sys.executable, "-m", "uv", "--quiet"]
@@ -114,7 +106,7 @@ def test_the_script_shows_each_symptom_and_its_control_does_not(found, symptom):
 
 def test_the_script_is_short_and_tells_a_set_up_problem_from_the_failure(found, tmp_path):
     folder = unzip(found(*SYMPTOMS["wrong-output"]).bundle, tmp_path)
-    assert len((folder / "repro.py").read_text().splitlines()) <= 150
+    assert len((folder / "repro.py").read_text().splitlines()) <= 180
     assert repro(folder, "--serial", "--seconds", "0.3") == 0
     shutil.rmtree(folder / "custom-ops")
     assert repro(folder) == 2

@@ -74,6 +74,6 @@ def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_pa
     assert done.returncode == 0, done.stderr
     by_script = set(record.read_text().splitlines())
     # The script also makes its golden runs, in its main thread.
-    assert by_worker <= by_script
+    assert by_worker <= by_script, by_worker - by_script
     assert all(line.startswith("main: ") for line in by_script - by_worker), by_script - by_worker
     assert by_worker or plan.session.through_c

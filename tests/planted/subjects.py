@@ -99,7 +99,7 @@ LOOK_ALIKES = [
     look_alike("broken-by-rejection", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z")),
     look_alike("drained-by-rejections", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z"), rarity=60),
     look_alike("rarely-broken", "RarelyBrokenByRejection", "serial-fault", "error", inputs=("x", "z"), rarity=500),
-    look_alike("sleeps-under-a-lock", "SleepsUnderALock", "inconclusive"),
+    look_alike("sleeps-under-a-lock", "SleepsUnderALock", "clean"),
     look_alike("ignores-input", "IgnoresInput", "inconclusive"),
 ]
 

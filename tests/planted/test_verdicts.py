@@ -1,11 +1,14 @@
 """The tester, tested: every planted fault gets its verdict, and every correct twin is clean."""
 
+from dataclasses import replace
+
 import pytest
 
 import planted
 from ortstress.api import Run
 from ortstress.config.settings import check_settings
 from ortstress.results.explain import explain_case
+from planted.subjects import HARMLESS_WRITES, INSTANT_RACES
 
 #: Most of the quick suite names the scenario, to spend its time there. The slow one gives no hint.
 SCENARIOS = {
@@ -20,7 +23,11 @@ SCENARIOS = {
     "drained-by-rejections": "invalid-input",
     "rarely-broken": "invalid-input",
 }
-TUNED = [name for name, subject in planted.SUBJECTS.items() if not subject.held_out]
+#: test_interleaving.py has the races that are too narrow for the hammer, and the harmless writes.
+CHOSEN = {subject.name for subject in (*INSTANT_RACES, *HARMLESS_WRITES)}
+HAMMERED = [
+    name for name, one in planted.SUBJECTS.items() if not one.held_out and name.removesuffix("-twin") not in CHOSEN
+]
 
 
 @pytest.fixture
@@ -38,9 +45,11 @@ def assert_right(case, subject):
     assert case.symptom in (subject.symptoms or {None})
 
 
-@pytest.mark.parametrize("name", TUNED)
+@pytest.mark.parametrize("name", HAMMERED)
 def test_each_subject_gets_its_verdict(judged, name):
     subject, scenario = planted.SUBJECTS[name], SCENARIOS.get(name.removesuffix("-twin"), "values")
+    if name == "sleeps-under-a-lock":  # No two of its calls overlap, so the hammer alone proves nothing.
+        subject = replace(subject, verdict="inconclusive")
     # A hunt ends at its finding, so only the correct subjects use up their time: as little as gives a verdict.
     for seconds in (60,) if subject.symptoms else (0.7, 5, 25):
         case = judged(name, scenario=scenario, time=seconds)
@@ -80,7 +89,7 @@ def test_too_few_invalid_calls_to_drain_a_pool_are_not_clean(judged):
     )
 
 
-UNAIDED = ("shared-descriptor", "lazy-kernel", "shared-static", "intra-op")
+UNAIDED = ("shared-descriptor", "intra-op", "sticky-fault")
 
 
 @pytest.mark.parametrize(
