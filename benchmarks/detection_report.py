@@ -4,9 +4,9 @@ import math
 import statistics
 
 from matplotlib.figure import Figure
-from trials import TOOLS
+from trials import OURS, TOOLS
 
-_MARKERS = "osD^"
+_MARKERS = "ovsD^"
 _FINDINGS = ("race", "serial-fault")
 
 
@@ -16,8 +16,13 @@ def report(rows, plot_path):
 
     races, look_alikes = of("races"), of("look-alikes")
     groups = {
-        "Planted races": races,
-        "of them, held out": [row for row in races if row["held_out"]],
+        **{
+            f"Races {window}{', held out' * held_out}": [
+                row for row in races if (bool(row["window_ns"]), row["held_out"]) == (wide, held_out)
+            ]
+            for wide, window in ((True, "with a window"), (False, "of a few instructions"))
+            for held_out in (False, True)
+        },
         "Real defects": of("real"),
         "Window family": of("windows"),
     }
@@ -50,7 +55,7 @@ def _by(rows, **wanted):
 
 def _is_found(row):
     """ortstress must name the right verdict. A peer has only to fail."""
-    return row["said"] == row["right"] if row["tool"] == "ortstress" else row["said"] in _FINDINGS
+    return row["said"] == row["right"] if row["tool"] in OURS else row["said"] in _FINDINGS
 
 
 def _found(rows):
@@ -70,7 +75,9 @@ def _calls(rows):
     """Over all of ortstress's default scenarios, with its preparation and golden runs inside the time."""
     lines = []
     for name in dict.fromkeys(row["subject"] for row in rows if row["right"] == "clean"):
-        ours, theirs = (sum(row["calls"] for row in _by(rows, subject=name, tool=tool)) for tool in TOOLS[:2])
+        ours, theirs = (
+            sum(row["calls"] for row in _by(rows, subject=name, tool=tool)) for tool in ("ortstress", "script")
+        )
         lines += [f"{name} {ours / theirs:.2f}"] if theirs else []
     return f"Checked calls, ortstress over the script: {', '.join(lines)}"
 

@@ -3,20 +3,24 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 
-from ortstress.api import Run, Silent
+from ortstress.api import Run
 from ortstress.config.providers import find_provider
 from ortstress.config.settings import check_settings
 from ortstress.runtime.interpreters import choose_runtime
+from ortstress.search import applicability
+from ortstress_models import SIZES, TYPICAL_SIZE, select
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import planted
@@ -31,7 +35,10 @@ PEERS = {
     "script, distinct inputs": [_PEERS / "script.py", "--distinct"],
     "pytest-run-parallel": [*_PYTEST, f"--parallel-threads={THREADS}", "--forever", _PEERS / "run_parallel.py"],
 }
-TOOLS = ("ortstress", *PEERS)
+OURS = {"ortstress": "all", "its hammer alone": "hammered"}
+TOOLS = (*OURS, *PEERS)
+#: Helgrind needs only a few calls from each thread, but they are slow.
+_HELGRIND_SECONDS = 5
 #: The rows of a planted operator's input, for the peers: tiny ones overlap least, large ones make fewer calls.
 _ROWS = (8, 8, 1, 2, 4, 16, 32, 64)
 
@@ -74,49 +81,65 @@ class Outcome:
     excluded_rate: float | None = None
 
 
-def trial(tool, subject, seconds, seed, *, until_first_failure=False):
+def from_catalogue(name, folder, ep, ort):
+    """A model of the catalogue as files, so that every tool gets the same inputs."""
+    built, rng, folder = select(name)[0].build(0), np.random.default_rng(0), Path(folder, f"{name}-{ep}")
+    (folder / "inputs").mkdir(parents=True, exist_ok=True)
+    onnx.save(built.model, folder / "model.onnx")
+    for number, size in enumerate((TYPICAL_SIZE, *range(SIZES))):
+        np.savez(folder / "inputs" / f"{number}.npz", **built.make_feed(rng, size))
+    return Subject(folder.name, folder / "model.onnx", None, folder / "inputs", ep, ort)
+
+
+def trial(tool, subject, seconds, seed):
     with tempfile.TemporaryDirectory() as folder:
-        if tool == "ortstress":
-            return _ortstress(subject, seconds, seed, Path(folder), until_first_failure)
+        if tool in OURS:
+            return _ortstress(subject, OURS[tool], seconds, seed, Path(folder))
         return _peer(PEERS[tool], subject, seconds, seed, Path(folder))
 
 
-class _FailedError(Exception):
-    pass
-
-
-class _StopAtFirstFailure(Silent):
-    def working(self, case, activity):
-        if "running the control" in activity:
-            raise _FailedError
-
-
-def _ortstress(subject, seconds, seed, folder, until_first_failure):
+def _ortstress(subject, scenarios, seconds, seed, folder):
+    """A find counts only as a verdict, which takes its repeats and its control."""
     given = {"custom_ops": subject.library, "inputs": subject.inputs, "ep": subject.ep, "ort": subject.ort}
     settings = check_settings({**given, "time": seconds, "seed": seed, "threads": THREADS, "out": folder})
-    observer = _StopAtFirstFailure() if until_first_failure else None
-    run = Run([(subject.model, settings)], settings, observer, bundles=False)
-    try:
-        (case,) = run.execute().cases
-    except _FailedError:
-        (job,) = run.jobs
-        return Outcome("race", job.hunt.result(job.preparation_seconds).first_failure_seconds)
+    # As on a platform where the interleaving cannot be chosen: naming the other scenarios would force a turn on each.
+    left_out = None if scenarios == "all" else "it is left out of this trial"
+    with mock.patch.object(applicability, "why_not_here", lambda installation: left_out):
+        (case,) = Run([(subject.model, settings)], settings, bundles=False).execute().cases
     return Outcome(case.verdict, case.first_failure_seconds, case.calls, case.excluded_rate)
 
 
-def _peer(arguments, subject, seconds, seed, folder):
-    events = folder / "events"
-    job = {
+def helgrind(subject, seed):
+    """Its seconds, its reports, and those of them whose access is in the subject's own code."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, start = Path(folder, "log"), time.monotonic()
+        valgrind = ["valgrind", "--tool=helgrind", "--error-limit=no", "--fair-sched=yes", f"--log-file={log}"]
+        job = _job(subject, _HELGRIND_SECONDS, seed, Path(folder))
+        command = [*valgrind, sys.executable, *PEERS["script, distinct inputs"]]
+        subprocess.run(command, env=_environment(job), capture_output=True, check=False)
+        reports = re.findall(r"Possible data race.*\n.*\n(.*)", log.read_text(errors="replace"))
+    return time.monotonic() - start, len(reports), sum("_races.c:" in report for report in reports)
+
+
+def _job(subject, seconds, seed, folder):
+    return {
         "model": subject.model,
         "library": subject.library,
         "inputs": subject.inputs or _planted_inputs(subject, seed, folder),
         "provider": find_provider(subject.ep).ort_name,
         "seconds": seconds,
         "threads": THREADS,
-        "events": events,
+        "events": folder / "events",
     }
-    python = choose_runtime(subject.ort, None).python
-    environment = {**os.environ, "PEER_JOB": json.dumps(job, default=str), "OPENBLAS_NUM_THREADS": "1"}
+
+
+def _environment(job):
+    return {**os.environ, "PEER_JOB": json.dumps(job, default=str), "OPENBLAS_NUM_THREADS": "1"}
+
+
+def _peer(arguments, subject, seconds, seed, folder):
+    job, python = _job(subject, seconds, seed, folder), choose_runtime(subject.ort, None).python
+    events, environment = job["events"], _environment(job)
     with subprocess.Popen(
         [python, *arguments], env=environment, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as peer:

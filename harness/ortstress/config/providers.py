@@ -119,6 +119,13 @@ _CUDA_NEEDS = (
     "pip install 'onnxruntime-gpu[cuda,cudnn]' brings the libraries."
 )
 
+#: The part of the core set that the DNNL provider has no kernels for.
+_NOT_ON_DNNL = (
+    *("lstm-stack", "lstm-bidirectional", "lstm-ragged", "lstm-1000", "gru-stack", "rnn-stack", "gqa-rotary"),
+    *(f"conv-transpose-{kind}" for kind in ("1d", "2d", "3d", "grouped", "decoder")),
+    *(f"control-{kind}" for kind in ("loop", "if", "scan")),
+)
+
 PROVIDERS = {
     provider.name: provider
     for provider in (
@@ -152,6 +159,7 @@ PROVIDERS = {
             rounding=_CPU_ROUNDING,
             on_host=True,
             threads_variable="OMP_NUM_THREADS",
+            core_changes=dict.fromkeys(_NOT_ON_DNNL),
         ),
         Provider(
             "dml",
@@ -161,7 +169,8 @@ PROVIDERS = {
             forbids=_directml_forbids,
             needs="It needs Windows and a DirectX 12 device.",
         ),
-        Provider("openvino", "OpenVINOExecutionProvider", "onnxruntime-openvino"),
+        # Compiling a thousand layers takes it longer than the whole run.
+        Provider("openvino", "OpenVINOExecutionProvider", "onnxruntime-openvino", core_changes={"lstm-1000": None}),
         Provider(
             "webgpu",
             "WebGpuExecutionProvider",
