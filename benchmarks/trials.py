@@ -104,7 +104,7 @@ def _ortstress(subject, scenarios, seconds, seed, folder):
     settings = check_settings({**given, "time": seconds, "seed": seed, "threads": THREADS, "out": folder})
     # As on a platform where the interleaving cannot be chosen: naming the other scenarios would force a turn on each.
     left_out = None if scenarios == "all" else "it is left out of this trial"
-    with mock.patch.object(applicability, "why_not_here", lambda installation: left_out):
+    with mock.patch.object(applicability, "why_not_here", return_value=left_out):
         (case,) = Run([(subject.model, settings)], settings, bundles=False).execute().cases
     return Outcome(case.verdict, case.first_failure_seconds, case.calls, case.excluded_rate)
 

@@ -108,6 +108,14 @@ def test_an_error_that_needs_two_callers_is_a_race_and_its_bundle_shows_it(rig, 
         assert bundle.read("requirements.txt").split()[0] == b"onnxruntime-gpu[cuda,cudnn]==1.32.0"
 
 
+def test_a_plan_that_two_calls_write_without_a_lock_is_a_suspect_and_a_locked_descriptor_is_not(run):
+    _, result = run("lag-rfft", "lstm-stack", scenarios=["interleave"], time="120s", echo=1)
+    fft, lstm = result["cases"]
+    assert {fft["verdict"], lstm["verdict"]} == {"inconclusive"}
+    assert [one["location"].partition(" ")[0] for one in fft["suspects"]] == ["cufftSetStream"]
+    assert (lstm["suspects"], lstm["switch_points"]["tried"] > 0) == ([], True)
+
+
 def test_running_out_of_device_memory_is_no_race(run):
     _, result = run("lstm-stack", scenarios=["per-thread"], device_mib=600, workspace_mib=200, echo=1)
     (case,) = result["cases"]
