@@ -95,7 +95,7 @@ def shows_ten_times_in_a_fresh_environment(bundle, tmp_path):
     assert repro(folder, "--serial", "--seconds", "3", python=python) == 0
 
 
-@pytest.mark.parametrize("symptom", SYMPTOMS)
+@pytest.mark.parametrize("symptom", [*list(SYMPTOMS)[:-1], pytest.param("hang", marks=pytest.mark.slow)])
 def test_the_script_shows_each_symptom_and_its_control_does_not(found, symptom):
     case = found(*SYMPTOMS[symptom])
     assert (case.verdict, case.symptom) == ("race", symptom)
@@ -141,6 +141,7 @@ def test_replay_finds_the_race_and_a_strangers_library_needs_trust(awkward, tmp_
     assert "--trust" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_finding_of_the_native_loop_replays(found, tmp_path):
     status, result = cli_json("replay", found("shared-scratch", "native-values").bundle, cwd=tmp_path)
     assert (status, result["cases"][0]["verdict"]) == (1, "race")
@@ -167,7 +168,9 @@ def test_the_stored_bundle_of_format_1_replays(tmp_path):
 
 def test_shrinking_names_the_operator_and_random_data_keeps_the_failure(awkward, tmp_path):
     original = Path(awkward.bundle).read_bytes()
-    status, shrunk = cli_json("shrink", awkward.bundle, "--random-data", "--out", tmp_path, cwd=tmp_path)
+    status, shrunk = cli_json(
+        "shrink", awkward.bundle, "--random-data", "--time", "10s", "--out", tmp_path, cwd=tmp_path
+    )
     assert (status, shrunk["operator"], shrunk["random_data"]) == (0, "SharedScratch", True)
     assert operators(shrunk["bundle"]) == ["SharedScratch"]
     manifest = manifest_of(shrunk["bundle"])

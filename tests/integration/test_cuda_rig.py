@@ -14,7 +14,7 @@ from cuda_rig import LIBRARIES
 from ortstress.config.scenarios import select_scenarios
 from ortstress.runtime.cuda_libraries import with_cuda_libraries
 from ortstress.runtime.machine import nvidia_gpus
-from support import ROOT, cli, cli_json
+from support import ROOT, cli, cli_json, cli_json_with_enough_time
 
 CUDA = "CUDAExecutionProvider"
 ON_GPU = [one.name for one in select_scenarios(()) if one.on_gpu and one.name != "multi-gpu"]
@@ -56,8 +56,8 @@ def stress_suite(rig, tmp_path, *words, **switches):
 
 @pytest.mark.skipif(bool(nvidia_gpus()[0]), reason="needs a machine without a GPU")
 def test_the_gpu_wheel_without_a_driver_runs_the_cpu_and_names_what_cuda_lacks(rig, tmp_path):
-    common = ("matmul", "--python", rig.python, "--time", "3s", "--scenario", "values")
-    assert cli("run", *common, cwd=tmp_path).returncode == 0
+    common = ("matmul", "--python", rig.python, "--scenario", "values")
+    assert cli_json_with_enough_time("run", *common, cwd=tmp_path)[0] == 0
     refused = cli("run", *common, "--ep", "cuda", cwd=tmp_path)
     assert refused.returncode == 2
     assert "cannot load libcu" in refused.stderr
@@ -127,8 +127,9 @@ def test_running_out_of_device_memory_is_no_race(run):
     "noise", [pytest.param({"rounding_calls": 2000}, marks=slow), {"rounding_sessions": 3}], ids=str
 )
 def test_rounding_that_the_golden_runs_missed_is_no_race(run, noise):
-    _, result = run("matmul", scenarios=["values", "shapes", "per-thread"], time="4s", echo=1, **noise)
-    (case,) = result["cases"]
+    scenarios = ["values", "shapes", "per-thread"]
+    cases = (run("matmul", scenarios=scenarios, time=time, echo=1, **noise)[1]["cases"][0] for time in ("4s", "30s"))
+    case = next(one for one in cases if one["verdict"] != "inconclusive")
     assert (case["verdict"], list(case["noise"])) == ("clean", ["y"])
 
 

@@ -90,7 +90,7 @@ def test_shards_hold_every_model_and_provider_once():
     assert first
     assert second
     every = [f"{entry.name}-{ep}]" for entry in ortstress_models.core() for ep in ("cpu", "cuda")]
-    assert sorted(first + second) == sorted(every)
+    assert sorted(first + second) == sorted(one.replace("gqa-rotary-cuda", "gqa-rotary-fp16-cuda") for one in every)
 
 
 def test_a_bad_shard_is_wrong_usage(pytester):

@@ -12,7 +12,18 @@ import ortstress
 import planted
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.config.scenarios import select_scenarios
-from support import cli, cli_json, defect, heed_ctrl_c, ortstress_command, save_model
+from ortstress.runtime.native import native_library
+from ortstress.worker.native import building
+from support import (
+    cli,
+    cli_json,
+    cli_json_with_enough_time,
+    defect,
+    heed_ctrl_c,
+    needs_interleaver,
+    ortstress_command,
+    save_model,
+)
 
 needs_vulkan = pytest.mark.skipif(
     "VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan adapter; see docs/providers.md"
@@ -26,7 +37,7 @@ TWO_OUTPUTS = """two (float[n,64] x, float[n,64] z) => (float[n,n] y, float[n,64
 
 
 def test_a_clean_run_prints_one_document_and_stores_it(tmp_path):
-    status, document = cli_json("run", "matmul", "--time", "3s", "--seed", 5, "--scenario", "values", cwd=tmp_path)
+    status, document = cli_json_with_enough_time("run", "matmul", "--seed", 5, "--scenario", "values", cwd=tmp_path)
     (case,) = document["cases"]
     assert (status, document["format"], document["seed"]) == (0, 1, 5)
     assert (case["name"], case["ep"], case["verdict"]) == ("matmul", "cpu", "clean")
@@ -39,8 +50,8 @@ def test_a_clean_run_prints_one_document_and_stores_it(tmp_path):
 
 def test_a_crash_costs_one_case(planted_library, tmp_path):
     model = planted.write_model("always-aborts", tmp_path)
-    arguments = ("--custom-ops", planted_library, "--time", "4s", "--scenario", "values")
-    status, document = cli_json("run", model, "matmul", *arguments, cwd=tmp_path)
+    arguments = ("--custom-ops", planted_library, "--scenario", "values", "--no-workarounds")
+    status, document = cli_json_with_enough_time("run", model, "matmul", *arguments, cwd=tmp_path)
     assert status == 1
     assert [case["verdict"] for case in document["cases"]] == ["serial-fault", "clean"]
     assert "SIGABRT" in document["cases"][0]["scenarios"][0]["failure"]["message"]
@@ -97,12 +108,19 @@ def test_every_scenario_makes_checked_calls_on_a_correct_model(tmp_path, scenari
     assert idle == {one.name for one in scenarios if one.on_gpu or one.name == "per-process"}
 
 
-def test_without_a_compiler_only_the_native_loop_is_left_out(tmp_path):
-    environment = {**os.environ, "CC": "no-such-compiler", "ORTSTRESS_CACHE": str(tmp_path / "cache")}
-    arguments = ("run", "matmul", "--time", "3s", "--scenario", "values", "--scenario", "native")
-    status, document = cli_json(*arguments, cwd=tmp_path, env=environment)
-    assert status == 0
-    assert "needs a C compiler" in document["cases"][0]["scenarios"][1]["reason"]
+@pytest.mark.parametrize("shipped", [pytest.param(True, marks=needs_interleaver), False])
+def test_without_a_compiler_only_what_the_wheel_lacks_is_left_out(tmp_path, monkeypatch, request, shipped):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("ORTSTRESS_CACHE", str(tmp_path / "cache"))
+    if not shipped:
+        monkeypatch.setattr(building, "SHIPPED", tmp_path)
+    elif not (building.SHIPPED / building.file_name("interleave")).exists():
+        pytest.skip("the C sources have changed since this checkout was installed")
+    native_library.cache_clear()
+    request.addfinalizer(native_library.cache_clear)
+    (case,) = ortstress.run("matmul", scenario=["interleave", "values", "native"], time=0.5, out=tmp_path).cases
+    assert [one.calls > 0 for one in case.scenarios] == [shipped, True, shipped]
+    assert ["compiler" in one.reason for one in case.scenarios] == [not shipped, False, not shipped]
 
 
 def test_an_interpreter_without_ort_is_named(tmp_path):

@@ -54,7 +54,7 @@ def test_a_workaround_is_judged_by_its_switch_points(found):
 def test_it_replays_and_shrinks_to_its_operator(found, tmp_path):
     status, result = cli_json("replay", found.bundle, cwd=tmp_path)
     assert (status, result["cases"][0]["location"]) == (1, found.location)
-    _, shrunk = cli_json("shrink", found.bundle, "--time", "10s", "--out", tmp_path, cwd=tmp_path)
+    _, shrunk = cli_json("shrink", found.bundle, "--time", "5s", "--out", tmp_path, cwd=tmp_path)
     assert operators(shrunk["bundle"]) == ["TornRead"]
     assert repro(unzip(shrunk["bundle"], tmp_path), "--seconds", "0") == 1
 

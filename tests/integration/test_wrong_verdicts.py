@@ -17,7 +17,9 @@ HUNGRY = """hungry (float[4,64] x) => (float[4,64] y) <int64[3] shape = {400000,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux counts mappings towards the data limit")
-@pytest.mark.parametrize(("kibibytes", "who"), [(4_000_000, "16 callers"), (450_000, "one caller")])
+@pytest.mark.parametrize(
+    ("kibibytes", "who"), [(4_000_000, "16 callers"), pytest.param(450_000, "one caller", marks=pytest.mark.slow)]
+)
 def test_running_out_of_memory_is_inconclusive_and_the_sweep_goes_on(kibibytes, who, tmp_path):
     import resource
 

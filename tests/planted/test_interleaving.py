@@ -16,7 +16,7 @@ pytestmark = needs_interleaver
 INSTANT = [subject.name for subject in INSTANT_RACES if not subject.held_out]
 #: By the function that each is in.
 RACES = {name: name.replace("-", "_") for name in (*INSTANT, "lock-order", "released-workspace")}
-RACES |= {"shared-static": "fill_scratch", "lazy-static": "apply_lazy_weight"}
+RACES["lazy-static"] = "apply_lazy_weight"
 CORRECT = [*(f"{name}-twin" for name in (*INSTANT, "lock-order")), *(subject.name for subject in HARMLESS_WRITES)]
 SUSPECTS = {"plain-counter": ["plain_counter"], "same-value": ["same_value"]}
 

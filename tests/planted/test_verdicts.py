@@ -45,7 +45,13 @@ def assert_right(case, subject):
     assert case.symptom in (subject.symptoms or {None})
 
 
-@pytest.mark.parametrize("name", HAMMERED)
+#: Each of these repeats a mechanism or a symptom that another subject has.
+SLOW = ("lazy-static", "lock-order", "regrown-buffer", "narrow-window", "pair", "slow", "rarely-broken", "sticky-fault")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name.removesuffix("-twin") in SLOW)) for name in HAMMERED]
+)
 def test_each_subject_gets_its_verdict(judged, name):
     subject, scenario = planted.SUBJECTS[name], SCENARIOS.get(name.removesuffix("-twin"), "values")
     if name == "sleeps-under-a-lock":  # No two of its calls overlap, so the hammer alone proves nothing.

@@ -121,9 +121,10 @@ class Campaign:
         start, overtime_before, before = time.monotonic(), hunt.overtime, job.result
         act(hunt)
         job.result, followed_up = hunt.result(job.preparation_seconds), hunt.overtime - overtime_before
-        if finding := job.result.finding:
+        if job.result.finding or any(one.out_of_memory for one in job.result.scenarios):
             # Waiting for its crashes and hangs must not starve the other cases.
             followed_up = max(followed_up, time.monotonic() - start - seconds)
+        if finding := job.result.finding:
             if before is not None and before.finding == finding:
                 kept = {key: getattr(before, key) for key in ("bundle", "operator", "notes", "workarounds")}
                 job.result = replace(job.result, **kept)

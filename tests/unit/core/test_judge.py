@@ -77,7 +77,12 @@ def simulate(rng, concurrent_rate, serial_rate, per="calls", seconds=60):
 
 @pytest.mark.parametrize(
     ("rate", "per"),
-    [(0.5, "calls"), (1e-2, "calls"), (2e-4, "calls"), (1e-5, "calls"), (2e-3, "disturbances"), (0.2, "sessions")],
+    [
+        *((rate, "calls") for rate in (0.5, 1e-2, 2e-4)),
+        pytest.param(1e-5, "calls", marks=pytest.mark.slow),
+        (2e-3, "disturbances"),
+        (0.2, "sessions"),
+    ],
 )
 def test_a_fault_that_needs_no_concurrency_is_not_a_race(rate, per):
     rng = random.Random(1)
