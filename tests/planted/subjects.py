@@ -81,6 +81,7 @@ HARMLESS_WRITES = [
     look_alike("set-up-once", "SetUpOnce", "clean"),
     look_alike("thread-buffer", "ThreadBuffer", "clean"),
     look_alike("reads-a-file", "ReadsAFile", "clean"),
+    look_alike("claimed-slot", "ClaimedSlot", "clean"),
 ]
 
 LOOK_ALIKES = [

@@ -36,6 +36,8 @@ class Standing:
     #: It has only so much to try, and goes first. What it still needs to finish that.
     exhaustible: bool = False
     to_finish: float = 0.0
+    #: Finishing would give the case its verdict.
+    proves: bool = False
 
     def towards(self, seconds: float) -> float:
         """A turn that meets a need. An estimate from a short turn is rough, so it is trusted only so far."""
@@ -62,7 +64,7 @@ def next_turn(standings: Sequence[Standing], left: float, slack: float, *, first
         return max(SHORTEST_SLICE, one.weight * min(unit, max(_FIRST_SLICE, one.spent / one.weight)))
 
     for position, one in enumerate(standings):
-        seconds = left if len(standings) == 1 else _EXHAUSTIBLE_SHARE * (left + slack)
+        seconds = left if len(standings) == 1 else _EXHAUSTIBLE_SHARE * (left + slack if one.proves else left / 2)
         if one.exhaustible and not one.turns and (one.required or one.overhead < seconds):
             return Turn(position, max(SHORTEST_SLICE, seconds))
     for position, one in enumerate(standings):

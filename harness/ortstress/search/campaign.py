@@ -71,7 +71,7 @@ class Campaign:
                 self._first_turn(job, len(self._jobs) - done, 1.0 if alone else _FIRST_PASS)
             self._publish(job)
         # Trying every switch point is the surer way to a verdict, and for a slow model also the quicker.
-        self._meet(lambda standing: standing.to_finish, self._slack, only_unproven=True)
+        self._meet(lambda standing: standing.to_finish * standing.proves, self._slack, only_unproven=True)
         self._meet(lambda standing: standing.to_verdict, self._slack, only_unproven=True)
         self._meet(lambda standing: standing.to_finish, 0.0)
         self._meet(lambda standing: standing.to_verdict, 0.0)

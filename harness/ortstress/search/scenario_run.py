@@ -75,7 +75,7 @@ class ScenarioRun:
 
     def standing(self, golden: GoldenReport, *, explored: bool) -> Standing:
         """``golden`` is of any configuration, and only gives the times. ``explored``: a schedule has met cold calls."""
-        explores = self.plan.scenario.detector == "interleave"
+        explores = self.plan.scenario.detector == "interleave" and not self.plan.scenario.options
         return Standing(
             self.plan.scenario.weight,
             self.spent,
@@ -85,10 +85,9 @@ class ScenarioRun:
             self.name in QUICK_TO_SHOW and not (explored and self.plan.scenario.age != "warm"),
             self._seconds_to(MIN_CALLS) if self._deciding else 0.0,
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
-            exhaustible=explores and not self.plan.scenario.options,
-            to_finish=seconds_to_finish(self.runs)
-            if explores and self.runs and not self.plan.scenario.options
-            else 0.0,
+            exhaustible=explores,
+            to_finish=seconds_to_finish(self.runs) if explores and self.runs else 0.0,
+            proves=explores and self._experiments.conditions.on_host and not blind_spot(golden),
         )
 
     def _begin(self) -> ScenarioResult | None:

@@ -19,6 +19,7 @@ import time
 import traceback
 import types
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -260,7 +261,9 @@ else:
     else:
         golden, on_error = golden_runs(), 1  # From here on, an exception is the failure.
         if given.SHARING == "pool":
-            shared: Any = pooled([given.make_call(caller(open_session(number=n), n)) for n in range(given.SESSIONS)])
+            with ThreadPoolExecutor(1 if args.serial else given.SESSIONS) as openers:
+                pool = list(openers.map(lambda number: open_session(number=number), range(given.SESSIONS)))
+            shared: Any = pooled([given.make_call(caller(session, number)) for number, session in enumerate(pool)])
         elif given.SHARING == "shared":
             shared = open_session()
         if given.MEANWHILE != "nothing":

@@ -159,6 +159,8 @@ int cudaRuntimeGetVersion(int *version) { return *version = 13000, 0; }
 int cudaDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cudaEventElapsedTime(float *milliseconds) { return *milliseconds = 1, 0; }
 int cudaStreamBeginCapture(void) { ENTER(ILLEGAL_ADDRESS); return capturing = 1, 0; }
+/* A replay is all that such a call does, and on a device it takes time. */
+int cudaGraphLaunch(void *graph, void *stream) { ENTER(ILLEGAL_ADDRESS); return rig_sleep(0.0002), 0; }
 int cudaStreamEndCapture(void *stream, void **graph) { ENTER(ILLEGAL_ADDRESS); return capturing = 0, *graph = &used, 0; }
 int cudaStreamIsCapturing(void *stream, int *status) { return *status = capturing, 0; }
 

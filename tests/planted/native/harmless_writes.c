@@ -96,6 +96,18 @@ static const char *reads_a_file(Kernel *kernel, Call *call) {
     return got == sizeof(Scratch) ? NULL : "the read failed";
 }
 
+typedef struct {
+    atomic_uint next;
+    volatile size_t counts[1024];
+} Log;
+
+/* An atomic counter gives each caller a slot of its own. */
+static const char *claimed_slot(Kernel *kernel, Call *call) {
+    Log *log = kernel->state;
+    log->counts[log->next++ % 1024] = call->count;
+    return NULL;
+}
+
 const Operator HARMLESS_WRITES[] = {
     {"PlainCounter", plain_counter, sizeof(long)},
     {"GuardedCounters", guarded_counters, 2 * sizeof(long)},
@@ -106,5 +118,6 @@ const Operator HARMLESS_WRITES[] = {
     {"SetUpOnce", set_up_once},
     {"ThreadBuffer", thread_buffer},
     {"ReadsAFile", reads_a_file, sizeof(Scratch)},
+    {"ClaimedSlot", claimed_slot, sizeof(Log)},
     {NULL},
 };

@@ -125,6 +125,7 @@ class Explorer:
         seen = self._seen.get(schedule, ())
         # A second call that had to wait shows a lock of some kind that we do not know.
         suspect = len(seen) == 1 and seen[0].point.is_suspect and not outcome.trial.blocked
+        suspect = suspect and seen[0].frames() not in so_far.suspects and self._stage.second_writes_there_too(schedule)
         suspects = so_far.suspects | {seen[0].frames()} if suspect else so_far.suspects
         self._so_far = replace(so_far, tried=so_far.tried | {schedule}, suspects=suspects)
 

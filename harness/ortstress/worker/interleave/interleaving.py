@@ -83,7 +83,7 @@ def new_trial(
     ordered = sorted(words)
     trial.kept = (c_uint64 * len(ordered))(*ordered)
     trial.words, trial.word_count, trial.record = ctypes.addressof(trial.kept), len(ordered), KINDS.get(record, 0)
-    watching = _WATCHING_SECONDS if stops[1:] else 0  # Watching makes the second call far slower.
+    watching = _WATCHING_SECONDS if stops[1:] or record else 0  # Watching makes the second call far slower.
     trial.spin_seconds = _LEAST_SPIN + _SLOWDOWN * call_seconds + watching
     trial.sleep_seconds = _LEAST_SLEEP + trial.spin_seconds
     trial.exit_on_deadlock = True

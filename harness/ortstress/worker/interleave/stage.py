@@ -19,7 +19,7 @@ from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import interleaving
-from ortstress.worker.interleave.interleaving import Child, Trial
+from ortstress.worker.interleave.interleaving import KINDS, Child, Trial
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.sessions import create_session
 
@@ -141,9 +141,17 @@ class Stage:
             broke_off, lambda _: ()
         )
 
-    def _job(self, schedule: Schedule, words: Iterable[int]) -> tuple[Trial, list[tuple[int, int]]]:
+    def second_writes_there_too(self, schedule: Schedule) -> bool:
+        """Alone, two calls take the same slot of a table. Side by side, an atomic counter may give each its own."""
+        trial, calls = self._job(schedule, (), record="write")
+        self._run([(trial, calls)], [schedule])
+        stop, writes = schedule.stops[0], [one for one in trial.recorded() if one.kind == KINDS["write"]]
+        at = next((at for at, one in enumerate(writes) if (one.place, one.nth) == (stop.place, stop.nth)), len(writes))
+        return any(one.address == writes[at].address for one in writes[at + 1 :])
+
+    def _job(self, schedule: Schedule, words: Iterable[int], record: str = "") -> tuple[Trial, list[tuple[int, int]]]:
         seconds = self.expected.seconds[schedule.first] + self.expected.seconds[schedule.second]
-        trial = interleaving.new_trial([astuple(stop) for stop in schedule.stops], "", words, seconds)
+        trial = interleaving.new_trial([astuple(stop) for stop in schedule.stops], record, words, seconds)
         return trial, [(0, schedule.first), (int(schedule.own_session), schedule.second)]
 
     def reversed_order(self, schedule: Schedule) -> Failure | None:

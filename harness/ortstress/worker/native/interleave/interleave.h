@@ -47,7 +47,7 @@ typedef struct {
 /* It lies in shared memory, and so can be read after the process has crashed. Pairs are by role. */
 typedef struct {
     Stop stops[2];
-    /* READ or WRITE: record the first call's accesses of that kind, and its locks. */
+    /* READ or WRITE: record the first call's accesses of that kind, and its locks; after a stop, the second's. */
     uint32_t record;
     /* Sorted words of 8 bytes. Reads are watched only in these. */
     uint32_t word_count;

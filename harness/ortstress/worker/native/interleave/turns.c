@@ -141,7 +141,7 @@ EXPORT void interleave_enter(enum Role role) {
     sem_post(&arrived);
     await(&call->turn);
     self.role = role, call->running = true;
-    self.counting = trial->stops[role - 1].kind || (trial->record && role == FIRST);
+    self.counting = trial->stops[role - 1].kind || (trial->record && (role == FIRST || trial->reached[0]));
     hush();
     forget_stacks();
     if (!released_both) start_watching();
