@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.cases.graphs.files import read_model
+from ortstress.cases.in_memory import Model, as_words
 from ortstress.cases.targets import resolve_targets
 from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import select_scenarios
@@ -34,7 +35,7 @@ _CORE_SET_SECONDS = 60.0
 
 
 def run(
-    *targets: PathText,
+    *targets: Model,
     ep: str | Sequence[str] | None = None,
     time: float | str | None = None,
     threads: int | None = None,
@@ -51,14 +52,17 @@ def run(
     out: PathText | None = None,
     workarounds: bool | None = None,
 ) -> RunResult:
-    """Hunt for races in ``targets``: model files, or names and globs of the catalogue; none means the core set.
+    """Hunt for races in ``targets``: models as files, bytes or protos, or names and globs of the catalogue.
+
+    No target means the core set.
 
     Each keyword is the flag of ``ortstress run`` with the same name, and None is its default.
     Wrong usage or set-up raises ``SetupError``; a finding is a result, not an exception.
     """
     given = {name: value for name, value in locals().items() if name != "targets"}
     settings = check_settings(given)
-    return Run([(target, settings) for target in targets], settings).execute()
+    with as_words(targets) as words:
+        return Run([(word, settings) for word in words], settings).execute()
 
 
 class Silent:
@@ -136,8 +140,8 @@ class Run:
             self._observer.started(self.result, len(self.jobs))
             follow_up = self._document if self._bundles else lambda experiments, plan, case: case
             Campaign(self.jobs, settings.time, self._observer, follow_up, self._save, slack=self._slack).run()
-        self.result = replace(self.result, complete=True)
-        self._save()
+            self.result = replace(self.result, complete=True)
+            self._save()
         return self.result
 
     def _document(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:

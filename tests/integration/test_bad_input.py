@@ -58,7 +58,7 @@ def test_an_unknown_operator(tmp_path):
 
 def test_when_no_guess_works_the_flag_that_is_shown_settles_it(tmp_path):
     path = miniature("picky", tmp_path)
-    with pytest.raises(SetupError, match=r"(?s)look at 'x'.*cannot be reshaped.*--shape x="):
+    with pytest.raises(SetupError, match=r"(?s)look at 'x'.*cannot be reshaped.*--shape x=N,N"):
         hunt(path)
     assert hunt(path, shape="x=7,11").calls
 

@@ -39,6 +39,7 @@ def test_the_script_fails_by_its_schedule_and_can_do_without_it(found, tmp_path)
 
 def test_the_report_and_the_page_show_both_calls(found, out, tmp_path):
     report = zipfile.Path(found.bundle, "ISSUE.md").read_text()
+    assert report.index("planted::TornRead 'TornRead_1'\n  fixed = 0") < report.index("**Expected:**")
     assert cli("report", out, "--out", tmp_path, cwd=tmp_path).returncode == 1
     for text in (report, (tmp_path / "report.html").read_text()):
         assert "is stopped before it reads shared memory" in text

@@ -66,7 +66,7 @@ INSTANT_RACES = [
     race("plain-reference-count", ["PlainReferenceCount"], ["wrong-output", "crash"], 0, held_out=True),
     race("write-under-read-lock", ["WriteUnderReadLock"], ["error"], 0, held_out=True),
     race("static-result", ["StaticResult"], ["wrong-output"], 0, held_out=True),
-    race("test-then-set", ["TestThenSet"], ["wrong-output"], 0, held_out=True),
+    race("test-then-set", ["TestThenSet"], ["wrong-output"], 0),
     race("growing-list", ["GrowingList"], ["wrong-output", "crash"], 0, held_out=True),
     race("late-scratch", ["LateScratch"], ["wrong-output"], 0, held_out=True),
 ]
@@ -96,6 +96,7 @@ LOOK_ALIKES = [
     look_alike("always-aborts", "AlwaysAborts", "serial-fault", "crash"),
     look_alike("hangs-eventually", "HangsEventually", "serial-fault", "hang"),
     look_alike("writes-input", "WritesInput", "serial-fault", "wrong-output"),
+    look_alike("fails-on-denormals", "FailsOnDenormals", "serial-fault", "crash"),
     # Shows only after a call whose two inputs differ in rows.
     look_alike("broken-by-rejection", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z")),
     look_alike("drained-by-rejections", "BrokenByRejection", "serial-fault", "error", inputs=("x", "z"), rarity=60),

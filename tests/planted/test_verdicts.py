@@ -19,6 +19,7 @@ SCENARIOS = {
     "shared-static": "per-thread",
     "narrow-window": "native",
     "intra-op": "intra-op",
+    "fails-on-denormals": "edges",
     "broken-by-rejection": "invalid-input",
     "drained-by-rejections": "invalid-input",
     "rarely-broken": "invalid-input",

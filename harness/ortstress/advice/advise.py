@@ -117,7 +117,7 @@ class _Adviser:
         relevant = [one for one in scenarios if on_gpu or not one.on_gpu or len(scenarios) < len(ARRANGEMENTS)]
         survey = Survey([experiments], relevant, settings.threads)
         for scenario in result.scenarios:
-            survey.rule_out(scenario, hunt.plan_of(scenario.name))
+            survey.rule_out(scenario, hunt.setting_of(scenario.name)[1])
         left = (1 - _VOUCH_SHARE) * seconds - (time.monotonic() - start - hunt.overtime)
         advice = self._conclude(name, [job], survey, left, _VOUCH_SHARE * seconds)
         if not any(scenario.failure for scenario in result.scenarios):

@@ -31,6 +31,17 @@ def ties_with(row: Row, fastest: Row) -> bool:
     return behind <= _THROUGHPUT_TIE or (behind <= _WIDEST_TIE and max(own.throughputs) >= min(best.throughputs))
 
 
+def speed_against(own: Costs, other: Costs) -> str:
+    """A ratio only where the repeats of the two do not overlap."""
+    slower, faster = sorted((own, other), key=lambda costs: costs.throughput)
+    if (
+        max(slower.throughputs) >= min(faster.throughputs)
+        or slower.throughput > (1 - _THROUGHPUT_TIE) * faster.throughput
+    ):
+        return "no clear difference in throughput"
+    return f"{own.throughput / other.throughput:.2f} times the throughput"
+
+
 def choose(rows: Sequence[Row], goals: Goals) -> tuple[Row, list[Row]] | None:
     """The leanest of the fastest, and of those the simplest; with those that it ties with."""
     eligible = [row for row in rows if row.costs and meets(row, goals)]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
+from ortstress.advice.choice import speed_against
 from ortstress.advice.data import Costs
 from ortstress.protocol.plan import ALLOCATOR_CAP, INTRA_OP, SHARE, SOURCE, Plan
 from ortstress.protocol.requests import Prove
@@ -47,6 +48,8 @@ def effect_of(experiments: Experiments, plan: Plan, costs: Mapping[str, Costs]) 
         figures = (
             f"an extra session costs {own.extra_session_mib} MiB, against {twin.extra_session_mib} in {_TWINS[name]}"
         )
+        if _SHARE * twin.extra_session_mib < saved <= _MIB:
+            return f"too small to tell: {figures}"
         return _say(saved > max(_MIB, _SHARE * twin.extra_session_mib), figures)
     if "initializers" in shares or options.get(SOURCE) == "ort-bytes":
         held = _holds(experiments, plan, "reads-shared-memory")
@@ -56,7 +59,7 @@ def effect_of(experiments: Experiments, plan: Plan, costs: Mapping[str, Costs]) 
             max(own.throughputs) < min(plain.throughputs)
             or abs(own.load_mib - plain.load_mib) > _SHARE * plain.load_mib + _MIB
         )
-        return _say(differs, f"{own.throughput / plain.throughput:.2f} times the throughput with prepacking")
+        return _say(differs, f"{speed_against(own, plain)}, against prepacking")
     return ""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ortstress.advice.choice import ties_with
+from ortstress.advice.choice import speed_against, ties_with
 from ortstress.advice.data import Costs, Row
 
 #: A saving below this share is "nothing".
@@ -52,8 +52,8 @@ def _memory(costs: Mapping[str, Costs]) -> Iterator[str]:
         if unpacked.load_mib < (1 - _LITTLE) * packed.load_mib:
             yield (
                 f"{what} {_change(packed.load_mib, plain.load_mib)}, as every session prepacks its own copy; with "
-                f"prepacking off they {_change(unpacked.load_mib, plain.load_mib)}, at "
-                f"{unpacked.throughput / plain.throughput:.2f} times the throughput."
+                f"prepacking off they {_change(unpacked.load_mib, plain.load_mib)}, with "
+                f"{speed_against(unpacked, packed)}."
             )
         elif unpacked.load_mib > plain.load_mib / 2:
             yield (
@@ -65,6 +65,8 @@ def _memory(costs: Mapping[str, Costs]) -> Iterator[str]:
 
 def _speed(rows: Mapping[str, Row], costs: Mapping[str, Costs]) -> Iterator[str]:
     if "shared" not in rows or "per-thread" not in rows or ties_with(rows["shared"], rows["per-thread"]):
+        return
+    if max(costs["shared"].throughputs) >= min(costs["per-thread"].throughputs):
         return
     ratio = costs["per-thread"].throughput / costs["shared"].throughput
     slower = f"A session per thread is {ratio:.1f} times as fast as one shared"
@@ -81,5 +83,5 @@ def _threads(costs: Mapping[str, Costs]) -> Iterator[str]:
         if many and few:
             yield (
                 f"Every session brings its own intra-op threads, {many.os_threads} in all; the global pool needs "
-                f"{few.os_threads}, at {few.throughput / many.throughput:.2f} times the throughput."
+                f"{few.os_threads}, with {speed_against(few, many)}."
             )

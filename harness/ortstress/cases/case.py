@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ortstress.cases.graphs.hints import Hints
 from ortstress.config.providers import Provider
 from ortstress.protocol.plan import Feeds, SessionSpec
 from ortstress.protocol.replies import Installation, Signature
@@ -31,5 +32,12 @@ class Case:
     session_bytes: int = 0
     #: The model comes from the catalogue, so it holds nothing of the user's.
     synthetic: bool = False
+    #: What the graph shows of its inputs, where the model is a file.
+    hints: Hints | None = None
+    #: Its feeds come from a bundle of the scenario ``edges``.
+    has_edges: bool = False
+    #: The files of feeds that are the user's own, with their origins; and those whose result ONNX leaves open.
+    samples: dict[str, str] = field(default_factory=dict)
+    undefined: frozenset[str] = frozenset()
     inputs: tuple[str, ...] = ()
     notes: tuple[str, ...] = field(default=())

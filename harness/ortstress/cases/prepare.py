@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from ortstress.cases.case import NO_PORTS, Case
+from ortstress.cases.custom_ops import custom_op_files, custom_ops_problem
 from ortstress.cases.graphs.boundary import cast_at_boundary, expose
 from ortstress.cases.graphs.files import read_model, stage
 from ortstress.cases.graphs.hints import Hints, read_hints
@@ -20,6 +21,7 @@ from ortstress.cases.inputs.guess_search import GuessSearch
 from ortstress.cases.inputs.guess_space import GuessSpace
 from ortstress.cases.inputs.pool import Allowance, Pool
 from ortstress.cases.inputs.readers import read_samples
+from ortstress.cases.inputs.room import check_room_for
 from ortstress.cases.inputs.sampled import sampled_pool
 from ortstress.cases.inputs.synthetic import catalogue_pool
 from ortstress.cases.inputs.trial import Trial
@@ -56,6 +58,8 @@ class _Model:
     path: Path
     hints: Hints = field(default_factory=Hints)
     built: BuiltModel | None = None
+    #: A copy whose outputs include the indices of its scatters.
+    showing_indices: Path | None = None
     disk_bytes: int = 0
     #: None when every output may be.
     random_outputs: tuple[str, ...] | None = ()
@@ -79,7 +83,7 @@ def prepare(
         model.path.write_bytes(built.model.SerializeToString())
         model.random_outputs = find_randomness(built.model).outputs
     session = provider.session(str(model.path), options, settings.ep_option if provider.ort_name != CPU else {})
-    session = replace(session, custom_ops=tuple(str(path.absolute()) for path in settings.custom_ops))
+    session = replace(session, custom_ops=custom_op_files(settings.custom_ops, workers.scratch))
     gpus = len(nvidia_gpus()[0]) if provider.device == "cuda" else 0
     subject = model.built.subject if model.built else ()
     case = Case(target.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, gpus, subject)
@@ -89,11 +93,17 @@ def prepare(
     signature = _describe(workers, serial, target, case)
     session_bytes = max(model.disk_bytes, workers.resident_bytes() - resident)
     in_place = dict(model.built.in_place) if model.built else _checked_in_place(settings.in_place, signature)
+    if in_place and installation.is_bare:
+        raise UnsupportedError("writing a cache in place needs ORT's Python binding, and this is a bare C library")
     outputs = [port.name for port in signature.outputs]
     random_outputs = tuple(outputs) if model.random_outputs is None else model.random_outputs
-    trial = Trial(workers, serial, in_place, [at for at, name in enumerate(outputs) if name not in random_outputs])
+    compared = [at for at, name in enumerate(outputs) if name not in random_outputs]
+    checking = replace(serial, model=str(model.showing_indices or model.path))
+    trial = Trial(workers, checking, in_place, compared, model.hints.scatter_indices)
     try:
-        pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds))
+        # An environment that --ort made lacks the user's packages.
+        python = None if workers.runtime.isolated else workers.runtime.python
+        pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds), python)
     except (SetupError, UnsupportedError):
         if short := next((one for one in trial.rejected if is_out_of_memory(one.complaint)), None):
             raise LoadFailedError(Failure("error", short.complaint), case) from None
@@ -102,8 +112,8 @@ def prepare(
         workers.discard_workers()  # What the model rejected may have left damage.
 
     if random_outputs:
-        compared = ", ".join(name for name in outputs if name not in random_outputs) or "nothing"
-        model.notes.append(f"random, so checked only for type: {', '.join(random_outputs)}; compared: {compared}")
+        named = ", ".join(outputs[at] for at in compared) or "nothing"
+        model.notes.append(f"random, so checked only for type: {', '.join(random_outputs)}; compared: {named}")
     by_feed = [dict(tried.shapes) for tried in sorted((*pool.values, *pool.shapes), key=lambda tried: tried.elements)]
     shapes = {name: [one.get(name) or () for one in by_feed] for name in by_feed[0]}
     return replace(
@@ -112,6 +122,9 @@ def prepare(
         feeds=replace(pool.as_feeds(), in_place=in_place, random_outputs=random_outputs),
         signature=signature,
         session_bytes=session_bytes,
+        hints=None if model.built else model.hints,
+        samples=pool.samples,
+        undefined=pool.undefined,
         inputs=pool.descriptions,
         notes=(*model.notes, *pool.notes),
     )
@@ -150,6 +163,10 @@ def _from_file(path: Path, folder: Path, options: Mapping[str, str]) -> _Model:
         prepared.path = stage(file, folder, file.model)
     elif any(one.is_symlink() or not one.is_relative_to(file.path.parent) for one in file.external.values()):
         prepared.path = stage(file, folder)
+    if indices := prepared.hints.scatter_indices:
+        expose(file.model, [name for name in indices if name not in {value.name for value in file.model.graph.output}])
+        (folder / "indices").mkdir()
+        prepared.showing_indices = stage(file, folder / "indices", file.model)
     return prepared
 
 
@@ -179,8 +196,8 @@ def _describe(workers: WorkerPool, session: SessionSpec, target: Target, case: C
     if is_out_of_memory(reply.message):
         raise LoadFailedError(Failure("error", reply.message), case)
     message = reply.message.replace(session.model, target.name).strip()
-    if any(library in message for library in session.custom_ops) or "RegisterCustomOps" in message:
-        raise SetupError(f"ORT cannot load the library given with --custom-ops. Build it for this machine. {message}")
+    if problem := custom_ops_problem(session.custom_ops, message):
+        raise problem
     if not isinstance(target.source, Path) or _BEYOND_THIS_ORT.search(message):
         newer = (
             " A newer release (--ort latest), or an older opset, may run it." if "version" in message.lower() else ""
@@ -210,15 +227,18 @@ def _checked_in_place(pairs: Mapping[str, str], signature: Signature) -> dict[st
     return dict(pairs)
 
 
-def _pool(target: Target, model: _Model, signature: Signature, trial: Trial, allowance: Allowance) -> Pool:
+def _pool(
+    target: Target, model: _Model, signature: Signature, trial: Trial, allowance: Allowance, python: Path | None
+) -> Pool:
     settings = target.settings
     rng = np.random.default_rng(settings.seed)
     if model.built:
         return catalogue_pool(model.built, trial, allowance, rng)
     if settings.inputs is not None:
-        samples = read_samples(settings.inputs, signature)
+        samples = read_samples(settings.inputs, signature, python)
         return sampled_pool(samples, signature, model.hints, trial, allowance, rng)
     given = parse_shapes(settings.shape, signature.inputs)
+    check_room_for(given, signature.inputs, settings.threads)
     ports = [
         port if port.dims or port.name in given else replace(port, dims=model.hints.dims.get(port.name, ()))
         for port in signature.inputs

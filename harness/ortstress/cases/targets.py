@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ortstress_models
+from ortstress.cases.custom_ops import check_custom_ops
 from ortstress.cases.inputs.dimensions import parse_ranges
 from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
@@ -101,6 +102,4 @@ def _check_model_settings(targets: Sequence[Target]) -> None:
             raise SetupError("--inputs and --shape both set the shapes. Give one: samples keep their own.")
         for name, text in settings.shape.items():
             parse_ranges(name, text)
-        for library in settings.custom_ops:
-            if not library.is_file():
-                raise SetupError(f"--custom-ops {library}: there is no such file. Check the path.")
+        check_custom_ops(settings.custom_ops)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import importlib.metadata
+import io
 import signal
 import sys
+import tempfile
+import time
 from typing import Annotated
 
 import typer
@@ -12,6 +15,8 @@ import typer
 from ortstress.cli import advise, bundles, doctor, flags, listing, reports, run
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.wording import printable
+
+_CLEAN_UP_SECONDS = 10
 
 app = typer.Typer(
     help="Find out whether threads can really share an ONNX Runtime session.",
@@ -46,9 +51,23 @@ app.command("known")(reports.known)
 app.command("nightly")(reports.nightly)
 
 
+_interruptions: list[float] = []
+
+
+def _interrupt(*_: object) -> None:
+    """A second Ctrl-C must not break off the clean-up, unless that is stuck."""
+    if not _interruptions or time.monotonic() - _interruptions[-1] > _CLEAN_UP_SECONDS:
+        _interruptions.append(time.monotonic())
+        raise KeyboardInterrupt
+
+
 def main() -> None:
-    # CI systems stop a job with SIGTERM. It deserves the same clean-up as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # CI systems stop a job with SIGTERM, and a closed terminal sends SIGHUP. Both deserve the clean-up of Ctrl-C.
+    for number in filter(None, (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP"))):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ortstress")
     except SetupError as error:
@@ -58,7 +77,8 @@ def main() -> None:
         print(f"ortstress: unsupported: {printable(str(error))}", file=sys.stderr)
         sys.exit(flags.INCONCLUSIVE)
     except OSError as error:
-        print(f"ortstress: {error}. Check the free space and permissions there.", file=sys.stderr)
+        where = "" if error.filename else f" under {tempfile.gettempdir()}, which TMPDIR moves"
+        print(printable(f"ortstress: {error}{where}. Check the free space and permissions there."), file=sys.stderr)
         sys.exit(flags.SET_UP)
     except Exception:
         sys.excepthook(*sys.exc_info())

@@ -14,7 +14,7 @@ from ortstress.cli import flags
 from ortstress.errors import SetupError
 from ortstress.wording import printable
 
-BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The zip that a run wrote.")]
+BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The zip that a run wrote, or its unpacked folder.")]
 Trust = Annotated[
     bool, typer.Option("--trust", help="Let a stranger's bundle load its libraries and install the packages it names.")
 ]

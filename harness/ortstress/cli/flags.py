@@ -16,7 +16,8 @@ Ort = Annotated[
     str | None,
     typer.Option(
         metavar="SPEC",
-        help="Run this ORT, in a cached environment: 1.19.2, latest, onnxruntime-openvino==1.24.1, or a wheel.",
+        help="Run this ORT, in a cached environment: 1.19.2, latest, onnxruntime-openvino==1.24.1, a wheel, "
+        "or a C library or its build folder.",
     ),
 ]
 Python = Annotated[
@@ -34,7 +35,10 @@ Inputs = Annotated[
 Shape = Annotated[
     list[str] | None, typer.Option(metavar="INPUT=SIZES", help="An input's sizes, such as 'x=1..8,3,224,224'.")
 ]
-CustomOps = Annotated[list[Path] | None, typer.Option(metavar="LIBRARY", help="A library of custom operators.")]
+CustomOps = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="LIBRARY", help="Custom operators: a library, a module that ships one, or a Python file."),
+]
 Option = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="A SessionOptions attribute, or a config entry.")
 ]

@@ -27,8 +27,8 @@ def new_console(*, stderr: bool) -> Console:
 
 
 class Progress(Silent):
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, *, verbose: bool = False) -> None:
+        self._console, self._verbose = console, verbose
         self._spinner = Spinner("dots", "starting")
         self.live = Live(self._spinner, console=console, transient=True, refresh_per_second=4, redirect_stdout=False)
         self._start = time.monotonic()
@@ -58,11 +58,13 @@ class Progress(Silent):
         for case in result.cases:
             if (case.name, case.ep) not in self._done:
                 self.finished(case)
-        detailed = [case for case in result.cases if len(result.cases) == 1 or case.verdict in FINDINGS]
+        detailed = [
+            case for case in result.cases if self._verbose or len(result.cases) == 1 or case.verdict in FINDINGS
+        ]
         for group in _by_cause(detailed):
             if self._total > 1:
                 self._console.print("", case_line(group[0]), sep="\n")
-            if details := explain_case(group[0]):
+            if details := explain_case(group[0], verbose=self._verbose):
                 self._console.print(details)
             if group[1:]:
                 self._console.print(printable(f"  likewise    {', '.join(case.name for case in group[1:])}"))

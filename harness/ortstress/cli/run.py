@@ -51,29 +51,32 @@ def run(
     python: flags.Python = None,
     out: flags.Out = None,
     workarounds: Annotated[bool | None, typer.Option(help="Try workarounds for each race. [default: yes]")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say what each scenario showed.")] = False,
     json: flags.Json = False,
 ) -> None:
     """Hammer models from many threads, and judge them.
 
     Exit status: 0 clean; 1 a race or serial fault; 2 wrong usage or set-up; 3 inconclusive, or nothing could run.
     """
-    given = {name: value for name, value in locals().items() if name not in ("targets", "json") and value != []}
+    given = {
+        name: value for name, value in locals().items() if name not in ("targets", "json", "verbose") and value != []
+    }
     from ortstress.runtime.interpreters import choose_runtime
     from ortstress.runtime.pool import WorkerPool
 
     with WorkerPool(choose_runtime(None, None)) as workers:
         if ort is None and python is None:
             workers.start_worker()  # It loads ORT while this process loads the rest.
-        raise typer.Exit(_hunt(targets or [], given, workers, json=json))
+        raise typer.Exit(_hunt(targets or [], given, workers, json=json, verbose=verbose))
 
 
-def _hunt(targets: list[str], given: dict[str, Any], workers: WorkerPool, *, json: bool) -> int:
+def _hunt(targets: list[str], given: dict[str, Any], workers: WorkerPool, *, json: bool, verbose: bool) -> int:
     from ortstress.api import Run
     from ortstress.cli.progress import Progress, new_console
     from ortstress.config.project_file import combine
 
     console = new_console(stderr=json)
-    progress = Progress(console)
+    progress = Progress(console, verbose=verbose)
     hunt = Run(*combine(targets, given, Path.cwd()), progress)
     try:
         with progress.live if console.is_terminal else contextlib.nullcontext():

@@ -86,7 +86,12 @@ def _read(table: Mapping[str, Any], file: Path, source: str) -> dict[str, Any]:
     values = {name: getattr(checked, name) for name in fields}
     for name in values.keys() & set(_PATHS):
         if name == "custom_ops":
-            values[name] = tuple(file.parent / path for path in values[name])
+            values[name] = tuple(
+                path
+                if str(path).isidentifier() and not (file.parent / path).is_file()
+                else file.parent / path  # A module.
+                for path in values[name]
+            )
         elif name != "python" or len(values[name].parts) > 1:  # A bare interpreter name is looked up on PATH.
             values[name] = file.parent / str(values[name])
     return values

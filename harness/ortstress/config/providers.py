@@ -197,22 +197,36 @@ def find_provider(asked: str) -> Provider:
         return known
     if asked.endswith("ExecutionProvider"):
         return Provider(short, asked, None)
-    raise SetupError(
-        f"--ep {asked}: unknown provider.{did_you_mean(short, PROVIDERS)} Give one of {', '.join(PROVIDERS)}, "
-        "ORT's full name (such as QNNExecutionProvider), or the path of a plugin library."
-    )
+    return Provider(short, "", None)  # The build may list it.
 
 
 def locate(provider: Provider, installation: Installation) -> Provider:
     """The provider as this installation has it, built in or as a plugin."""
     if provider.ort_name in installation.providers and not provider.plugin_library:
         return provider
+    listed = {name.lower().removesuffix("executionprovider"): name for name in installation.providers}
+    if provider.package is None and provider.name in listed:
+        return replace(provider, ort_name=listed[provider.name])
+    if not provider.ort_name and not provider.plugin_library:
+        names = list({**PROVIDERS, **listed})
+        raise SetupError(
+            f"--ep {provider.name}: unknown provider.{did_you_mean(provider.name, names)} Give one of "
+            f"{', '.join(names)}, or the path of a plugin library."
+        )
+    if provider.plugin_library and installation.plugin_problem:
+        raise SetupError(
+            f"--ep {provider.plugin_library} is no plugin provider that this ORT can use. A library of operators "
+            f"belongs after --custom-ops. ORT said: {installation.plugin_problem}"
+        )
     plugin = installation.plugins.get(provider.plugin_library or provider.plugin_module or "")
     if plugin:
         return replace(provider, ort_name=plugin[0], plugin_library=plugin[1])
+    remedy = (
+        f"Its plugin fails: {installation.plugin_problem}" if installation.plugin_problem else install_remedy(provider)
+    )
     raise SetupError(
         f"onnxruntime {installation.onnxruntime} here has no {provider.ort_name}; "
-        f"it has {', '.join(installation.providers)}. {install_remedy(provider)}"
+        f"it has {', '.join(installation.providers)}. {remedy}"
     )
 
 

@@ -10,7 +10,7 @@ from ortstress.errors import SetupError, did_you_mean
 from ortstress.protocol.plan import API, CUDA_GRAPH, SHARE, STREAM, Scenario
 
 #: Where these find a fault at all, they mostly do in their first few calls, so even the shortest hunt tries them.
-QUICK_TO_SHOW = ("cold", "intra-op")
+QUICK_TO_SHOW = ("cold", "intra-op", "edges")
 #: The weight of a variation on the main scenarios.
 _MINOR = 0.3
 #: More intra-op threads than this only slow the calls on a small machine.
@@ -60,6 +60,9 @@ _BY_DEFAULT = {
         ),
         Scenario(
             "per-thread", "a session each, for state that the whole process shares", sharing="per-thread", weight=2
+        ),
+        Scenario(
+            "edges", "empty and single axes, and extreme values, among ordinary calls", inputs="shapes", edges=True
         ),
         Scenario("native-values", "like native, with one shape", call="native", options={API: "c"}, weight=2),
         Scenario(

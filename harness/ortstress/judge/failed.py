@@ -49,6 +49,10 @@ def after_failure(
             return ScenarioResult(
                 plan.scenario.name, "inconclusive", reason, threads=plan.callers, calls=calls, out_of_memory=True
             )
+    for failure in (run.failure for run in (*hunts, *controls) if run.failure):
+        if failure.symptom == "wrong-output" and failure.input in conditions.undefined_inputs:
+            reason = f"the answers to input {failure.input} differ, as ONNX allows: a scatter writes twice to one place"
+            return ScenarioResult(plan.scenario.name, "inconclusive", reason, threads=plan.callers)
     step = next_step(hunts, controls, golden.load_seconds, seconds_left)
     if not isinstance(step, Ruling):
         return step

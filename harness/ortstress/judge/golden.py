@@ -26,10 +26,11 @@ def on_failed_golden_runs(plan: Plan, golden: GoldenReport) -> ScenarioResult:
         return ScenarioResult(scenario.name, "inconclusive", memory_reason(failure, 1, 0), out_of_memory=True)
     if scenario.options and failure.symptom == "error" and golden.calls == 0:
         return not_applicable(scenario.name, f"the model does not load this way: {failure.message}")
+    by_thread = failure.difference is not None and failure.difference.kind.endswith("-thread")
     return ScenarioResult(
         scenario.name,
         "serial-fault",
-        "it fails in the golden runs, on one thread",
+        "the answer depends on which thread calls" if by_thread else "it fails in the golden runs, on one thread",
         failure.symptom,
         threads=1,
         calls=golden.calls,

@@ -21,6 +21,8 @@ class Conditions:
     rounding_varies: bool = False
     #: The provider runs although the machine has no device for it.
     stand_in: bool = False
+    #: The inputs whose result ONNX leaves open.
+    undefined_inputs: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)

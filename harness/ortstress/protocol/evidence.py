@@ -24,7 +24,7 @@ class Difference:
     """How one output, or one input, differs from what it should be."""
 
     name: str
-    #: "values", "type", "shape", "input-changed" or "changed-later".
+    #: "values", "type", "shape", "input-changed", "changed-later", "older-thread" or "younger-thread".
     kind: str
     summary: str
     first: Element | None = None

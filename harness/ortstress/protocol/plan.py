@@ -57,6 +57,8 @@ class Scenario:
     #: Sessions in a pool, on each device.
     pool_size: int = 2
     short_lived_threads: bool = False
+    #: It adds feeds of ours at the edges of what the model takes.
+    edges: bool = False
     #: ORT's own threads, where the user did not choose. One keeps them from crowding out the callers.
     intra_op: int = 1
     #: Session and provider options of ours, on top of the user's.
@@ -75,7 +77,8 @@ class Scenario:
     @property
     def ort_options(self) -> dict[str, str]:
         """Without the choice of API, which is a way of calling and not a setting."""
-        return {key: value for key, value in (self.options | self.provider_options).items() if key != API}
+        ours = self.options | self.provider_options | ({"inputs": "edges"} if self.edges else {})
+        return {key: value for key, value in ours.items() if key != API}
 
     def sessions(self, threads: int, devices: int = 1) -> int:
         return {"shared": 1, "pool": self.pool_size * devices}.get(self.sharing, threads)
@@ -102,6 +105,10 @@ class SessionSpec:
     @property
     def ort_options(self) -> dict[str, str]:
         return {key: value for key, value in self.options.items() if not key.startswith(OURS)}
+
+    @property
+    def custom_python(self) -> bool:
+        return any(file.endswith(".py") for file in self.custom_ops)
 
     @property
     def through_c(self) -> bool:

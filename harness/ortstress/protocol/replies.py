@@ -30,6 +30,8 @@ class Accepted:
     output_bytes: int
     #: A checksum of each output, to tell whether two feeds get the same answer.
     checksums: tuple[int, ...] = ()
+    #: A scatter wrote twice to one place.
+    undefined: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,9 @@ class Installation:
     providers: tuple[str, ...] = ()
     #: The library or module that was asked for, to the provider's name and the library's path.
     plugins: dict[str, tuple[str, str]] = field(default_factory=dict)
+    plugin_problem: str | None = None
+    #: It is ORT's C library alone, with no Python binding.
+    is_bare: bool = False
     session_attributes: tuple[str, ...] = ()
     #: The wheel ships ORT's C library.
     has_c_library: bool = False

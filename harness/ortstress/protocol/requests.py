@@ -72,6 +72,10 @@ class Try(_OnOneSession[Union[Accepted, Refused]]):
     in_place: dict[str, str] = field(default_factory=dict)
     #: Where to save the outputs, by name, if they are wanted.
     save_outputs: str | None = None
+    #: Outputs that are a scatter's indices, and the axis along which none may repeat; None for whole rows.
+    distinct: dict[str, int | None] = field(default_factory=dict)
+    #: Give up on it as soon as on any call that is known to be quick.
+    bounded: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from typing import Any
 import pytest
 
 from ortstress.api import Run
+from ortstress.cases.in_memory import Model, as_words
 from ortstress.config.project_file import combine
 from ortstress.config.providers import find_provider, locate
 from ortstress.config.settings import Settings
@@ -39,9 +40,10 @@ class Checker:
     scratch: Path
     send: Callable[[Parcel], None]
 
-    def __call__(self, *targets: str | os.PathLike[str], **keywords: Any) -> RunResult:
+    def __call__(self, *targets: Model, **keywords: Any) -> RunResult:
         __tracebackhide__ = True
-        return self._check([os.fspath(target) for target in targets], keywords, Run)
+        with as_words(targets) as words:
+            return self._check(words, keywords, Run)
 
     def of_catalogue(self, model: str, ep: str, seconds: float, *, slack: float, of_core_set: bool) -> RunResult:
         """For the stress suite. A time that the user gives holds, with no more slack than any run has."""

@@ -28,14 +28,14 @@ def tally(cases: Sequence[CaseResult]) -> str:
     return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS if verdicts[verdict]) or "no case"
 
 
-def explain_case(case: CaseResult) -> str:
+def explain_case(case: CaseResult, *, verbose: bool = False) -> str:
     """Everything that someone needs to know about one case, beyond its headline."""
     lines = [("input", text) for text in _collapsed(case.inputs)]
     failed = case.finding or next((scenario for scenario in case.scenarios if scenario.failure), None)
     if failed:
         lines += failure_rows(failed)
     elif case.calls:
-        lines += _coverage_rows(case)
+        lines += _coverage_rows(case) if verbose else _coverage_in_short(case)
     if case.operator:
         lines.append(("operator", case.operator))
     lines += suspect_rows(case)
@@ -80,9 +80,23 @@ def _collapsed(inputs: Sequence[str]) -> list[str]:
     ]
 
 
+def _coverage_in_short(case: CaseResult) -> list[tuple[str, str]]:
+    rows = _noise_rows(case)
+    verdicts = Counter(scenario.verdict for scenario in case.scenarios)
+    if verdicts["inconclusive"] and case.verdict == "clean":
+        remedy = f"; about --time {case.seconds_for_all}s would prove the rest" if case.seconds_for_all else ""
+        tried = verdicts["clean"] + verdicts["inconclusive"]
+        rows.append(("scenarios", f"{verdicts['clean']} of {tried} are clean{remedy} (--verbose lists them)"))
+    return rows
+
+
+def _noise_rows(case: CaseResult) -> list[tuple[str, str]]:
+    return [("noise", f"{name} may differ by {bound:.1e}, relatively") for name, bound in case.noise.items()]
+
+
 def _coverage_rows(case: CaseResult) -> list[tuple[str, str]]:
     rows = [("placement", ", ".join(f"{count(nodes, 'node')} on {name}" for name, nodes in case.placement.items()))]
-    rows += [("noise", f"{name} may differ by {bound:.1e}, relatively") for name, bound in case.noise.items()]
+    rows += _noise_rows(case)
     clean = [scenario for scenario in case.scenarios if scenario.verdict == "clean"]
     if clean:
         rows.append(("clean", ", ".join(f"{scenario.name} ({scenario.calls:,})" for scenario in clean)))
@@ -157,6 +171,8 @@ def _place(failure: Failure) -> str:
 def _difference_rows(difference: Difference) -> list[tuple[str, str]]:
     subject = {
         "input-changed": "ORT wrote into the input {!r}: it",
+        "older-thread": "on a thread that is older than the session, {!r}",
+        "younger-thread": "on a thread that is younger than the session, {!r}",
         "changed-later": "{!r} was right when returned, then changed: it",
     }.get(difference.kind, "{!r}")
     rows = [("output", f"{subject.format(difference.name)} {difference.summary}")]

@@ -123,6 +123,8 @@ class CaseResult:
     #: None where the interleaving was not chosen.
     switch_points: SwitchPoints | None = None
     suspects: tuple[Suspect, ...] = ()
+    #: About the ``--time`` at which the scenarios that only lacked time would be proved too.
+    seconds_for_all: int | None = None
     #: The function, or the file and line, of the race.
     location: str | None = None
 

@@ -40,6 +40,11 @@ def inspect(workers: WorkerPool, providers: Sequence[Provider] = ()) -> Installa
 
 
 def require_ort(workers: WorkerPool, installation: Installation) -> None:
+    if installation.problem and workers.runtime.library:
+        raise SetupError(
+            f"--ort {workers.runtime.library} does not load as ORT's C library ({installation.problem}). "
+            "Give libonnxruntime itself, built for this machine."
+        )
     if installation.problem:
         raise SetupError(
             f"{workers.runtime.python} cannot load ONNX Runtime ({installation.problem}). "

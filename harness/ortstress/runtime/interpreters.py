@@ -25,6 +25,7 @@ from ortstress.runtime.cuda_libraries import with_cuda_libraries
 
 #: Tried in turn when a release has no wheel for the Python that runs the harness.
 _OTHER_PYTHONS = ("3.12", "3.11", "3.10", "3.9")
+_C_LIBRARIES = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
 #: Earlier wheels were built against numpy 1, and do not say so.
 _FIRST_FOR_NUMPY_2 = Version("1.19")
 
@@ -34,6 +35,8 @@ class Runtime:
     python: Path
     #: The environment is ours, so the user's PYTHONPATH must not put another ORT in front of it.
     isolated: bool = False
+    #: ORT's C library, which is run in place of the interpreter's own ORT.
+    library: Path | None = None
 
 
 def cache_folder() -> Path:
@@ -50,12 +53,41 @@ def choose_runtime(ort: str | None, python: Path | None, providers: Sequence[Pro
         interpreter = Path(found).absolute()  # Not resolved: a virtual environment's interpreter is a link.
     if ort is None:
         return Runtime(interpreter or Path(sys.executable))
+    if library := _c_library(ort):
+        if others := [one.name for one in providers if one.name != "cpu"]:
+            raise SetupError(f"--ort {ort}: a bare C library is run on the CPU only. For {others[0]}, give a wheel.")
+        return Runtime(interpreter or Path(sys.executable), library=library)
     requirements = requirements_for(ort, wheel_for(providers))
     if any(provider.device == "cuda" for provider in providers) and not ort.endswith(".whl"):
         requirements = [needed for asked in requirements for needed in with_cuda_libraries(asked)]
     elif any(provider.device == "cuda" for provider in providers):
         requirements = [f"{requirements[0]}[cuda,cudnn]"]
     return environment_for(requirements, interpreter)
+
+
+def _c_library(spec: str) -> Path | None:
+    """The library itself, or the one in a build's folder."""
+    path = Path(spec)
+    if os.path.isdir(spec) and (spec == "." or os.sep in spec or "onnxruntime" not in spec):  # noqa: PTH112
+        found = [
+            one for depth in ("", "*/", "*/*/") for name in _C_LIBRARIES for one in sorted(path.glob(depth + name))
+        ]
+        if not found:
+            raise SetupError(f"--ort {spec}: that folder has no libonnxruntime. Build it with --build_shared_lib.")
+        return found[0].absolute()
+    if not {".so", ".dll", ".dylib"} & set(path.suffixes):
+        return None
+    if not path.is_file():
+        raise SetupError(f"--ort {spec}: there is no such library. Check the path.")
+    return path.absolute()
+
+
+def write_bare_package(folder: Path) -> None:
+    """What an interpreter needs on its path to take a bare C library for the onnxruntime package."""
+    worker = Path(__file__).parents[1] / "worker"
+    folder.mkdir(exist_ok=True)
+    for module in (worker / "bare" / "onnxruntime.py", worker / "c_api.py"):
+        shutil.copyfile(module, folder / module.name)
 
 
 def requirements_for(spec: str, package: str) -> list[str]:
@@ -71,7 +103,7 @@ def requirements_for(spec: str, package: str) -> list[str]:
         except InvalidRequirement:
             raise SetupError(
                 f"--ort {spec}: give a version such as 1.19.2, a requirement such as onnxruntime-openvino==1.24.1, "
-                "'latest', or the path of a wheel."
+                "'latest', or the path of a wheel or of ORT's C library."
             ) from None
         requirements.append(str(requirement))
         if canonicalize_name(requirement.name).startswith("onnxruntime") and _needs_numpy_1(requirement):

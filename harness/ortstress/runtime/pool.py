@@ -38,6 +38,9 @@ class _Kind:
             lasting.update(spec.shares)
             if {"initializers", "prepacked"} & set(spec.shares) or spec.source.endswith("bytes"):
                 lasting.add(spec.model)
+            # Only a process's first session sets the mode of the thread that opens it.
+            if spec.options.get("session.set_denormal_as_zero") == "1":
+                lasting.add("denormals")
             # A library of custom operators remembers one copy of the runtime, and the C API is another.
             if spec.custom_ops and spec.through_c:
                 lasting.add("the C API")

@@ -27,7 +27,9 @@ from ortstress.protocol.evidence import Events, Failure
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
 from ortstress.protocol.vitals import Vitals, how_it_ended, map_vitals
-from ortstress.runtime.interpreters import Runtime
+from ortstress.runtime.interpreters import Runtime, write_bare_package
+from ortstress.runtime.logs import folded, with_crashing_thread_first
+from ortstress.runtime.native import native_library
 
 _POLL_SECONDS = 0.1
 #: The start and the end of a log say why; the middle repeats them.
@@ -48,12 +50,19 @@ class Death:
     silent_seconds: float = 0.0
 
 
-def worker_environment(runtime: Runtime) -> dict[str, str]:
-    hidden = ("PYTHONPATH", "PYTHONHOME") if runtime.isolated else ()
+def worker_environment(runtime: Runtime, folder: Path) -> dict[str, str]:
+    """``folder`` is the process's own."""
+    hidden = ("ORT_LIBRARY", *(("PYTHONPATH", "PYTHONHOME") if runtime.isolated else ()))
     inherited = {name: value for name, value in os.environ.items() if name not in hidden}
     if "PYTHONPATH" in inherited:  # The worker changes its folder.
         entries = inherited["PYTHONPATH"].split(os.pathsep)
         inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+    if sys.platform == "linux" and (crash := native_library("crash")):
+        inherited["ORTSTRESS_CRASH_LIBRARY"] = crash
+    if runtime.library:
+        write_bare_package(folder / "bare")
+        inherited["PYTHONPATH"] = os.pathsep.join(filter(None, (str(folder / "bare"), inherited.get("PYTHONPATH"))))
+        inherited["ORT_LIBRARY"] = str(runtime.library)
     # A sanitizer's first report ends the worker, and so becomes a failure like any other. The user's settings win.
     for name, ours in (("TSAN_OPTIONS", "halt_on_error=1"), ("ASAN_OPTIONS", "detect_leaks=0")):
         inherited[name] = f"{ours}:{inherited.get(name, '')}"
@@ -73,7 +82,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env={**worker_environment(runtime), **environment},
+                env={**worker_environment(runtime, self._folder), **environment},
                 # A group of its own, or Ctrl-C would reach it first and look like a crash.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -144,7 +153,7 @@ class Worker:
         if size > len(content):
             self._log.seek(size - _LOG_ENDS)
             content = content[:_LOG_ENDS] + b"\n[...]\n" + self._log.read(_LOG_ENDS)
-        return re.sub(r"\x1b\[[0-9;]*m", "", content.decode(errors="replace")).strip()
+        return folded(re.sub(r"\x1b\[[0-9;]*m", "", content.decode(errors="replace")).strip())
 
     def resident_bytes(self) -> int:
         with contextlib.suppress(psutil.Error):
@@ -186,7 +195,8 @@ class Worker:
             ) from None
         if sys.platform != "win32" and status == -signal.SIGTERM:
             raise SetupError("The worker was ended from outside by SIGTERM. Run it again.")
-        stacks = self._last_stacks(r"Fatal Python error|Windows fatal exception")
+        stacks = self._last_stacks(r"(?:Native frames\n(?:frame .*\n)*)?(?:Fatal Python error|Windows fatal exception)")
+        stacks = with_crashing_thread_first(stacks)
         return Death(Failure("crash", how_it_ended(status), stacks=stacks, log=self.log()), self._vitals.events())
 
     def _hung(self, silent: float, *, idle: bool) -> Death:

@@ -31,10 +31,15 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
     options = {**_DEFAULT_OPTIONS, **case.session.options}
     ports = (*case.signature.inputs, *case.signature.outputs)
     only_numbers = all(port.type.startswith("tensor(") and "string" not in port.type for port in ports)
+    needs_binding = scenario.call not in ("run", "native", "subsets") or scenario.meanwhile == "terminate"
+    needs_binding |= API not in scenario.options and bool(scenario.options.keys() & {SHARE, SOURCE})
     chosen_threads = int(options.get(INTRA_OP, 0))
     checks = (
+        (case.installation.is_bare and needs_binding, "it needs ORT's Python binding, and this is a bare C library"),
         (scenario.on_gpu and case.session.device != "cuda", "it needs a GPU provider"),
         (scenario.detector == "interleave" and case.provider.takes_turns, "ORT runs this provider's calls in turns"),
+        (scenario.edges and not (case.hints or case.has_edges), "a model of the catalogue brings its own inputs"),
+        (scenario.edges and case.feeds.in_place, "an in-place cache takes no edge inputs"),
         (scenario.name == "shapes" and not case.feeds.shapes, "the inputs have only one shape"),
         (case.feeds.in_place and scenario.call not in ("run", "iobinding"), "--in-place needs an IOBinding"),
         (
@@ -77,6 +82,7 @@ def _arrangement_obstacle(scenario: Scenario, case: Case, workers: WorkerPool, *
     unmapped = [key for key in case.session.options if "." not in key and key not in ATTRIBUTES]
     checks = (
         (scenario.sharing == "per-process", "processes share nothing, so there is no race between them to hunt"),
+        (through_c and case.session.custom_python, "operators that come through Python need ORT's Python binding"),
         (through_c and not on_cpu, "the C API is driven on the CPU provider only"),
         (source.startswith("ort") and not on_cpu, "a model is converted to .ort for the CPU provider only"),
         (shares == "allocator" and not on_cpu, "the shared allocator is registered for the CPU provider only"),

@@ -14,7 +14,7 @@ _CHEAP_TURN = 0.3
 _KEPT_FOR_OTHERS = 0.3
 _TRUSTED_GROWTH = 3
 #: The most of a case's time that the first turn of an exhaustible scenario takes. It mostly ends sooner.
-_EXHAUSTIBLE_SHARE = 0.5
+_EXHAUSTIBLE_SHARE = 0.4
 
 
 @dataclass(frozen=True)

@@ -70,13 +70,11 @@ class Campaign:
             else:
                 self._first_turn(job, len(self._jobs) - done, 1.0 if alone else _FIRST_PASS)
             self._publish(job)
-        # Trying every switch point is the surer way to a verdict, and for a slow model also the quicker.
-        self._meet(lambda standing: standing.to_finish * standing.proves, self._slack, only_unproven=True)
-        self._meet(lambda standing: standing.to_verdict, self._slack, only_unproven=True)
-        self._meet(lambda standing: standing.to_finish, 0.0)
-        self._meet(lambda standing: standing.to_verdict, 0.0)
+        self._reach_verdicts()
+        self._meet(lambda standing: standing.to_finish)
+        self._meet(lambda standing: standing.to_verdict)
         if not alone:
-            self._meet(lambda standing: standing.to_goal, 0.0)
+            self._meet(lambda standing: standing.to_goal)
             self._share_out_the_rest()
         for job in self._jobs:
             self._publish(job, final=True)
@@ -92,15 +90,27 @@ class Campaign:
             job, lambda hunt: hunt.spend(seconds - job.preparation_seconds, slack, first_look=share < 1), seconds
         )
 
-    def _meet(self, need: Need, slack: float, *, only_unproven: bool = False) -> None:
-        """The cheapest first, so that as many cases as possible get there."""
-        jobs = [job for job in self._jobs if not (only_unproven and job.result and job.result.verdict == "clean")]
-        while needy := [(cost, job) for job in jobs if job.hunt and (cost := job.hunt.seconds_for(need))]:
-            cost, job = min(needy, key=lambda pair: pair[0])
-            if cost > self._left() + slack:
-                return
-            self._turn(job, lambda hunt: hunt.meet(need), cost)
+    def _reach_verdicts(self) -> None:
+        """Each case by the quicker of two ways: enough overlapping calls, or every switch point."""
+        ways: list[Need] = [lambda one: one.to_verdict, lambda one: one.to_finish * one.proves]
+        while self._cheapest_step(
+            [job for job in self._jobs if job.result and job.result.verdict != "clean"], ways, self._slack
+        ):
+            pass
+
+    def _meet(self, need: Need) -> None:
+        while self._cheapest_step(self._jobs, [need], 0.0):
+            pass
+
+    def _cheapest_step(self, jobs: Sequence[Job], needs: Sequence[Need], slack: float) -> bool:
+        """The cheapest first, so that as many cases as possible get there. False when none is left or affordable."""
+        costs = [(job.hunt.seconds_for(need), job, need) for job in jobs for need in needs if job.hunt]
+        steps = [step for step in costs if 0 < step[0] <= self._left() + slack]
+        if steps:
+            cost, job, need = min(steps, key=lambda step: step[0])
+            self._turn(job, lambda hunt: hunt.meet(need, self._left() + slack), cost)
             self._publish(job)
+        return bool(steps)
 
     def _share_out_the_rest(self) -> None:
         waiting = [job for job in self._jobs if job.hunt and not job.hunt.over]
@@ -130,7 +140,7 @@ class Campaign:
                 job.result = replace(job.result, **kept)
             else:
                 self._on_change()  # The finding is safe before the slow part begins.
-                job.result = self._document(hunt.experiments, hunt.plan_of(finding.name), job.result)
+                job.result = self._document(*hunt.setting_of(finding.name), job.result)
         self._overtime += followed_up
         job.workers.retire_large_workers()
 

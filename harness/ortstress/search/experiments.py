@@ -10,7 +10,7 @@ from ortstress.cases.graphs.weights import export_weights
 from ortstress.config.settings import usable_cores
 from ortstress.judge.steps import Conditions
 from ortstress.protocol.evidence import Difference, Events, Evidence, GoldenReport
-from ortstress.protocol.plan import SOURCE, Plan, SessionSpec
+from ortstress.protocol.plan import SOURCE, Feeds, Plan, SessionSpec
 from ortstress.protocol.requests import Experiment, MakeGoldenRuns
 from ortstress.protocol.schedules import Exploration
 from ortstress.runtime.pool import WorkerPool
@@ -49,12 +49,16 @@ class Experiments:
             provider.takes_turns,
             provider.rounding_varies,
             provider.device == "cuda" and not case.gpus,
+            frozenset(number for number, file in enumerate(case.feeds.files) if file in case.undefined),
         )
         self._seeds = itertools.count(seed)
         self._golden_seconds = golden_seconds
         self._goldens: dict[str, GoldenRuns] = {}
         #: Golden runs failed in a worker which other cases had used, and passed in a fresh one.
         self.golden_runs_flaked = False
+
+    def with_feeds(self, feeds: Feeds) -> Experiments:
+        return Experiments(self.workers, replace(self.case, feeds=feeds), next(self._seeds), self._golden_seconds)
 
     def run(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -73,8 +74,8 @@ class Hunt:
         raced = any(one.verdict == "race" for one in settled)
         return raced or own_fault or cannot_run or len(settled) == len(self._scenarios)
 
-    def plan_of(self, scenario: str) -> Plan:
-        return next(one.plan for one in self._scenarios if one.name == scenario)
+    def setting_of(self, scenario: str) -> tuple[Experiments, Plan]:
+        return next((one.experiments, one.plan) for one in self._scenarios if one.name == scenario)
 
     def spend(self, seconds: float, slack: float = 0.0, *, first_look: bool = False) -> None:
         """Hunt for about ``seconds``. The required scenarios get their first turn even when there is no time left."""
@@ -90,10 +91,10 @@ class Hunt:
     def seconds_for(self, need: Need) -> float:
         return 0.0 if self.over else sum(need(one) + one.overhead for _, one in self._live() if need(one))
 
-    def meet(self, need: Need) -> None:
+    def meet(self, need: Need, most_seconds: float) -> None:
         for scenario, standing in self._live():
             if need(standing) and not self.over:
-                self._take_turn(scenario, standing.towards(need(standing)))
+                self._take_turn(scenario, min(most_seconds, standing.towards(need(standing))))
 
     def _live(self) -> list[tuple[ScenarioRun, Standing]]:
         golden = self._first_golden()
@@ -115,7 +116,7 @@ class Hunt:
             self._first_failure = self._seconds - (failed.seconds - failed.seconds_exposed if failed else 0)
         if failed and not scenario.settled:
             self._on_scenario(f"{scenario.name}: failed, running the control")
-            scenario.settled = investigate(self.experiments, scenario.plan, scenario.runs, self.follow_up_seconds)
+            scenario.settled = investigate(scenario.experiments, scenario.plan, scenario.runs, self.follow_up_seconds)
             self.overtime += time.monotonic() - start - spent
             if not (scenario.settled and scenario.settled.failure):
                 self._first_failure = earlier
@@ -133,11 +134,34 @@ class Hunt:
         return replace(
             judged,
             first_failure_seconds=None if self._first_failure is None else preparation_seconds + self._first_failure,
+            seconds_for_all=None if self.over else self._seconds_for_all(golden),
             placement=golden.placement,
             noise=golden.noise,
             inputs=case.inputs,
-            notes=(*case.notes, *self._notes, *_left_to_others(golden, case.session.provider)),
+            notes=(
+                *case.notes,
+                *self._notes,
+                *self._whose_input(judged),
+                *_left_to_others(golden, case.session.provider),
+            ),
         )
+
+    def _seconds_for_all(self, golden: GoldenReport) -> int | None:
+        """Time is shared out by weight, so the scenario that needs the most for its weight decides."""
+        live = [one for one in self._scenarios if not one.settled]
+        by_weight = max(one.seconds_to_prove(golden) / one.plan.scenario.weight for one in live)
+        return (
+            math.ceil(self._seconds + by_weight * sum(one.plan.scenario.weight for one in live)) if by_weight else None
+        )
+
+    def _whose_input(self, judged: CaseResult) -> list[str]:
+        failure = judged.finding.failure if judged.finding else None
+        if judged.finding is None or failure is None or failure.input is None or self.experiments.case.hints is None:
+            return []
+        case = self.setting_of(judged.finding.name)[0].case
+        sample = case.samples.get(case.feeds.files[failure.input])
+        ours = f"ortstress {'derived from your samples' if case.samples else 'guessed'}"
+        return [f"input {failure.input} is " + (f"your sample {sample}" if sample else f"one that {ours}")]
 
 
 def _left_to_others(golden: GoldenReport, provider: str) -> list[str]:

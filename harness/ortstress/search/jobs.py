@@ -49,7 +49,7 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     accelerators = [provider for provider in providers if provider.ort_name != CPU]
     options = {}
     for settings in distinct:
-        libraries = [str(path.absolute()) for path in settings.custom_ops]
+        libraries = [str(path.absolute()) for path in settings.custom_ops if path.is_file()]
         options[id(settings)] = checked_options(workers, installation, settings.option, libraries)
         for provider in accelerators or providers:
             check_provider_options(workers, provider, settings.ep_option)

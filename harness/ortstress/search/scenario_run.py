@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ortstress.cases.inputs.edges import with_edge_feeds
 from ortstress.cases.inputs.invalid import find_invalid_feeds
 from ortstress.config.scenarios import QUICK_TO_SHOW
 from ortstress.judge.exploration import seconds_to_finish
@@ -33,7 +34,7 @@ _WATCHED_CALLS = 20
 
 class ScenarioRun:
     def __init__(self, experiments: Experiments, plan: Plan, *, required: bool, deciding: bool) -> None:
-        self._experiments, self._required, self._deciding = experiments, required, deciding
+        self.experiments, self._required, self._deciding = experiments, required, deciding
         self.plan, self.name = plan, plan.scenario.name
         self.runs: list[Evidence] = []
         self.spent = 0.0
@@ -44,7 +45,7 @@ class ScenarioRun:
 
     @property
     def golden(self) -> GoldenReport | None:
-        return self._experiments.golden_report(self._configuration) if self._begun else None
+        return self.experiments.golden_report(self._configuration) if self._begun else None
 
     @property
     def failed(self) -> Evidence | None:
@@ -57,7 +58,7 @@ class ScenarioRun:
         if self.settled or self.failed:
             return
         explored = self.runs[-1].exploration if self.runs else None
-        run = self._experiments.run(self.plan, seconds, profile=self._overlap_is_unsure(), explored=explored)
+        run = self.experiments.run(self.plan, seconds, profile=self._overlap_is_unsure(), explored=explored)
         self.runs.append(run)
         if run.failure:
             self.plan = replace(self.plan, schedule=run.failure.schedule)
@@ -71,7 +72,7 @@ class ScenarioRun:
             return self.settled
         if not self.runs or self.golden is None:
             return not_run(self.name, settled=hunt_is_over)
-        return without_failure(self.plan, self.runs, self.golden, self._experiments.conditions)
+        return without_failure(self.plan, self.runs, self.golden, self.experiments.conditions)
 
     def standing(self, golden: GoldenReport, *, explored: bool) -> Standing:
         """``golden`` is of any configuration, and only gives the times. ``explored``: a schedule has met cold calls."""
@@ -87,11 +88,23 @@ class ScenarioRun:
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
             exhaustible=explores,
             to_finish=seconds_to_finish(self.runs) if explores and self.runs else 0.0,
-            proves=explores and self._experiments.conditions.on_host and not blind_spot(golden),
+            proves=explores and self.experiments.conditions.on_host and not blind_spot(golden),
         )
 
+    def seconds_to_prove(self, golden: GoldenReport) -> float:
+        """0 when it is proved, or when time is not what it lacks."""
+        if self.runs:
+            return self._seconds_to(MIN_CALLS)
+        turns = MIN_CALLS / self.plan.callers if self.plan.scenario.age == "fresh-process" else 1
+        return turns * self._overhead(golden) + 2 * MIN_CALLS * golden.call_seconds
+
     def _begin(self) -> ScenarioResult | None:
-        experiments, scenario, session = self._experiments, self.plan.scenario, self.plan.session
+        if self.plan.scenario.edges and not self.experiments.case.has_edges:
+            feeds = with_edge_feeds(self.experiments.workers, self.experiments.case, self.plan.session)
+            if feeds is None:
+                return not_applicable(self.name, "the model takes none of our edge inputs")
+            self.experiments = self.experiments.with_feeds(feeds)
+        experiments, scenario, session = self.experiments, self.plan.scenario, self.plan.session
         golden, case = experiments.golden(session), experiments.case
         if golden.serial_failure:
             return on_failed_golden_runs(self.plan, golden.report)
@@ -115,7 +128,7 @@ class ScenarioRun:
         return met < 2 * self.plan.callers or 2 * met < sum(run.profiled_calls for run in self.runs)
 
     def _seconds_to(self, calls: int) -> float:
-        scenario, conditions = self.plan.scenario, self._experiments.conditions
+        scenario, conditions = self.plan.scenario, self.experiments.conditions
         if not self.runs or self.golden is None or blind_spot(self.golden):
             return 0.0
         if scenario.detector == "interleave":
@@ -129,12 +142,12 @@ class ScenarioRun:
         """Sessions, golden runs, and the first calls of every thread."""
         plan, scenario = self.plan, self.plan.scenario
         seconds = sessions_needed(scenario, plan.threads) * golden.load_seconds + 2 * plan.callers * golden.call_seconds
-        if not self._experiments.golden_report(self._configuration):
-            seconds += 2 * (golden.load_seconds + len(self._experiments.case.feeds.files) * golden.call_seconds)
+        if not self.experiments.golden_report(self._configuration):
+            seconds += 2 * (golden.load_seconds + len(self.experiments.case.feeds.files) * golden.call_seconds)
         if scenario.meanwhile == "invalid-input" and not self.runs:
             seconds += 2 * golden.load_seconds + _START_SECONDS
         if scenario.detector == "interleave":  # Each turn starts the provider afresh, and watches some calls.
-            seconds += 2 * golden.load_seconds + self._experiments.workers.provider_start
+            seconds += 2 * golden.load_seconds + self.experiments.workers.provider_start
             seconds += 0 if self.runs else _WATCHED_CALLS * golden.call_seconds
         starts = scenario.age == "fresh-process" or (plan.session.through_c and not self.runs)
         return seconds + (_START_SECONDS if starts else 0)

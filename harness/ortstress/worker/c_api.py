@@ -9,10 +9,11 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import os
 import sys
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,13 +42,19 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "SetSessionGraphOptimizationLevel": (23, _P, c_int),
     "SetIntraOpNumThreads": (24, _P, c_int),
     "SetInterOpNumThreads": (25, _P, c_int),
+    "SessionGetInputCount": (30, _P, _P),
     "SessionGetOutputCount": (31, _P, _P),
+    "SessionGetInputTypeInfo": (33, _P, c_size_t, _P),
+    "SessionGetOutputTypeInfo": (34, _P, c_size_t, _P),
+    "SessionGetInputName": (36, _P, c_size_t, _P, _P),
     "SessionGetOutputName": (37, _P, c_size_t, _P, _P),
     "CreateTensorWithDataAsOrtValue": (49, _P, _P, c_size_t, _P, c_size_t, c_int, _P),
     "GetTensorMutableData": (51, _P, _P),
+    "CastTypeInfoToTensorInfo": (55, _P, _P),
     "GetTensorElementType": (60, _P, _P),
     "GetDimensionsCount": (61, _P, _P),
     "GetDimensions": (62, _P, _P, c_size_t),
+    "GetSymbolicDimensions": (63, _P, _P, c_size_t),
     "GetTensorTypeAndShape": (65, _P, _P),
     "CreateCpuMemoryInfo": (69, c_int, c_int, _P),
     "AllocatorFree": (76, _P, _P),
@@ -62,13 +69,18 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "CreateSessionWithPrepackedWeightsContainer": (168, _P, _PATH, _P, _P, _P),
     "RegisterCustomOpsLibrary_V2": (228, _P, _PATH),
     #
+    "GetErrorCode": (1, _P),
     "GetErrorMessage": (2, _P),
     "ReleaseStatus": (93, _P),
     "ReleaseSession": (95, _P),
     "ReleaseValue": (96, _P),
+    "ReleaseTypeInfo": (98, _P),
     "ReleaseTensorTypeAndShapeInfo": (99, _P),
     "ReleaseSessionOptions": (100, _P),
 }
+_RETURNS: dict[str, Any] = {"GetErrorCode": c_int, "GetErrorMessage": c_char_p}
+#: Those that the harness tells apart, in the Python binding's words.
+_CODES = {2: "INVALID_ARGUMENT", 7: "INVALID_PROTOBUF", 9: "NOT_IMPLEMENTED", 10: "INVALID_GRAPH"}
 #: numpy's types, at their numbers in ONNX.
 DTYPES = (None, "f4", "u1", "i1", "u2", "i2", "i4", "i8", None, "?", "f2", "f8", "u4", "u8")
 _LEVELS = {"ORT_DISABLE_ALL": 0, "ORT_ENABLE_BASIC": 1, "ORT_ENABLE_EXTENDED": 2, "ORT_ENABLE_LAYOUT": 3}
@@ -93,6 +105,8 @@ ATTRIBUTES = tuple(_SETTERS)
 
 
 def find_library() -> Path | None:
+    if chosen := os.environ.get("ORT_LIBRARY"):
+        return Path(chosen)
     spec = importlib.util.find_spec("onnxruntime")
     folder = Path(spec.origin or "").parent / "capi" if spec else Path()
     names = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
@@ -104,10 +118,14 @@ class Api:
 
     def __init__(self) -> None:
         library = ctypes.CDLL(str(find_library()))
-        library.OrtGetApiBase.restype = POINTER(ctypes.CFUNCTYPE(POINTER(c_void_p), ctypes.c_uint32))
-        self.table = library.OrtGetApiBase()[0](_API_VERSION)
+        library.OrtGetApiBase.restype = POINTER(c_void_p)
+        get_table, get_version = library.OrtGetApiBase()[:2]
+        self.table = ctypes.CFUNCTYPE(POINTER(c_void_p), ctypes.c_uint32)(get_table)(_API_VERSION)
+        self.version = ctypes.CFUNCTYPE(c_char_p)(get_version)().decode()
+        if not self.table:
+            raise RuntimeError(f"its version is {self.version}, and the oldest that works is 1.{_API_VERSION}")
         for name, (slot, *arguments) in _FUNCTIONS.items():
-            returns = c_char_p if name == "GetErrorMessage" else None if name.startswith("Release") else c_void_p
+            returns = None if name.startswith("Release") else _RETURNS.get(name, c_void_p)
             # Only the slow ones give up the GIL: for the rest, taking it back would cost more than the call.
             kind = ctypes.CFUNCTYPE if name == "Run" or "Session" in name else ctypes.PYFUNCTYPE
             function = kind(returns, *arguments)(self.table[slot])
@@ -126,6 +144,7 @@ class Api:
     def check(self, status: int | None) -> None:
         if status:
             message = self.GetErrorMessage(status).decode(errors="replace")
+            message = f"{_CODES.get(self.GetErrorCode(status), 'FAIL')} : {message}"
             self.ReleaseStatus(status)
             raise RuntimeError(message)
 
@@ -234,6 +253,27 @@ class Session:
 
     def get_outputs(self) -> list[Any]:
         return [SimpleNamespace(name=name) for name in self._outputs]
+
+    def ports(self, side: str) -> Iterator[Any]:
+        """The inputs or outputs as the Python binding describes them. ``side`` is "Input" or "Output"."""
+        c = api()
+        for number in range(c.new(f"SessionGet{side}Count", self.handle, kind=c_size_t)):
+            name = c.take_text(c.new(f"SessionGet{side}Name", self.handle, number, c.allocator))
+            info = c.new(f"SessionGet{side}TypeInfo", self.handle, number)
+            tensor = c.new("CastTypeInfoToTensorInfo", info)
+            dtype = dict(enumerate(DTYPES)).get(c.new("GetTensorElementType", tensor, kind=c_int)) if tensor else None
+            if dtype is None:
+                raise RuntimeError(
+                    f"NOT_IMPLEMENTED: {name!r} is no numeric tensor, and the C API is driven with those only"
+                )
+            rank = c.new("GetDimensionsCount", tensor, kind=c_size_t)
+            sizes, symbols = (c_int64 * rank)(), (c_char_p * rank)()
+            c.GetDimensions(tensor, sizes, rank)
+            c.GetSymbolicDimensions(tensor, symbols, rank)
+            shape = [size if size >= 0 else (symbol or b"").decode() or None for size, symbol in zip(sizes, symbols)]
+            c.ReleaseTypeInfo(info)
+            element = {"f4": "float", "f8": "double"}.get(dtype, np.dtype(dtype).name)
+            yield SimpleNamespace(name=name, type=f"tensor({element})", shape=shape)
 
     def run(self, names: Sequence[str] | None, feed: Mapping[str, Any]) -> list[Any]:
         inputs, asked = Tensors(feed), _names(names or self._outputs)

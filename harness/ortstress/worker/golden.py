@@ -6,6 +6,7 @@ import random
 import statistics
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.profiles import Profile, end_profile, profiled
 from ortstress.worker.sessions import blamed_node, create_session
+from ortstress.worker.threads import elder
 
 #: Enough to meet noise that shows in one call of a hundred.
 _MOST_CALLS = 500
@@ -101,6 +103,10 @@ class _GoldenRuns:
             self._repeat(call, answers, rng.choices(order, k=len(order)))
         for position, noise in self._noise.items():
             answers.allow_rounding(position, noise)
+        if self._request.reference is None:
+            with ThreadPoolExecutor(1) as younger:
+                for age, thread in (("older", elder()), ("younger", younger)):
+                    self._on_another_thread(call, answers.loosened(), thread, age)
         return replace(
             answers,
             seconds=[min(timings) for timings in self._timings.values()],
@@ -164,6 +170,17 @@ class _GoldenRuns:
                     raise self._wrong(number, describe(answers.names[position], expected, seen, loose))
                 self._noise[position] = max(gap, self._noise.get(position, 0.0))
         self._check_inputs()
+
+    def _on_another_thread(self, call: Call, answers: ExpectedOutputs, thread: Executor, age: str) -> None:
+        """A thread inherits the processor's floating-point modes from the one that starts it, and ORT sets them."""
+        outputs = thread.submit(self._call, call, 0).result()
+        if answers.first_wrong(0, outputs) is None:
+            return
+        difference = answers.explain(0, outputs)[0]
+        again, own = thread.submit(self._call, call, 0).result(), self._call(call, 0)
+        if answers.first_wrong(0, again) is not None and answers.first_wrong(0, own) is None:
+            difference = replace(difference, kind=f"{age}-thread")
+        raise self._wrong(0, difference)
 
     def _check_unchanged(self, names: list[str], held: Sequence[Any], copies: list[Value], number: int) -> None:
         for name, output, copy in zip(names, held, copies):

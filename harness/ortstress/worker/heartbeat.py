@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import faulthandler
 import os
 import threading
@@ -23,6 +25,9 @@ class Heartbeat:
         self.counters: list[Callable[[], int]] = []
         self._stacks = stacks
         faulthandler.enable(stacks, all_threads=True)
+        if library := os.environ.get("ORTSTRESS_CRASH_LIBRARY"):
+            with contextlib.suppress(OSError):  # Built for another C library than this interpreter's.
+                ctypes.CDLL(library).report_crashes_to(stacks.fileno())
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def step(self) -> None:

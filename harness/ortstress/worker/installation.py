@@ -34,14 +34,17 @@ def inspect(request: Inspect) -> Installation:
         from ortstress.worker.c_api import find_library
         from ortstress.worker.sessions import register_plugin
 
+        providers, is_bare = tuple(ort.get_available_providers()), hasattr(ort, "IS_BARE")
+    except Exception as error:
+        return replace(found, problem=f"{type(error).__name__}: {error}")
+    try:
         libraries = {library: library for library in request.plugin_libraries}
         for module in request.plugin_modules:
             if importlib.util.find_spec(module):
                 libraries[module] = str(importlib.import_module(module).get_library_path())
-        providers = tuple(ort.get_available_providers())
         plugins = {asked: (register_plugin(library), library) for asked, library in libraries.items()}
     except Exception as error:
-        return replace(found, problem=f"{type(error).__name__}: {error}")
+        plugins, found = {}, replace(found, plugin_problem=str(error))
 
     return replace(
         found,
@@ -49,6 +52,8 @@ def inspect(request: Inspect) -> Installation:
         numpy=numpy.__version__,
         providers=providers,
         plugins=plugins,
+        is_bare=is_bare,
+        packages={} if is_bare else found.packages,
         sanitizer=_sanitizer(),
         has_c_library=find_library() is not None,
         has_global_thread_pool=hasattr(ort, "set_global_thread_pool_sizes"),
@@ -75,7 +80,8 @@ def _exports(library: ctypes.CDLL, symbol: str) -> bool:
 def kernels() -> tuple[Kernel, ...]:
     import onnxruntime as ort
 
-    registered: list[Any] = getattr(ort.capi._pybind_state, "get_all_opkernel_def", list)()  # Only some builds have it.
+    binding = getattr(getattr(ort, "capi", None), "_pybind_state", None)
+    registered: list[Any] = getattr(binding, "get_all_opkernel_def", list)()  # Only some builds have it.
     return tuple(Kernel(kernel.provider, kernel.domain, kernel.op_name) for kernel in registered)
 
 
@@ -92,8 +98,10 @@ def unknown_keys(request: FindKeys) -> tuple[str, ...]:
     """ORT accepts any config key and lists none, but a key that it reads is a string in one of its libraries."""
     import onnxruntime as ort
 
-    folder = Path(ort.__file__).parent / "capi"
-    libraries = [path for path in folder.iterdir() if {".so", ".dll", ".pyd", ".dylib"} & set(path.suffixes)]
+    from ortstress.worker.c_api import find_library
+
+    files = [Path(str(find_library()))] if hasattr(ort, "IS_BARE") else (Path(ort.__file__).parent / "capi").iterdir()
+    libraries = [path for path in files if {".so", ".dll", ".pyd", ".dylib"} & set(path.suffixes)]
     missing = list(request.keys)
     for library in (*libraries, *map(Path, request.libraries)):
         with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

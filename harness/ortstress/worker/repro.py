@@ -239,6 +239,11 @@ else:
     turn: Any = threading.Lock() if args.serial or given.LOCKED else contextlib.nullcontext()
     if given.CALL in ("chained", "cuda-graph"):
         other_session = open_session(model=given.OTHER_MODEL) if given.OTHER_MODEL else None
+    if given.OLDER_THREAD:
+        older = ThreadPoolExecutor(1)
+        older.submit(int).result()  # It exists before any session does, as a server's pool usually does.
+        golden, call = golden_runs(), given.make_golden_call(caller(open_session(), 0))
+        check(0, older.submit(call, feeds[0]).result())
     if given.SCHEDULE:
         if interleaving.start(arena=given.ARENA):
             follow_schedule(**given.SCHEDULE)

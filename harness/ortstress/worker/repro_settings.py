@@ -54,6 +54,7 @@ RANDOM_OUTPUTS: tuple[str, ...]
 #: By output, what rounding can explain: relative, and absolute.
 NOISE: dict[str, tuple[float, float]]
 INPUT_CHANGES: bool
+OLDER_THREAD: bool
 
 make_call: Callable[[Caller], Call]
 make_golden_call: Callable[[Caller], Call]

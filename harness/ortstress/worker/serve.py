@@ -20,7 +20,7 @@ from typing import IO, Any
 from ortstress.protocol import requests as asked
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.vitals import map_vitals
-from ortstress.worker import installation
+from ortstress.worker import installation, threads
 from ortstress.worker.heartbeat import Heartbeat
 
 
@@ -47,6 +47,7 @@ def serve(folder: Path) -> None:
     with contextlib.suppress(Exception):  # Inspecting the installation reports it.
         importlib.import_module("onnxruntime")  # The harness may still be loading, so the first request is not awaited.
 
+    threads.elder()
     threading.Thread(target=_listen, args=(incoming, requests), name="listener", daemon=True).start()
 
     while True:
@@ -78,7 +79,7 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
     if isinstance(request, asked.Describe):
         return single_calls.describe(request)
     if isinstance(request, asked.Try):
-        return single_calls.try_feed(request)
+        return single_calls.try_feed(request, heartbeat)
     single_calls.release_session()
     if isinstance(request, asked.MakeGoldenRuns):
         return golden.make_golden_runs(request, heartbeat)

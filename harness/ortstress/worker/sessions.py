@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +39,9 @@ def _open_in_c(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
     weights = {}
     if "initializers" in spec.shares:
         weights = weights_of(spec.derived_stem)
-    return c_api.Session(model, settings, spec.custom_ops, weights, share_prepacked="prepacked" in spec.shares)
+    return c_api.Session(
+        model, settings, [*map(library_of, spec.custom_ops)], weights, share_prepacked="prepacked" in spec.shares
+    )
 
 
 def _open_in_python(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
@@ -46,6 +50,8 @@ def _open_in_python(spec: SessionSpec, model: Any, settings: dict[str, str]) -> 
         _set_option(options, key, text)
     if spec.custom_ops:
         for library in spec.custom_ops:
+            if spec.custom_python:
+                library = library_of(library)
             options.register_custom_ops_library(library)
     if spec.device == "cuda":
         preload_cuda_libraries()
@@ -80,6 +86,19 @@ def _open_on_provider(spec: SessionSpec, model: Any, options: Any) -> Any:
     if spec.user_stream:
         session.stream = stream
     return session
+
+
+@functools.cache
+def library_of(file: str) -> str:
+    """A Python file names its library, or else registers its operators with onnxruntime-extensions."""
+    if not file.endswith(".py"):
+        return file
+    try:
+        names = runpy.run_path(file)
+        find = names.get("get_library_path") or importlib.import_module("onnxruntime_extensions").get_library_path
+        return str(find())
+    except Exception as error:
+        raise RuntimeError(f"{file} raised {type(error).__name__}: {error}") from error
 
 
 def _set_option(options: Any, key: str, text: str) -> None:

@@ -15,6 +15,7 @@ from ortstress.protocol.replies import Accepted, Port, Refused, Signature
 from ortstress.protocol.requests import Describe, Try
 from ortstress.worker.compare import as_value
 from ortstress.worker.feed_files import load_feed, save_feed
+from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.sessions import ProviderMissingError, create_session
 
@@ -66,7 +67,7 @@ def describe(request: Describe) -> Signature | Refused:
     )
 
 
-def try_feed(request: Try) -> Accepted | Refused:
+def try_feed(request: Try, heartbeat: Heartbeat) -> Accepted | Refused:
     feed = load_feed(request.feed)
     try:
         loaded = _load(request.session)
@@ -74,6 +75,8 @@ def try_feed(request: Try) -> Accepted | Refused:
         return _refused(error, request.session)
     caller = caller_of(loaded.session, request.session, request.in_place)
     call = make_call("run", caller)
+    if request.bounded:
+        heartbeat.expect(loaded.seconds)
     was_used, loaded.used = loaded.used, True
     start = time.perf_counter()
     try:
@@ -84,7 +87,7 @@ def try_feed(request: Try) -> Accepted | Refused:
         if refused.poisoned or (request.session.provider == CPU and loaded.seconds > _CHEAP_LOAD):
             return refused
         release_session()
-        return try_feed(request) if was_used else refused
+        return try_feed(request, heartbeat) if was_used else refused
     seconds = time.perf_counter() - start
     if seconds < _RETIME_BELOW or request.session.provider != CPU:
         seconds = min(seconds, *(_time(call, feed) for _ in range(2)))
@@ -92,7 +95,15 @@ def try_feed(request: Try) -> Accepted | Refused:
         save_feed(request.save_outputs, dict(zip(caller.outputs, outputs)))
     parts = [part for output in outputs for part in as_value(output).parts]
     finite = all(np.isfinite(part).all() for part in parts if part.dtype.kind == "f")
-    return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)))
+    repeats = any(_repeats(outputs[caller.outputs.index(name)], axis) for name, axis in request.distinct.items())
+    return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)), repeats)
+
+
+def _repeats(indices: Any, axis: int | None) -> bool:
+    if axis is None:
+        rows = indices.reshape(-1, indices.shape[-1]) if indices.size else indices[:0]
+        return bool(indices.size) and len(np.unique(rows, axis=0)) < len(rows)
+    return bool((np.diff(np.sort(indices, axis), axis=axis) == 0).any())
 
 
 def _refused(error: Exception, spec: SessionSpec) -> Refused:

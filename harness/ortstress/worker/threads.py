@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -9,6 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Outcome = TypeVar("Outcome")
+
+
+@functools.cache
+def elder() -> ThreadPoolExecutor:
+    """A thread that is older than every session, as a server's pool usually is, if this is called early."""
+    thread = ThreadPoolExecutor(1, thread_name_prefix="elder")
+    thread.submit(int).result()
+    return thread
 
 
 class Threads:

@@ -118,7 +118,14 @@ static const char *ignores_input(Kernel *kernel, Call *call) {
     return NULL;
 }
 
+/* No ordinary input has one. */
+static const char *fails_on_denormals(Kernel *kernel, Call *call) {
+    if (fpclassify(call->x[0]) == FP_SUBNORMAL) *(volatile int *)kernel->operator->release = 0;
+    return NULL;
+}
+
 const Operator LOOK_ALIKES[] = {
+    {"FailsOnDenormals", fails_on_denormals},
     {"RoundingNoise", rounding_noise},
     {"NanOutputs", nan_outputs},
     {"Slow", slow},

@@ -57,3 +57,12 @@ def test_goals_that_nothing_meets_are_answered_with_the_nearest():
 def test_the_shared_allocator_is_explained_from_the_figures(peak, shared_peak, words):
     rows = [row("per-thread", (100,), 400, peak=peak), row("shared-allocator", (100,), 400, peak=shared_peak)]
     assert explain_surprises(rows) == (f"The shared allocator {words}.",)
+
+
+@pytest.mark.parametrize(
+    ("unpacked", "words"), [((24, 26), "no clear difference in throughput"), ((12, 13), "0.50 times the throughput")]
+)
+def test_prepacking_is_blamed_only_for_what_it_alone_changes_beyond_the_noise(unpacked, words):
+    rows = [row("per-thread", (99, 101), 400), row("ort-initializers", (20, 30), 400)]
+    (explanation,) = explain_surprises([*rows, row("ort-initializers-unpacked", unpacked, 100)])
+    assert explanation.endswith(f"with {words}.")

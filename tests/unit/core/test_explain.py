@@ -48,3 +48,14 @@ def test_an_error_names_its_node_and_cannot_steer_the_terminal():
     failure = Failure("error", "CUDNN_STATUS_BAD_PARAM \x1b[2J", 0, 1, 0, node="up_2", operator="ConvTranspose")
     text = explain_case(race(failure))
     assert "  node        ConvTranspose 'up_2'\n  error       CUDNN_STATUS_BAD_PARAM \\x1b[2J\n" in text
+
+
+def test_what_a_clean_case_left_unproven_takes_one_line_unless_asked():
+    unproven = [ScenarioResult(name, "inconclusive", f"only {name}") for name in ("cold", "nested")]
+    scenarios = (ScenarioResult("values", "clean", "", calls=900), *unproven)
+    case = CaseResult("m", "cpu", "clean", "", calls=900, scenarios=scenarios, seconds_for_all=75)
+    assert (
+        explain_case(case)
+        == "  scenarios   1 of 3 are clean; about --time 75s would prove the rest (--verbose lists them)"
+    )
+    assert "nested: only nested" in explain_case(case, verbose=True)

@@ -1,6 +1,8 @@
 import base64
 import io
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -176,3 +178,30 @@ def test_pickled_arrays_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.array([{}], dtype=object))
     with pytest.raises(SetupError, match="pickled objects, which are never read"):
         read(tmp_path / "a.npz")
+
+
+ONE_INPUT = Signature(SIGNATURE.inputs[1:], (), SIGNATURE.outputs, 0.0)
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+@pytest.mark.parametrize(("name", "save"), [("a.npz", np.save), ("a.npy", lambda file, x: np.savez(file, x=x))])
+def test_numpys_two_formats_are_read_under_each_others_name(name, save, in_folder, tmp_path):
+    with (tmp_path / name).open("wb") as file:
+        save(file, FEED["x"])
+    (sample,) = read_samples(tmp_path if in_folder else tmp_path / name, ONE_INPUT)
+    np.testing.assert_array_equal(sample.values["x"], FEED["x"])
+
+
+def test_labels_beside_the_input_are_no_sample(tmp_path):
+    for name, array in {"x": FEED["x"], "more": 2 * FEED["x"], "labels": np.array([0, 1])}.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    assert [Path(sample.origin).stem for sample in read_samples(tmp_path, ONE_INPUT)] == ["more", "x"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script for an interpreter")
+def test_a_python_file_runs_in_the_interpreter_that_is_given(tmp_path):
+    (tmp_path / "python").write_text(f'#!/bin/sh\nROWS=5 exec "{sys.executable}" "$@"\n')
+    (tmp_path / "python").chmod(0o755)
+    (tmp_path / "a.py").write_text("import os\ndef feeds(): yield {'x': [[1, 2, 3]] * int(os.environ['ROWS'])}")
+    (sample,) = read_samples(tmp_path / "a.py", ONE_INPUT, tmp_path / "python")
+    assert len(sample.values["x"]) == 5

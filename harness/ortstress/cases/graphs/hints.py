@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import onnx
 
-from ortstress.cases.graphs.walk import all_graphs, all_nodes, attribute
+from ortstress.cases.graphs.agreement import agreeing_axes
+from ortstress.cases.graphs.flow import Axis, Flow, Use
+from ortstress.cases.graphs.vocabulary import words_of
+from ortstress.cases.graphs.walk import all_nodes, attribute
 
 RoleKind = Literal["index", "scatter-index", "mask", "length", "last-position", "total-length", "setting"]
 Dims = tuple[int | str | None, ...]
 
-#: Operators through which an input's values pass unchanged, as far as their meaning goes.
-_KEEPS_VALUES = {
-    *("Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Tile", "Transpose"),
-    *("Slice", "Split", "Concat", "Where", "Abs", "Clip", "Pad", "Gather", "ReduceMax", "OptionalGetElement"),
-}
-_KEEPS_SHAPE = {"Cast", "Identity", "DequantizeLinear", "QuantizeLinear", "DynamicQuantizeLinear"}
-_ELEMENTWISE = {*_KEEPS_SHAPE, "Add", "Sub", "Mul", "Div"}
 #: (operator, position of the indices) to the position of the table that they index.
 _TABLES = {
     **{(name, 1): 0 for name in ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized")},
@@ -51,10 +47,19 @@ _CACHES = {
     *(("Attention", at) for at in (4, 5)),
 }
 _ROTARY_TABLE = 7
-_WHOLE = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
+_SCATTERS = ("ScatterND", "ScatterElements", "Scatter")
+#: Where a value decides how large a tensor is, or how long a loop runs.
+_SIZES = {
+    *(("Range", at) for at in range(3)),
+    *(
+        (name, 1)
+        for name in ("Expand", "Tile", "Pad", "Reshape", "OneHot", "Loop", "DFT", "Upsample", "RoiAlign", "MaxRoiPool")
+    ),
+    *(("ConstantOfShape", 0), ("Loop", 0), ("Loop", 2), ("Resize", 2), ("Resize", 3)),
+}
 #: Guesses reach the numbers up to this anyway, and graphs compare sizes with them for other reasons.
 _LARGEST_GUESS = 9
-_VOCABULARIES = ("pool_strings", "keys_strings", "cats_strings", "string_vocabulary")
 _CHANNEL_WEIGHTS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
 
 
@@ -63,7 +68,10 @@ class Role:
     kind: RoleKind
     #: For indices and lengths: the size of their axis, or the input and axis that give it, or None when unknown.
     #: For a setting: its value.
-    limit: int | tuple[str, int] | None = None
+    limit: int | Axis | None = None
+    #: Indices start here, and stay this far below an input's size, as the model shifts them before it uses them.
+    least: int = 0
+    margin: int = 0
 
 
 @dataclass
@@ -71,8 +79,14 @@ class Hints:
     roles: dict[str, Role] = field(default_factory=dict)
     #: (input, axis) to the size that a weight demands there; the axis may count from the end.
     sizes: dict[tuple[str, int], int] = field(default_factory=dict)
-    #: The number that an input's spatial sizes should be multiples of.
-    strides: dict[str, int] = field(default_factory=dict)
+    #: The number that an axis's size should be a multiple of. Axis -1 stands for all of an input that has no rank.
+    strides: dict[Axis, int] = field(default_factory=dict)
+    #: An axis without a name, to the one whose size it must have.
+    follows: dict[Axis, Axis] = field(default_factory=dict)
+    #: The tensors that must hold no index twice, and the axis along which; None where whole rows are indices.
+    scatter_indices: dict[str, int | None] = field(default_factory=dict)
+    #: Inputs whose values decide how much work a call is.
+    sizing: set[str] = field(default_factory=set)
     #: By input: the centre and spread of each feature, where trees or a scaler show them.
     features: dict[str, dict[int, tuple[float, float]]] = field(default_factory=dict)
     vocabulary: list[str] = field(default_factory=list)
@@ -92,132 +106,136 @@ class Hints:
 
 
 def read_hints(model: onnx.ModelProto) -> Hints:
-    return _Reader(model.graph).read()
+    flow = Flow(model.graph)
+    hints = Hints(strides=flow.strides, follows=agreeing_axes(model, flow), **words_of(model))
+    reader = _Reader(flow)
+    for name in flow.inputs:
+        uses = flow.uses[name]
+        hints.dims[name] = reader.dims(name)
+        if any(use.slot in _CACHES and use.link.in_place for use in uses):
+            hints.caches.add(name)
+        if any(use.slot in _SIZES for use in uses):
+            hints.sizing.add(name)
+        if role := reader.role(name):
+            hints.roles[name] = role
+        hints.sizes.update(reader.demanded_sizes(name))
+        hints.features[name] = _features([use for use in uses if use.link.in_place and use.link.unchanged])
+    for node in all_nodes(model.graph.node):
+        hints.counts_mask |= node.op_type in ("GroupQueryAttention", "SparseAttention")
+        if node.op_type == "GroupQueryAttention" and len(node.input) > _ROTARY_TABLE:
+            hints.positions = next(iter(reader.shape_of(node.input[_ROTARY_TABLE])), hints.positions)
+    hints.scatter_indices = {
+        node.input[1]: None if node.op_type == "ScatterND" else attribute(node, "axis", 0)
+        for node in model.graph.node
+        if _overwrites(node) and flow.reaches(node.input[1])
+    }
+    hints.weight_sizes = sorted({size for tensor in flow.constants.values() for size in tensor.dims}, reverse=True)
+    return hints
 
 
 class _Reader:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
-        self._nodes = list(all_nodes(graph.node))
-        self._inputs = {value.name: value for value in graph.input}
-        self._producers = {name: node for node in self._nodes for name in node.output}
-        self._consumers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-        self._constants = {tensor.name: tensor for one in all_graphs(graph) for tensor in one.initializer}
-        for node in self._nodes:
-            for position, name in enumerate(node.input):
-                self._consumers[name].append((node, position))
-            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-                self._constants[node.output[0]] = node.attribute[0].t
-        self._shapes = {name: tuple(tensor.dims) for name, tensor in self._constants.items()}
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
 
-    def read(self) -> Hints:
-        hints = Hints()
-        for name in self._inputs:
-            if name in self._constants:  # Older exporters list every weight as an input too.
-                continue
-            hints.dims[name] = self._dims(name)
-            if any((node.op_type, at) in _CACHES for node, at in self._uses(name, _KEEPS_SHAPE)):
-                hints.caches.add(name)
-            if role := self._role(name):
-                hints.roles[name] = role
-            hints.sizes.update(self._demanded_sizes(name))
-            hints.strides[name] = self._stride(name)
-            hints.features[name] = self._features(name)
-        for node in self._nodes:
-            for key in _VOCABULARIES:
-                hints.vocabulary += [word.decode(errors="replace") for word in attribute(node, key, ())]
-            hints.integer_keys += attribute(node, "int64_vocabulary", ())
-            hints.tokenises |= node.op_type in ("Tokenizer", "StringSplit")
-            hints.counts_mask |= node.op_type in ("GroupQueryAttention", "SparseAttention")
-            if node.op_type == "GroupQueryAttention" and len(node.input) > _ROTARY_TABLE:
-                hints.positions = next(iter(self._shapes.get(node.input[_ROTARY_TABLE], ())), hints.positions)
-        hints.weight_sizes = sorted({size for shape in self._shapes.values() for size in shape}, reverse=True)
-        return hints
+    def shape_of(self, constant: str) -> tuple[int, ...]:
+        tensor = self._flow.constants.get(self._flow.origin(constant))
+        return () if tensor is None else tuple(tensor.dims)
 
-    def _uses(self, name: str, through: set[str]) -> Iterator[tuple[onnx.NodeProto, int]]:
-        pending, seen = [name], {name}
-        while pending:
-            for node, position in self._consumers[pending.pop()]:
-                yield node, position
-                carries = position == 0 or node.op_type in ("Concat", "Where", "Add", "Sub", "Mul")
-                if node.op_type in through and carries:
-                    fresh = [output for output in node.output if output not in seen]
-                    seen.update(fresh)
-                    pending += fresh
+    def role(self, name: str) -> Role | None:
+        flow = self._flow
+        is_float = flow.inputs[name].type.tensor_type.elem_type in _FLOATS
+        # A float that is scaled before it becomes an index is data, such as a coordinate.
+        uses = [use for use in flow.uses[name] if use.link.plain and (use.link.scale == 1 or not is_float)]
+        distinct = any(use.position == 1 and _overwrites(use.node) for use in uses)
+        ranges = [found for use in uses if use.link.scale and (found := self._index_range(use))]
+        if ranges or distinct:
+            kind: RoleKind = "scatter-index" if distinct else "index"
+            fixed = [one.limit for one in ranges if isinstance(one.limit, int)]
+            if fixed:
+                return Role(kind, min(fixed), max(one.least for one in ranges))
+            return replace(ranges[0], kind=kind) if ranges else Role(kind)
+        uses = [use for use in uses if use.link.unchanged]
+        kinds = [_BY_POSITION[use.slot] for use in uses if use.slot in _BY_POSITION]
+        if kinds and (kinds[0] == "mask") == (len(flow.inputs[name].type.tensor_type.shape.dim) > 1):
+            return Role(kinds[0], next(filter(None, (self._time_axis(use.node) for use in uses)), None))
+        return self._setting(uses) if all(dim == 1 for dim in self.dims(name)) else None
 
-    def _role(self, name: str) -> Role | None:
-        uses = list(self._uses(name, _KEEPS_VALUES))
-        tables = [(node, _TABLES[node.op_type, at]) for node, at in uses if (node.op_type, at) in _TABLES]
-        if tables:
-            limits = [self._limit(node, node.input[table]) for node, table in tables if table < len(node.input)]
-            known = [limit for limit in limits if isinstance(limit, int)]
-            unique = any("Scatter" in node.op_type and not _reduces(node) for node, _ in tables)
-            return Role("scatter-index" if unique else "index", min(known) if known else next(iter(limits), None))
-        kinds = [_BY_POSITION[node.op_type, at] for node, at in uses if (node.op_type, at) in _BY_POSITION]
-        rank = len(self._inputs[name].type.tensor_type.shape.dim)
-        if kinds and (kinds[0] == "mask") == (rank > 1):
-            return Role(kinds[0], next(filter(None, (self._time_axis(node) for node, _ in uses)), None))
-        return self._setting(uses) if all(dim == 1 for dim in self._dims(name)) else None
+    def _index_range(self, use: Use) -> Role | None:
+        """The values of the input that stay within the table which this use indexes."""
+        node, (scale, offset) = use.node, (use.link.scale or 1, use.link.offset)
+        if use.slot in _TABLES and _TABLES[use.slot] < len(node.input):
+            limit = self._limit(node, node.input[_TABLES[use.slot]])
+        elif (limit := self._classes(use)) is None:
+            return None
+        least = math.ceil(-offset / scale)
+        if isinstance(limit, int):
+            return Role("index", math.ceil((limit - offset) / scale), max(0, least))
+        return Role("index", limit if scale == 1 else None, max(0, least), max(0, math.ceil(offset)))
 
-    def _time_axis(self, node: onnx.NodeProto) -> tuple[str, int] | None:
+    def _classes(self, use: Use) -> int | None:
+        """Of a one-hot encoding, which exporters also write as a comparison with 0, 1, 2 and so on."""
+        if use.slot not in (("OneHot", 0), ("Equal", 0), ("Equal", 1)):
+            return None
+        other = self._flow.values_of(use.node.input[1 - use.position])
+        if other is None or use.node.op_type == "OneHot":
+            return None if other is None else int(other.max())
+        return int(other.size) if other.size > 2 and np.array_equal(other.ravel(), np.arange(other.size)) else None
+
+    def _time_axis(self, node: onnx.NodeProto) -> Axis | None:
         """The input and axis that a recurrent node steps along."""
         if node.op_type not in _RECURRENT:
             return None
-        name, axis = self._origin(node.input[0]), attribute(node, "time_axis", attribute(node, "layout", 0))
-        if name in self._producers and (order := attribute(self._producers[name], "perm")):
-            name, axis = self._origin(self._producers[name].input[0]), order[axis]
-        return (name, axis) if name in self._inputs else None
+        flow = self._flow
+        name, axis = flow.origin(node.input[0]), attribute(node, "time_axis", attribute(node, "layout", 0))
+        if name in flow.producers and (order := attribute(flow.producers[name], "perm")):
+            name, axis = flow.origin(flow.producers[name].input[0]), order[axis]
+        return (name, axis) if name in flow.inputs else None
 
-    def _setting(self, uses: list[tuple[onnx.NodeProto, int]]) -> Role | None:
+    def _setting(self, uses: Sequence[Use]) -> Role | None:
         """A single number that is compared with a constant, such as a sample rate, selects a branch."""
-        for node, at in uses:
-            other = self._constants.get(node.input[1 - at]) if node.op_type == "Equal" else None
-            if other and math.prod(other.dims) == 1 and other.data_type in _WHOLE and not other.external_data:
-                value = int(onnx.numpy_helper.to_array(other).item())
-                if value > _LARGEST_GUESS:
-                    return Role("setting", value)
+        for use in uses:
+            other = self._flow.values_of(use.node.input[1 - use.position]) if use.node.op_type == "Equal" else None
+            if other is not None and other.size == 1 and other.dtype.kind == "i" and other.item() > _LARGEST_GUESS:
+                return Role("setting", int(other.item()))
         return None
 
-    def _dims(self, name: str) -> Dims:
-        declared = self._inputs[name].type
+    def dims(self, name: str) -> Dims:
+        declared = self._flow.inputs[name].type
         while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
             declared = getattr(declared, kind).elem_type
         if kind != "tensor_type" or declared.tensor_type.HasField("shape"):
             dims = declared.tensor_type.shape.dim
             return tuple(dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims)
-        convolutions = (node for node, _ in self._uses(name, _ELEMENTWISE) if node.op_type in _CHANNEL_WEIGHTS)
-        weights = (self._shapes.get(node.input[_CHANNEL_WEIGHTS[node.op_type]], ()) for node in convolutions)
-        return (None,) * max((2, *map(len, weights)))
+        convolutions = (node for node in self._first_consumers(name) if node.op_type in _CHANNEL_WEIGHTS)
+        return (None,) * max((2, *(len(self._weight(node)) for node in convolutions)))
 
-    def _limit(self, node: onnx.NodeProto, table: str) -> int | tuple[str, int] | None:
-        axis = (
-            -1
-            if node.op_type == "ArrayFeatureExtractor"
-            else attribute(node, "axis", attribute(node, "gather_axis", 0))
-        )
-        table = self._origin(table)
-        if shape := self._shapes.get(table):
-            if node.op_type.endswith("ND"):
-                return min(shape[: self._index_depth(node)])
-            return shape[axis] if -len(shape) <= axis < len(shape) else None
-        return (table, axis) if table in self._inputs else None
+    def _limit(self, node: onnx.NodeProto, table: str) -> int | Axis | None:
+        axis = attribute(node, "axis", attribute(node, "gather_axis", 0))
+        axis = -1 if node.op_type == "ArrayFeatureExtractor" else axis
+        source = self._flow.origin(table)
+        shape = self.shape_of(table) or (self.dims(source) if source in self._flow.inputs else ())
+        sizes = shape[: self._index_depth(node)] if node.op_type.endswith("ND") else shape[axis:][:1]
+        if sizes and all(isinstance(size, int) and size > 0 for size in sizes):
+            return min(size for size in sizes if isinstance(size, int))
+        return (source, axis) if source in self._flow.inputs else None
 
     def _index_depth(self, node: onnx.NodeProto) -> int:
-        indices = self._inputs.get(self._origin(node.input[1]))
+        indices = self._flow.inputs.get(self._flow.origin(node.input[1]))
         dims = indices.type.tensor_type.shape.dim if indices else ()
         return max(1, dims[-1].dim_value) if dims else 1
 
-    def _origin(self, name: str) -> str:
-        while name in self._producers and self._producers[name].op_type in _KEEPS_SHAPE:
-            name = self._producers[name].input[0]
-        return name
+    def _first_consumers(self, name: str) -> list[onnx.NodeProto]:
+        """Those that take the input, with its shape unchanged, as their data."""
+        return [use.node for use in self._flow.uses[name] if use.link.in_place and use.position == 0]
 
-    def _demanded_sizes(self, name: str) -> dict[tuple[str, int], int]:
+    def _weight(self, node: onnx.NodeProto) -> tuple[int, ...]:
+        position = _CHANNEL_WEIGHTS.get(node.op_type, 1)
+        return self.shape_of(node.input[position]) if position < len(node.input) else ()
+
+    def demanded_sizes(self, name: str) -> dict[Axis, int]:
         sizes = {}
-        for node, position in self._uses(name, _ELEMENTWISE):
-            weight_at = _CHANNEL_WEIGHTS.get(node.op_type, 1)
-            weight = self._shapes.get(self._origin(node.input[weight_at])) if weight_at < len(node.input) else None
-            if position != 0 or not weight or len(weight) < 2:
+        for node in self._first_consumers(name):
+            if len(weight := self._weight(node)) < 2:
                 continue
             if node.op_type in _CHANNEL_WEIGHTS:
                 sizes[name, 1] = weight[1] * attribute(node, "group", 1)
@@ -231,33 +249,22 @@ class _Reader:
                 sizes[name, -1] = weight[attribute(node, "transB", 0)]
         return sizes
 
-    def _stride(self, name: str) -> int:
-        """The most that any path shrinks this input by."""
-        shrunk = {name: 1.0}
-        for node in self._graph.node:
-            so_far = [shrunk[read] for read in node.input if read in shrunk]
-            if not so_far or node.op_type == "Shape":
-                continue
-            step = max(attribute(node, "strides", None) or [attribute(node, "blocksize", 1)])
-            grows = node.op_type in ("ConvTranspose", "DepthToSpace")
-            after = 1.0 if node.op_type in ("Resize", "Upsample") else max(so_far) * (1 / step if grows else step)
-            shrunk.update(dict.fromkeys(node.output, after))
-        return math.ceil(max(shrunk.values()))
 
-    def _features(self, name: str) -> dict[int, tuple[float, float]]:
-        for node, _ in self._uses(name, {"Cast", "Identity", "Imputer"}):
-            if node.op_type == "Scaler":
-                pairs = zip(attribute(node, "offset", ()), attribute(node, "scale", ()), strict=False)
-                return {feature: (offset, 1 / scale if scale else 1) for feature, (offset, scale) in enumerate(pairs)}
-            if node.op_type.startswith("TreeEnsemble") and attribute(node, "nodes_values"):
-                splits = defaultdict(list)
-                columns = (attribute(node, f"nodes_{key}") for key in ("featureids", "values", "modes"))
-                for feature, threshold, mode in zip(*columns, strict=True):
-                    if mode != b"LEAF":
-                        splits[feature].append(threshold)
-                return {feature: (float(np.mean(at)), float(np.std(at)) * 1.5 or 1.0) for feature, at in splits.items()}
-        return {}
+def _features(uses: Sequence[Use]) -> dict[int, tuple[float, float]]:
+    for node in (use.node for use in uses):
+        if node.op_type == "Scaler":
+            pairs = zip(attribute(node, "offset", ()), attribute(node, "scale", ()), strict=False)
+            return {feature: (offset, 1 / scale if scale else 1) for feature, (offset, scale) in enumerate(pairs)}
+        if node.op_type.startswith("TreeEnsemble") and attribute(node, "nodes_values"):
+            splits = defaultdict(list)
+            columns = (attribute(node, f"nodes_{key}") for key in ("featureids", "values", "modes"))
+            for feature, threshold, mode in zip(*columns, strict=True):
+                if mode != b"LEAF":
+                    splits[feature].append(threshold)
+            return {feature: (float(np.mean(at)), float(np.std(at)) * 1.5 or 1.0) for feature, at in splits.items()}
+    return {}
 
 
-def _reduces(node: onnx.NodeProto) -> bool:
-    return bool(attribute(node, "reduction", b"none") != b"none")
+def _overwrites(node: onnx.NodeProto) -> bool:
+    """ONNX leaves the result open when such a scatter writes twice to one place."""
+    return node.op_type in _SCATTERS and attribute(node, "reduction", b"none") == b"none"

@@ -9,6 +9,7 @@ import numpy as np
 
 from ortstress.cases.graphs.hints import Role
 from ortstress.cases.inputs.dimensions import Dimensions
+from ortstress.cases.inputs.values import whole_numbers_in
 from ortstress.worker.feed_files import Feed
 
 #: An input this small is a setting or a size. It is left alone while any other can vary.
@@ -48,8 +49,9 @@ def _vary(value: Any, role: Role | None, rng: np.random.Generator, *, bold: bool
         return {key: item * rng.uniform(0.5, 1.5) for key, item in value.items()}
     if value.size == 0 or (role and role.kind != "index"):
         return value
-    if role and isinstance(role.limit, int) and value.dtype.kind in "iu":
-        return np.asarray(rng.integers(0, min(role.limit, np.iinfo(value.dtype).max), value.shape), value.dtype)
+    if role and isinstance(role.limit, int) and role.least < min(role.limit, whole_numbers_in(value.dtype)):
+        indices = rng.integers(role.least, min(role.limit, whole_numbers_in(value.dtype)), value.shape)
+        return np.asarray(indices, value.dtype)
     if value.dtype.kind == "O":
         return _mixed_words(value, rng)
     distinct = len(np.unique(value.ravel()[:4096]))
@@ -82,7 +84,10 @@ def resizable(dimensions: Dimensions, sample: Feed, roles: Mapping[str, Role]) -
     batches = [symbol for symbol in dimensions.free if symbol in dimensions.batches]
     # A cache's length, the new steps and the mask must add up, and not every kernel checks that they do.
     if not dimensions.has_cache and all(name in roles and roles[name].kind in _SIZELESS for name in whole):
-        return [symbols for symbols in (dimensions.free, batches) if symbols]
+        # A recogniser takes lines of any width, but only of one height.
+        others = [symbol for symbol in dimensions.free if symbol not in batches]
+        all_but_one = [[one for one in dimensions.free if one != held] for held in others if 1 < len(others) <= 3]
+        return [symbols for symbols in (dimensions.free, *all_but_one, batches) if symbols]
     # Other whole numbers may state a size, and a stale one makes a kernel read out of bounds. Only a batch that
     # they belong to is safe.
     scatters = any(role.kind == "scatter-index" for role in roles.values())
@@ -96,7 +101,7 @@ def resized(sample: Feed, dimensions: Dimensions, symbols: Sequence[str], step: 
     for name, value in sample.items():
         for axis, symbol in enumerate(dimensions.axes.get(name, ())):
             if symbol in symbols and isinstance(value, np.ndarray) and value.shape[axis]:
-                unit = 1 if symbol in dimensions.batches else dimensions.unit
+                unit = dimensions.units.get(str(symbol), 1)
                 units = -(-value.shape[axis] // unit)
                 if len(symbols) > 1 and symbol in dimensions.batches:
                     units += step % 2

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ortstress.cases.graphs.agreement import is_unnamed
 from ortstress.cases.graphs.hints import Hints
 from ortstress.cases.inputs.expressions import evaluate
 from ortstress.cases.inputs.ports import dtype_of, show
@@ -32,6 +33,8 @@ class Layout:
     empty_cache: bool = False
     #: The cache is a buffer that also holds the new steps, as writing it in place demands.
     cache_has_room: bool = False
+    #: Free axes that turned out to take only one size, with that size.
+    held: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,14 @@ class Dimensions:
         self._longest = max(1, hints.positions // 2) if hints.positions else MAX_ELEMENTS
         for port in ports:
             dims = port.dims or (None,) * len(given.get(port.name, ()))
-            self.axes[port.name] = axes = [_axis(port, axis, dim) for axis, dim in enumerate(dims)]
+            self.axes[port.name] = [_axis(port, axis, dim) for axis, dim in enumerate(dims)]
+        self._followers = {one for one, (name, axis) in hints.follows.items() if self.axes.get(name, [])[axis:]}
+        for name, axis in self._followers:
+            leader, position = hints.follows[name, axis]
+            if self.axes.get(name, [])[axis:]:
+                self.axes[name][axis] = self.axes[leader][position]
+        for port in ports:
+            axes = self.axes[port.name]
             for axis, symbol in enumerate(axes):
                 if isinstance(symbol, int):
                     continue
@@ -108,9 +118,9 @@ class Dimensions:
         others = [symbol for symbol in self._uses if symbol not in self._totals | self._caches]
         self.batches = {symbol for symbol in others if self._is_batch(symbol)}
         self._ordinary = [symbol for symbol in others if symbol not in self.batches]
-        spatial = [port for port in ports if dtype_of(port).kind == "f" and self._has_ordinary_axis(port)]
-        #: Ordinary axes are multiples of this.
-        self.unit = max((hints.strides.get(port.name, 1) for port in spatial), default=1)
+        #: Each ordinary axis is a multiple of its unit.
+        self.units = {symbol: self._stride(symbol, hints) for symbol in self._ordinary if symbol not in self._ranges}
+        self.unit = max(self.units.values(), default=1)
 
     @property
     def free(self) -> list[str]:
@@ -125,8 +135,9 @@ class Dimensions:
     def has_cache(self) -> bool:
         return bool(self._caches)
 
-    def _has_ordinary_axis(self, port: Port) -> bool:
-        return any(symbol in self._ordinary and symbol not in self._ranges for symbol in self.axes[port.name])
+    def _stride(self, symbol: str, hints: Hints) -> int:
+        spatial = [(port.name, axis) for port, axis in self._uses[symbol] if dtype_of(port).kind == "f"]
+        return max((hints.strides.get((name, one), 1) for name, axis in spatial for one in (axis, -1)), default=1)
 
     def _is_cache(self, symbol: str, hints: Hints) -> bool:
         if "+" in symbol or "total" in symbol.lower() or any(axis == 0 for _, axis in self._uses[symbol]):
@@ -141,14 +152,20 @@ class Dimensions:
 
     def _is_batch(self, symbol: str) -> bool:
         named = [other for other in self._uses if "batch" in other.lower()]
-        return symbol in named if named else all(axis == 0 for _, axis in self._uses[symbol])
+        return (
+            symbol in named
+            if named
+            else all(axis == 0 for port, axis in self._uses[symbol] if (port.name, axis) not in self._followers)
+        )
 
     def resolve(self, layout: Layout, size: Size) -> tuple[dict[str, tuple[int, ...]], int, int]:
         """Every input's shape, the number of new steps, and that number together with the cache's."""
         sizes = {symbol: _within(span, size.position) for symbol, span in self._ranges.items()}
-        extent = self.unit * math.ceil(min(size.extent, self._longest) / self.unit)
-        for symbol in self._ordinary:
-            sizes.setdefault(symbol, 1 if layout.single_step else extent)
+        sizes.update(layout.held)
+        wanted = min(size.extent, self._longest)
+        extent = self.unit * math.ceil(wanted / self.unit)
+        for symbol, unit in self.units.items():
+            sizes.setdefault(symbol, 1 if layout.single_step else unit * math.ceil(wanted / unit))
         # A batch carries the size when no other axis can.
         carries = layout.all_equal or self.only_batches
         for symbol in self.batches:
@@ -182,8 +199,7 @@ class Dimensions:
 def _axis(port: Port, axis: int, dim: int | str | None) -> int | str:
     if isinstance(dim, int) and dim >= 0:
         return dim
-    # Exporters put the same placeholder on axes that have nothing to do with each other.
-    return dim if isinstance(dim, str) and dim not in ("", "?", "None", "-1") else f"{port.name}[{axis}]"
+    return f"{port.name}[{axis}]" if is_unnamed(dim) else str(dim)
 
 
 def _names_a_cache(name: str) -> bool:

@@ -39,7 +39,7 @@ class GuessSearch:
         if not first.accepted:
             note = "every input that we tried ended the process"
             return Pool([first], [], self._guesses.describe(guess, [first]), (note,))
-        guess, typical = self._quicken(*self._finite(guess, first))
+        guess, typical = self._quicken(*self._finite(self._hold_axes(guess), first))
         guess, typical = self._grow(guess, typical, _TYPICAL_SECONDS, _TYPICAL_ELEMENTS)
         wanted = self._allowance.group_size(typical)
         guess, values = self._telling_values(guess, typical, wanted)
@@ -68,6 +68,16 @@ class GuessSearch:
         if not refused:
             return failed[0]
         raise SetupError(self._guesses.why_none_works(*refused[0], len(failed)))
+
+    def _hold_axes(self, guess: Guess) -> Guess:
+        """One axis, such as a line's height, may take a single size while the others are free."""
+        axes, shapes = self._dimensions.axes, self._dimensions.resolve(guess.layout, guess.size)[0]
+        sizes = {symbol: size for name in axes for symbol, size in zip(axes[name], shapes[name], strict=False)}
+        larger, spatial = {"extent": 2 * max(guess.size.extent, self._dimensions.unit)}, self._dimensions.units
+        if self._dimensions.unit == 1 or not 1 < len(spatial) <= 3 or self._try(guess.sized(**larger)).accepted:
+            return guess
+        holding = (guess.laid_out(held=((symbol, sizes[symbol]),)) for symbol in spatial)
+        return next((one for one in holding if self._try(one.sized(**larger)).accepted), guess)
 
     def _finite(self, guess: Guess, tried: Tried) -> tuple[Guess, Tried]:
         """NaN equals NaN, so an output full of them would hide anything."""

@@ -124,14 +124,15 @@ class GuessSpace:
         suspects = [port.name for port in ports if port.name in tried.complaint and len(port.name) > 2]
         unexplained = [port.name for port in ports if dtype_of(port).kind != "f" and port.name not in self._roles]
         names = suspects or unexplained or free or [port.name for port in ports]
-        shapes = self._filler(guess).shapes
-        flags = " ".join("--shape " + shlex.quote(f"{name}={','.join(map(str, shapes[name]))}") for name in free[:3])
+        axes = self.dimensions.axes
+        blanks = {name: ",".join(str(axis) if isinstance(axis, int) else "N" for axis in axes[name]) for name in free}
+        flags = " ".join("--shape " + shlex.quote(f"{name}={blanks[name]}") for name in free[:3])
         return (
             f"The model accepted no guess at its inputs, of {attempts} tried; "
             f"look at {', '.join(map(repr, names[:5]))}. The first guess was\n  "
             + "\n  ".join(self.describe(guess, [tried]))
             + f"\nand ORT said: {tried.complaint.strip()}\nGive a sample with --inputs FILE"
-            + (f", or put the right sizes in {flags}." if flags else ".")
+            + (f", or {flags} with a size for each N." if flags else ".")
             + (" With --in-place, each output must have the shape of its input." if self._in_place else "")
         )
 

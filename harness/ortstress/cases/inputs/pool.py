@@ -32,6 +32,14 @@ class Pool:
     descriptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @property
+    def samples(self) -> dict[str, str]:
+        return {tried.file: tried.sample for tried in (*self.values, *self.shapes) if tried.sample}
+
+    @property
+    def undefined(self) -> frozenset[str]:
+        return frozenset(tried.file for tried in (*self.values, *self.shapes) if tried.undefined)
+
     def as_feeds(self) -> Feeds:
         files = list(dict.fromkeys(tried.file for tried in (*self.values, *self.shapes)))
         varied = len({tried.shapes for tried in self.shapes}) > 1

@@ -8,9 +8,12 @@ import io
 import itertools
 import json
 import os
+import pickle
 import re
-import runpy
+import subprocess
 import sys
+import tempfile
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,10 +43,13 @@ class Sample:
     values: Mapping[str, Any]
 
 
-def read_samples(source: Any, signature: Signature) -> list[Sample]:
-    """At most one more than ``MAX_SAMPLES``, so that the caller can tell that some were left."""
+def read_samples(source: Any, signature: Signature, python: Path | None = None) -> list[Sample]:
+    """At most one more than ``MAX_SAMPLES``, so that the caller can tell that some were left.
+
+    ``python`` runs a Python file, where that is not this interpreter.
+    """
     if isinstance(source, str | os.PathLike):
-        samples = _from_path(Path(source), signature)
+        samples = _from_path(Path(source), signature, python or Path(sys.executable))
     else:
         samples = _from_objects("inputs", source)
     found = list(itertools.islice(samples, MAX_SAMPLES + 1))
@@ -58,14 +64,14 @@ def split_function(path: Path) -> tuple[Path, str | None]:
     return (Path(found[1]), found[2]) if found else (path, None)
 
 
-def _from_path(path: Path, signature: Signature) -> Iterator[Sample]:
+def _from_path(path: Path, signature: Signature, python: Path) -> Iterator[Sample]:
     file, function = split_function(path)
     if not file.exists():
         raise SetupError(f"--inputs {file}: there is no such file or folder. Check the path.")
     if file.is_dir():
         return _from_folder(file, signature)
     if file.suffix == ".py":
-        return _from_script(file, function)
+        return _from_script(file, function, python)
     if file.suffix.lower() not in (".npz", ".npy", ".json", ".pb"):
         raise SetupError(f"--inputs {file}: unknown kind of file. Give {_FORMATS}. Pickles are never read.")
     return _from_file(file, signature.inputs)
@@ -80,16 +86,27 @@ def _from_folder(folder: Path, signature: Signature) -> Iterator[Sample]:
     tensors = [entry for entry in entries if re.fullmatch(r"input_\d+\.pb", entry.name)]
     if tensors:
         yield _from_protos(folder, tensors, ports)
-    arrays = [entry for entry in entries if entry.suffix.lower() == ".npy" and entry.stem not in expected_outputs]
+    archives = [one for one in entries if one.suffix.lower() in (".npy", ".npz") and zipfile.is_zipfile(one)]
+    arrays = [one for one in entries if one.suffix.lower() == ".npy" and one not in archives]
+    arrays = [one for one in arrays if one.stem not in expected_outputs]
     by_name = {entry.stem: entry for entry in arrays if entry.stem in {port.name for port in ports}}
+    if by_name and len(ports) == 1:  # Labels may lie beside the input.
+        own = _array(by_name[ports[0].name])
+        arrays = [file for file in arrays if (_array(file).dtype.kind, _array(file).ndim) == (own.dtype.kind, own.ndim)]
     if by_name and len(ports) > 1:
         yield Sample(str(folder), {name: _array(file) for name, file in by_name.items()})
-    elif len(ports) == 1 or not any(entry.is_dir() or entry.suffix.lower() in (".npz", ".json") for entry in entries):
+    elif len(ports) == 1 or not (
+        archives or any(entry.is_dir() or entry.suffix.lower() in (".npz", ".json") for entry in entries)
+    ):
         yield from (sample for file in arrays for sample in _from_file(file, ports))
     for entry in entries:
         if entry.is_dir() and entry.name != "__MACOSX":
             yield from _from_folder(entry, signature)
-        elif entry.suffix.lower() == ".npz" or (entry.suffix.lower() == ".json" and _names_an_input(entry, ports)):
+        elif (
+            entry in archives
+            or entry.suffix.lower() == ".npz"
+            or (entry.suffix.lower() == ".json" and _names_an_input(entry, ports))
+        ):
             yield from _from_file(entry, ports)
 
 
@@ -111,6 +128,8 @@ def _natural_order(path: Path) -> list[tuple[int, str]]:
 
 def _from_file(file: Path, ports: Sequence[Port]) -> Iterator[Sample]:
     kind = file.suffix.lower()
+    if kind in (".npy", ".npz"):  # numpy reads either under either name.
+        kind = ".npy" if read_head(file).startswith(b"\x93NUMPY") else ".npz"
     if kind == ".pb":
         yield _from_protos(file, [file], ports)
     elif kind == ".npy":
@@ -169,24 +188,31 @@ def _from_protos(origin: Path, files: Sequence[Path], ports: Sequence[Port]) -> 
     return Sample(str(origin), values)
 
 
-def _from_script(file: Path, function: str | None) -> Iterator[Sample]:
-    sys.path.insert(0, str(file.parent.absolute()))  # As if the user had run it, so that it finds its neighbours.
-    try:
+def _from_script(file: Path, function: str | None, python: Path) -> Iterator[Sample]:
+    with tempfile.TemporaryDirectory(prefix="ortstress-") as folder:
+        script, answer = Path(__file__).parents[2] / "worker" / "user_feeds.py", Path(folder, "feeds")
+        command = [
+            python,
+            script,
+            answer,
+            file,
+            str(MAX_SAMPLES + 1),
+            *([function] if function else _DEFAULT_FUNCTIONS),
+        ]
         # What it prints must not end up in the JSON on stdout.
-        with contextlib.redirect_stdout(sys.stderr):
-            names = runpy.run_path(str(file))
-            wanted = [function] if function else _DEFAULT_FUNCTIONS
-            make = next((names[name] for name in wanted if callable(names.get(name))), None)
-            if make is None:
-                raise SetupError(f"{file} has no function {' or '.join(wanted)}. Name yours: --inputs {file}:FUNCTION")
-            samples = list(itertools.islice(_from_objects(str(file), make), MAX_SAMPLES + 1))
-    except SetupError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise SetupError(f"{file} raised {type(error).__name__}: {error}. Run it on its own to see where.") from None
-    finally:
-        del sys.path[0]
-    return iter(samples)
+        done = subprocess.run(
+            [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
+        print(done.stdout, end="", file=sys.stderr)
+        feeds = (
+            pickle.loads(answer.read_bytes()) if answer.exists() else f"ended {python} with status {done.returncode}"
+        )
+    if feeds is None:
+        wanted = function or " or ".join(_DEFAULT_FUNCTIONS)
+        raise SetupError(f"{file} has no function {wanted}. Name yours: --inputs {file}:FUNCTION")
+    if isinstance(feeds, str):
+        raise SetupError(f"{file} {feeds}. Run it with {python} to see where.")
+    return _from_objects(str(file), feeds)
 
 
 def _from_objects(origin: str, source: Any) -> Iterator[Sample]:

@@ -39,7 +39,7 @@ def sampled_pool(
     feeds = [conform(sample, signature) for sample in samples[:MAX_SAMPLES]]
     tried: list[Tried] = []
     for sample, feed in zip(samples, feeds, strict=False):
-        tried.append(trial(feed))
+        tried.append(trial(feed, sample=sample.origin))
         if trial.in_place and _OUTPUT_DOES_NOT_FIT in tried[-1].complaint:
             raise SetupError(
                 f"--in-place: with {sample.origin}, an output has another shape than its input. "
@@ -68,14 +68,15 @@ def sampled_pool(
     if len(by_shape) > 1:
         shapes = [one for group in by_shape.values() for one in (group[:2] if group is commonest else group)]
     else:
-        shapes = commonest[:1] + _other_sizes(
-            base, Dimensions(signature.inputs, hints, {}), roles, wanted - 1, trial, rng
-        )
+        dimensions, seconds = Dimensions(signature.inputs, hints, {}), _SHARE_OF_TIME * allowance.seconds / 2
+        shapes = commonest[:1] + _other_sizes(base, dimensions, roles, wanted - 1, seconds, trial, rng)
 
     derived = len({one.file for one in (*values, *shapes)} - {one.file for one in tried})
     source = count(len(tried), "sample") + (f" and {derived} derived from them" if derived else "")
     descriptions = [f"{name}: {shape_range(name, [*values, *shapes])}, from {source}" for name in base]
     notes = []
+    if undefined := [one.sample for one in tried if one.undefined]:
+        notes.append(f"{undefined[0]} makes a scatter write twice to one place, and ONNX leaves that result undefined")
     if len(tried) < len(samples):
         why = f"the limit is {MAX_SAMPLES}" if len(tried) == MAX_SAMPLES else "more --time would allow more"
         notes.append(f"only the first {len(tried)} samples were used: {why}")
@@ -83,7 +84,13 @@ def sampled_pool(
 
 
 def _other_sizes(
-    base: Feed, dimensions: Dimensions, roles: Mapping[str, Role], wanted: int, trial: Trial, rng: np.random.Generator
+    base: Feed,
+    dimensions: Dimensions,
+    roles: Mapping[str, Role],
+    wanted: int,
+    seconds: float,
+    trial: Trial,
+    rng: np.random.Generator,
 ) -> list[Tried]:
     accepted: list[Tried] = []
     for symbols in resizable(dimensions, base, roles):
@@ -91,7 +98,9 @@ def _other_sizes(
         for step in [*range(1, wanted), 0] if wanted > 1 else [1]:
             tried = trial(other_values(resized(base, dimensions, symbols, step), roles, rng))
             accepted += [tried] if tried.accepted else []
-            if step > 1 and not accepted:
+            if (step and not tried.accepted and (step > 1 or accepted)) or sum(
+                one.seconds for one in accepted
+            ) > seconds:
                 break
         if accepted:
             break

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,12 @@ class Tried:
     outcome: Accepted | Refused | Death
     #: Equal for feeds whose compared outputs are.
     answer: tuple[int, ...] = ()
+    #: Where the user's own feed came from; None for one of ours.
+    sample: str | None = None
+
+    @property
+    def undefined(self) -> bool:
+        return isinstance(self.outcome, Accepted) and self.outcome.undefined
 
     @property
     def accepted(self) -> bool:
@@ -50,9 +56,15 @@ class Tried:
 
 class Trial:
     def __init__(
-        self, workers: WorkerPool, session: SessionSpec, in_place: dict[str, str], compared: Collection[int] = ()
+        self,
+        workers: WorkerPool,
+        session: SessionSpec,
+        in_place: dict[str, str],
+        compared: Collection[int] = (),
+        distinct: Mapping[str, int | None] | None = None,
     ) -> None:
-        """``compared`` holds the positions of the outputs that should tell feeds apart."""
+        """``compared`` holds the positions of the outputs that should tell feeds apart. ``distinct`` is ``Try``'s."""
+        self._distinct = dict(distinct or {})
         self._workers, self._session, self._compared = workers, session.unarranged(), compared
         self.in_place, self.compares = in_place, bool(compared)
         self._folder = workers.new_folder()
@@ -60,16 +72,19 @@ class Trial:
         #: Everything that the model did not accept.
         self.rejected: list[Tried] = []
 
-    def __call__(self, feed: Feed) -> Tried:
+    def __call__(self, feed: Feed, *, sample: str | None = None, bounded: bool = False) -> Tried:
+        """``sample`` names the user's own feed. One of ours is refused when ONNX does not define its result."""
         file = str(self._folder / f"{next(self._numbers)}.npz")
         save_feed(file, feed)
-        request = Try(self._session, file, self.in_place)
+        request = Try(self._session, file, self.in_place, distinct=self._distinct, bounded=bounded)
         trusted = self._workers.has_only_served(self._session.model) and not self.rejected
         outcome = self._workers.ask(request)
         if isinstance(outcome, Death) and not trusted:  # An earlier call may be to blame.
             outcome = self._workers.ask(request)
+        if isinstance(outcome, Accepted) and outcome.undefined and not sample:
+            outcome = Refused("it makes a scatter write twice to one place, and ONNX leaves that result undefined")
         answer = tuple(outcome.checksums[at] for at in self._compared) if isinstance(outcome, Accepted) else ()
-        tried = Tried(file, shapes_of(feed), elements_of(feed), outcome, answer)
+        tried = Tried(file, shapes_of(feed), elements_of(feed), outcome, answer, sample)
         if not tried.accepted:
             self.rejected.append(tried)
         return tried

@@ -15,6 +15,7 @@ from ortstress.protocol.replies import Port
 
 #: A float input this small is a setting, such as a speed or a temperature, rather than data.
 _SETTING_ELEMENTS = 4
+_FLOAT_ROLES = ("mask", "index", "scatter-index")
 _WORDS_PER_TEXT = 12
 _SEQUENCE_LENGTH = 3
 _FALLBACK_WORDS = tuple(f"word{number}" for number in range(64))
@@ -29,11 +30,18 @@ class Style:
     flags: bool = True
 
 
+def whole_numbers_in(dtype: np.dtype[Any]) -> int:
+    """How many of 0, 1, 2 and so on the type holds exactly."""
+    if dtype.kind == "f":
+        return int(2 ** (np.finfo(dtype).nmant + 1))
+    return 2 if dtype.kind == "b" else int(np.iinfo(dtype).max)
+
+
 def roles_of(ports: Sequence[Port], hints: Hints) -> dict[str, Role]:
     roles = {
         port.name: hints.roles[port.name]
         for port in ports
-        if port.name in hints.roles and (dtype_of(port).kind in "iub" or hints.roles[port.name].kind == "mask")
+        if port.name in hints.roles and (dtype_of(port).kind in "iub" or hints.roles[port.name].kind in _FLOAT_ROLES)
     }
     for port in ports:
         # Where the graph shows nothing, or cannot be read, the name is all that there is to go by.
@@ -89,14 +97,17 @@ class Filler:
 
     def _for_role(self, role: Role, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, str]:
         if role.kind in ("index", "scatter-index"):
-            limit = min(self._limit(role), int(np.iinfo(dtype).max) if dtype.kind != "b" else 2)
+            least, limit = (
+                role.least,
+                max(role.least + 1, min(self._limit(role) - role.margin, whole_numbers_in(dtype))),
+            )
             what = f"indices below {limit:,}" if isinstance(role.limit, int) else "indices within their table"
             if role.kind == "index":
-                return self.rng.integers(0, limit, shape), what
+                return self.rng.integers(least, limit, shape), what
             # ONNX leaves the result open when a scatter writes twice to one place. Too many to be distinct are
             # out of range instead, so that the model rejects them.
             count = math.prod(shape)
-            return self.rng.permutation(max(limit, count))[:count].reshape(shape), f"distinct {what}"
+            return least + self.rng.permutation(max(limit - least, count))[:count].reshape(shape), f"distinct {what}"
         if role.kind == "mask" and (self.hints.counts_mask or not shape):
             return np.ones(shape), "a mask without padding"
         if role.kind == "mask":

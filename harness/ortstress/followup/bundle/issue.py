@@ -31,6 +31,9 @@ def summary(manifest: Manifest, plan: Plan) -> str:
     gives = f"ONNX Runtime gives {_SYMPTOMS[manifest.finding.symptom or 'error']}"
     if manifest.loading_fails:
         return f"{gives} while it loads the model."
+    difference = manifest.finding.failure.difference if manifest.finding.failure else None
+    if difference and difference.kind.endswith("-thread"):
+        return "ONNX Runtime's answer depends on which thread calls, with one call at a time."
     if manifest.finding.verdict == "serial-fault":
         return f"{gives} with one call at a time."
     if manifest.finding.inside_operator:
@@ -47,7 +50,7 @@ def issue_text(manifest: Manifest, plan: Plan) -> str:
     ]
     what = _SYMPTOMS[finding.symptom or "error"].capitalize()
     where = f" in {inline_code(manifest.operator)}" if manifest.operator else ""
-    how = "under concurrency" if finding.verdict == "race" else "on one thread"
+    how = "under concurrency" if finding.verdict == "race" else "with one call at a time"
     options = {**manifest.options, **manifest.provider_options}
     return TEMPLATES.get_template("ISSUE.md.j2").render(
         manifest=manifest,
@@ -55,6 +58,8 @@ def issue_text(manifest: Manifest, plan: Plan) -> str:
         summary=summary(manifest, plan),
         seen=layout(rows),
         schedule=schedule_text(finding.failure) if finding.failure and finding.failure.schedule else None,
+        # A race that a setting turns into a plain fault is mostly a use after free.
+        clues=[one for one in manifest.workarounds if finding.verdict == "race" and "on one thread" in one.evidence],
         native=plan.scenario.call == "native",
         rate=rate_sentence(finding),
         control=control_sentence(finding),

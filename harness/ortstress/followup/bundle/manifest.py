@@ -56,6 +56,9 @@ class Manifest:
     holds_user_data: bool
     reproduction: Reproduction | None = None
     workarounds: tuple[Workaround, ...] = ()
+    on_bare_library: bool = False
+    #: The node at fault, with its attributes and inputs, where that is known.
+    node: str = ""
 
     @property
     def loading_fails(self) -> bool:

@@ -74,12 +74,20 @@ class Bundle:
 
 @contextlib.contextmanager
 def open_bundle(path: Path, *, trust: bool) -> Iterator[Bundle]:
-    if not path.is_file():
-        raise SetupError(f"There is no file {path}. Give the zip that a run wrote.")
+    if not path.is_file() and not (path / MANIFEST).is_file():
+        what = f"{path} is a folder without a {MANIFEST}" if path.is_dir() else f"There is no file {path}"
+        raise SetupError(f"{what}. Give the zip that a run wrote, or the folder that it was unpacked into.")
     with tempfile.TemporaryDirectory(prefix="ortstress-bundle-", ignore_cleanup_errors=True) as temporary:
-        trusted = trust or is_own(path)
+        trusted = trust or (path.is_file() and is_own(path))
         try:
-            bundle = _unpack(path, Path(temporary), trusted=trusted)
+            if path.is_file():
+                bundle = _unpack(path, Path(temporary), trusted=trusted)
+            else:
+                _check_size(path, (path / MANIFEST).stat().st_size, _MAX_MANIFEST_BYTES, trusted=True)
+                bundle = Bundle(
+                    path.absolute(), _manifest(path, (path / MANIFEST).read_bytes()), path.absolute(), trusted
+                )
+            _check_contents(bundle)
         except _DAMAGE as error:
             raise SetupError(f"{path} is damaged, or no bundle ({error}). Ask for it again.") from None
         reason = (
@@ -93,11 +101,16 @@ def open_bundle(path: Path, *, trust: bool) -> Iterator[Bundle]:
         yield bundle
 
 
+def _size_limit(*, trusted: bool) -> int:
+    return shutil.disk_usage(tempfile.gettempdir()).free if trusted else MAX_STRANGER_BYTES
+
+
 def _unpack(path: Path, folder: Path, *, trusted: bool) -> Bundle:
-    limit = shutil.disk_usage(folder).free if trusted else MAX_STRANGER_BYTES
+    limit = _size_limit(trusted=trusted)
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         for member in members:
+            member.filename = member.filename.replace("\\", "/")  # As some Windows tools write them.
             if not stays_inside(member.filename):
                 raise SetupError(f"{path} has the path {member.filename!r}, which leaves its folder. Do not use it.")
         if len(members) > MAX_MEMBERS:
@@ -111,18 +124,22 @@ def _unpack(path: Path, folder: Path, *, trusted: bool) -> Bundle:
         _check_size(path, top.file_size, _MAX_MANIFEST_BYTES, trusted=True)
         manifest = _manifest(path, archive.read(top))
         archive.extractall(folder)
-    bundle = Bundle(path, manifest, (folder / top.filename).parent, trusted)
+    return Bundle(path, manifest, (folder / top.filename).parent, trusted)
+
+
+def _check_contents(bundle: Bundle) -> None:
+    path, manifest, trusted = bundle.path, bundle.manifest, bundle.trusted
     feeds = (*manifest.inputs, *manifest.invalid_inputs)
     for name in (manifest.model, *feeds, *manifest.custom_ops, *filter(None, [manifest.plugin_library])):
-        if not stays_inside(name) or not (bundle.folder / name).is_file():
+        file = bundle.folder / name
+        if not (stays_inside(name) and file.is_file() and file.resolve().is_relative_to(bundle.folder.resolve())):
             raise SetupError(f"The manifest of {path} names {name!r}, which is not inside the bundle. Do not use it.")
     unpacked = 0
     for name in feeds:  # Each is a zip of its own.
         with zipfile.ZipFile(bundle.file(name)) as inner:
             unpacked += sum(member.file_size for member in inner.infolist())
-        _check_size(path, unpacked, limit, trusted=trusted)
+        _check_size(path, unpacked, _size_limit(trusted=trusted), trusted=trusted)
         load_feed(bundle.file(name))
-    return bundle
 
 
 def _check_size(path: Path, unpacked: int, limit: int, *, trusted: bool) -> None:

@@ -104,7 +104,9 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     users = replace(users, provider_options=_without(provider_options, scenario.provider_options))
     case = replace(case, session=users, feeds=feeds, signature=signature, synthetic=not manifest.holds_user_data)
     case = replace(
-        case, subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else ()
+        case,
+        has_edges=scenario.edges,
+        subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else (),
     )
     schedule = manifest.finding.failure.schedule if manifest.finding.failure else None
     plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus, schedule=schedule), case)

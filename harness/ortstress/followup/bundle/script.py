@@ -30,7 +30,17 @@ _DEBUG_BUILD_SLOWDOWN = 24
 _STRIDE_CALLS, _STRIDE_SECONDS, _STRIDE_BYTES = 128, 0.01, 4 << 20
 _SHORT_LIVED_CALLS = 8
 #: What the script's branches may go by: the attributes that are the same for all of its sessions.
-_FIXED = ("provider", "device", "helpers", "custom_ops", "plugin_library", "through_c", "source", "converts")
+_FIXED = (
+    "provider",
+    "device",
+    "helpers",
+    "custom_ops",
+    "custom_python",
+    "plugin_library",
+    "through_c",
+    "source",
+    "converts",
+)
 _FIXED_ARRANGEMENT = ("shares", "user_stream")
 _USAGE = """
 
@@ -156,6 +166,7 @@ def _calls(manifest: Manifest, case: Case, plan: Plan, golden: GoldenRuns) -> di
         "CALL_SECONDS": round(timing.call_seconds, 6),
         "PATIENCE": math.ceil(max(MIN_PATIENCE, patience) * slowdown),
         "NOISE": _noise(expected) if expected else {},
+        "OLDER_THREAD": bool(difference and difference.kind == "older-thread"),
         "INPUT_CHANGES": bool(difference and difference.kind == "input-changed"),
     }
 

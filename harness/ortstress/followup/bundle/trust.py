@@ -50,7 +50,7 @@ def needs_trust(manifest: Manifest, model: onnx.ModelProto | None) -> str | None
     """What in this bundle could run code or touch files, or None when it is only data."""
     libraries = [*manifest.custom_ops, *filter(None, [manifest.plugin_library])]
     if libraries:
-        return f"the native library {libraries[0]}"
+        return f"the {'Python file' if libraries[0].endswith('.py') else 'native library'} {libraries[0]}"
     for key, value in (*manifest.options.items(), *manifest.provider_options.items()):
         names_a_file = _FILE_OPTION.search(key.replace("profile", "")) and value != "."
         if key not in _NAME_LISTS and (names_a_file or not _PLAIN_VALUE.fullmatch(value)):

@@ -65,7 +65,9 @@ def _reproduction(folder: Path, runtime: Runtime, seconds: float, *, race: bool)
 
 def _shows(folder: Path, runtime: Runtime, seconds: float, *flags: str) -> bool:
     command = [str(runtime.python), str(folder / "repro.py"), "--seconds", str(seconds), *flags]
-    script = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=worker_environment(runtime))
+    script = psutil.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=worker_environment(runtime, folder)
+    )
     try:
         # Python also exits 1 on a script that does not compile, so its word counts too.
         return b"REPRODUCED" in script.communicate(timeout=seconds + _RUN_MARGIN)[0] and script.returncode == 1

@@ -15,6 +15,7 @@ from ortstress.cases.graphs.files import read_model, stage
 from ortstress.cases.graphs.weights import export_weights
 from ortstress.followup.bundle.issue import issue_text, summary
 from ortstress.followup.bundle.manifest import MANIFEST, Manifest
+from ortstress.followup.bundle.node import node_text
 from ortstress.followup.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
 from ortstress.followup.bundle.script import DERIVED, OTHER_FEED, OTHER_MODEL, repro_script
 from ortstress.followup.bundle.trust import remember_as_own
@@ -23,6 +24,7 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import LOAD, ScenarioResult
 from ortstress.results.store import replacing
+from ortstress.runtime.interpreters import write_bare_package
 from ortstress.runtime.native import native_library
 from ortstress.wording import size
 from ortstress.worker.native import building
@@ -61,6 +63,8 @@ def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True,
     if plan.schedule and (interleaver := native_library("interleave")):
         shutil.copyfile(interleaver, folder / "libinterleave.so")
         shutil.copytree(building.INTERLEAVER_SOURCES, folder / "libinterleave")
+    if workers.runtime.library:
+        write_bare_package(folder / "bare")
     texts = {
         "requirements.txt": "\n".join(manifest.requirements()),
         "logs/ort.log": failure.log,
@@ -137,6 +141,10 @@ def _gather(finding: Reproducer, case: Case, scrubber: Scrubber, folder: Path) -
         shapes=case.feeds.shapes,
         in_place=case.feeds.in_place,
         random_outputs=case.feeds.random_outputs,
+        on_bare_library=finding.experiments.workers.runtime.library is not None,
+        node=scrubber.text(
+            node_text(source.model, finding.result, finding.operator, finding.experiments.case.feeds.files)
+        ),
         holds_user_data=not case.synthetic,
         workarounds=tuple(replace(one, evidence=scrubber.text(one.evidence)) for one in finding.workarounds),
     )

@@ -145,7 +145,7 @@ def simpler_plans(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
         options = {key: value for key, value in plan.session.options.items() if key not in scenario.options}
         plain = replace(plan, scenario=SCENARIOS[simplest], session=replace(plan.session, options=options))
         yield f"the {simplest} scenario", replace(finding, plan=plain)
-    elif scenario.name != simplest and not scenario.one_caller:
+    elif scenario.name != simplest and not (scenario.one_caller or scenario.edges):
         for name in ("values", "shapes") if scenario.name != "shapes" and scenario.inputs != "values" else ("values",):
             yield f"the {name} scenario", replace(finding, plan=replace(plan, scenario=SCENARIOS[name]))
     for threads in (2, 3, 4):

@@ -17,6 +17,7 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.followup.shrink.candidates import model_file
 from ortstress.followup.shrink.random_data import with_random_data
 from ortstress.followup.shrink.search import Shrinker, operators_at_fault
+from ortstress.results.records import Workaround
 from ortstress.runtime.pool import WorkerPool
 from ortstress.wording import count, size
 
@@ -68,6 +69,8 @@ def shrink_bundle(
     destination = unused_path(folder / f"{bundle.path.stem.removesuffix('-shrunk')}-shrunk.zip")
 
     def keep(finding: Reproducer, *, final: bool = False) -> None:
+        if finding is not original:
+            finding = replace(finding, workarounds=tuple(map(_from_before_shrinking, finding.workarounds)))
         shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted)
         shrunk.bundle, shrunk.operator, shrunk.after = str(destination), finding.operator, _extent(finding, destination)
 
@@ -106,3 +109,8 @@ def _extent(finding: Reproducer, bundle: Path) -> Extent:
         bundle.stat().st_size,
         finding.result.seconds_to_failure,
     )
+
+
+def _from_before_shrinking(workaround: Workaround) -> Workaround:
+    mark = " (before shrinking)"
+    return replace(workaround, evidence=workaround.evidence.removesuffix(mark) + mark)

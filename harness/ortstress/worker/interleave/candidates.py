@@ -9,7 +9,7 @@ from ortstress.protocol.schedules import Schedule
 from ortstress.worker.interleave import interleaving
 from ortstress.worker.interleave.interleaving import COUNTER, Trial
 from ortstress.worker.interleave.stage import Stage
-from ortstress.worker.interleave.switch_points import Access, Rank, accesses, points, two_stops
+from ortstress.worker.interleave.switch_points import Access, Rank, accesses, doubted_locks, points, two_stops
 from ortstress.worker.interleave.telling import Seen
 
 
@@ -86,7 +86,7 @@ def candidates_in(watches: Watches, common: Container[int]) -> list[Candidate]:
         found = points(writes, reads, theirs, arena, common, own_session=plain.own_session)
         mirrored = points(theirs, None, writes, arena, common, own_session=plain.own_session)
         alone = [(point, None) for point in found if point.rank != Rank.TWO_STOPS]
-        for point, second in [*alone, *two_stops(found, mirrored, theirs)]:
+        for point, second in [*alone, *two_stops(found, mirrored, theirs), *doubted_locks(writes, theirs)]:
             is_read, met_by_read = point.stop.kind == "read", point.other and point.other.meaning == "read"
             seen = Seen(
                 point, reading if reading and is_read else writing, reading if reading and met_by_read else other

@@ -8,7 +8,16 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ortstress.protocol.schedules import Stop
-from ortstress.worker.interleave.interleaving import COUNTER, IN_HEAP, KINDS, PRIVATE_LOCK, SHARED_LOCK, SWAP, Event
+from ortstress.worker.interleave.interleaving import (
+    COUNTER,
+    IN_HEAP,
+    KINDS,
+    MAY_BE_A_STORE,
+    PRIVATE_LOCK,
+    SHARED_LOCK,
+    SWAP,
+    Event,
+)
 
 _NAMES = {number: name for name, number in KINDS.items()}
 #: A loop, or a thousand nodes of one kind, come to one place again and again. The first few and the last are tried.
@@ -227,6 +236,15 @@ def two_stops(
     for one in _first_at_each_place(checked):
         later = [point for point in acting if point.access.position >= passed_at.get(one.stop.place, 0)]
         yield from ((one, point) for point in _first_at_each_place(later)[:_GUARDED_PLACES])
+
+
+def doubted_locks(writes: Sequence[Access], other: Sequence[Access]) -> Iterator[tuple[Point, Point]]:
+    """An atomic store looks just like taking a spin lock. If it is only that, both calls get past it."""
+    taking = [one for one in writes if one.meaning == "lock" and one.event.flags & MAY_BE_A_STORE]
+    for point in _first_at_each_place([Point(Rank.TWO_STOPS, one.stop(after=False), one) for one in taking]):
+        inside = [one for one in other if one.meaning == "write" and point.access.event.address in one.locks]
+        acting = _first_at_each_place([Point(Rank.TWO_STOPS, one.stop(after=True), one) for one in inside])
+        yield from ((point, one) for one in acting[:_GUARDED_PLACES])
 
 
 def _first_at_each_place(found: Sequence[Point]) -> list[Point]:

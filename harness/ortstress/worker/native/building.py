@@ -11,9 +11,12 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 SHIPPED = _HERE / "built"
 INTERLEAVER_SOURCES = _HERE / "interleave"
-SOURCES = {"loop": "loop.c", "interleave": "interleave/*.[ch]"}
+SOURCES = {"loop": "loop.c", "crash": "crash.c", "interleave": "interleave/*.[ch]"}
 #: The interleaver stands in front of malloc's kin, and runs in signal handlers, where no symbol can be looked up.
-_FLAGS = {"interleave": ["-fvisibility=hidden", "-fno-builtin", "-pthread", "-Wl,-z,now", "-ldl", "-w"]}
+_FLAGS = {
+    "crash": ["-ldl"],
+    "interleave": ["-fvisibility=hidden", "-fno-builtin", "-pthread", "-Wl,-z,now", "-ldl", "-w"],
+}
 
 
 def file_name(name: str) -> str:

@@ -36,7 +36,7 @@ static int atomic_kind(const uint8_t *code) {
     bool locked = false;
     for (; *code == 0xf0 || *code == 0x66 || *code == 0xf2 || *code == 0xf3 || (*code & 0xf0) == 0x40; code++)
         locked |= *code == 0xf0;
-    if (*code == 0x86 || *code == 0x87) return SWAP; /* xchg needs no prefix. */
+    if (*code == 0x86 || *code == 0x87) return SWAP | MAY_BE_A_STORE; /* xchg needs no prefix. */
     if (!locked) return 0;
     bool adds = *code == 0x0f ? code[1] == 0xc0 || code[1] == 0xc1 : *code <= 0x01 || *code == 0x28 || *code == 0x29 || *code >= 0xfe;
     bool adds_constant = *code >= 0x80 && *code <= 0x83 && ((code[1] & 0x38) == 0 || (code[1] & 0x38) == 0x28);
@@ -81,7 +81,7 @@ static void on_access(uintptr_t address, greg_t *registers) {
         int atomic = atomic_kind((uint8_t *)pc);
         Noted noted = note(kind, pc, registers[REG_RSP], address, atomic, true);
         stop_if_chosen(step.event = noted.event, false);
-        step.stays_open = noted.repeats > FAMILIAR && noted.repeats % SPOT_CHECK && atomic != SWAP;
+        step.stays_open = noted.repeats > FAMILIAR && noted.repeats % SPOT_CHECK && !(atomic & SWAP);
         if (atomic || noted.repeats > 1) flood.count = 0;
     }
     if (!self.watching) return;
