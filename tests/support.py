@@ -24,8 +24,9 @@ def ortstress_command(*words):
 
 
 def heed_ctrl_c():
-    """For ``preexec_fn``: a suite that a shell started in the background would pass on its deafness to SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    """For ``preexec_fn``: a suite that a shell started in the background would pass on its deafness to signals."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def cli(*words, cwd, **keywords):

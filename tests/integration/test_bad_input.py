@@ -6,7 +6,7 @@ import pytest
 import ortstress
 from ortstress.errors import SetupError
 from real_models.miniatures import GRAPHS, build, miniature
-from support import cli
+from support import ROOT, cli
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 
@@ -75,7 +75,7 @@ def test_when_no_guess_works_the_flag_that_is_shown_settles_it(tmp_path):
         ({"in_place": "x=y"}, "no output 'x'"),
         ({"in_place": "y=x"}, "must have the shape of its input"),
         ({"custom_ops": "missing.so"}, "no such file"),
-        ({"custom_ops": __file__}, "cannot load the library"),
+        ({"custom_ops": ROOT / "README.md"}, "cannot load the library"),
         ({"option": "enable_mem_patern=0"}, "Did you mean enable_mem_pattern"),
         ({"option": "session.disable_prepaking=1"}, "Did you mean session.disable_prepacking"),
         ({"option": "ep.context_enabel=1"}, "would ignore it"),
@@ -83,7 +83,7 @@ def test_when_no_guess_works_the_flag_that_is_shown_settles_it(tmp_path):
         ({"option": "intra_op_num_threads=99999"}, "from 0 to 1024"),
         ({"ep_option": "device_id=0"}, "CPUExecutionProvider has no such option"),
     ],
-    ids=str,
+    ids=lambda value: str(value).replace(str(ROOT), ""),
 )
 def test_a_wrong_flag(settings, words, tmp_path):
     with pytest.raises(SetupError, match=words):

@@ -107,6 +107,14 @@ def test_the_deterministic_part_of_a_random_model_is_compared(tmp_path):
     assert "random, so checked only for type: y; compared: mean" in case.notes
 
 
+def test_a_model_with_hundreds_of_inputs_gets_few_feeds_on_a_short_budget(workers, tmp_path):
+    names = [f"x{number}" for number in range(300)]
+    graph = (
+        f"g ({', '.join(f'float[n, 8] {name}' for name in names)}) => (float[n, 8] y) {{ y = Sum({', '.join(names)}) }}"
+    )
+    assert len(prepared(workers, save_model(tmp_path / "m.onnx", graph), seconds=2).feeds.files) <= 5
+
+
 def test_a_model_without_inputs_proves_nothing(tmp_path):
     assert hunt(miniature("no-inputs", tmp_path)).verdict in ("inconclusive", "unsupported")
 

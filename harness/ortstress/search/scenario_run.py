@@ -106,6 +106,8 @@ class ScenarioRun:
             self.experiments = self.experiments.with_feeds(feeds)
         experiments, scenario, session = self.experiments, self.plan.scenario, self.plan.session
         golden, case = experiments.golden(session), experiments.case
+        if golden.serial_failure and scenario.detector == "interleave" and not (self._required or scenario.options):
+            return not_run(self.name, settled=True)  # The fault has nothing to do with schedules; `values` reports it.
         if golden.serial_failure:
             return on_failed_golden_runs(self.plan, golden.report)
         if reason := misplacement(golden.report, session.provider, session.helpers, case.subject):

@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from ortstress.config.providers import PROVIDERS, find_provider
+from ortstress.config.providers import PROVIDERS, find_provider, locate
 from ortstress.config.scenarios import SCENARIOS
 from ortstress.errors import SetupError
+from ortstress.protocol.replies import Installation
 from ortstress.runtime.interpreters import requirements_for
 
 
@@ -23,7 +24,7 @@ def test_a_provider_goes_by_short_or_full_name(asked, ort_name):
 
 def test_a_misspelt_provider_gets_a_suggestion():
     with pytest.raises(SetupError, match="Did you mean cuda"):
-        find_provider("cudaa")
+        locate(find_provider("cudaa"), Installation("3.11", "Linux", "x86_64"))
 
 
 def test_what_ort_does_not_allow_is_forbidden():

@@ -11,6 +11,8 @@ from ortstress.worker.feed_files import Feed
 
 #: Every feed is called about this often before the hunt starts: once on trial, twice in the golden runs.
 _CALLS_PER_FEED = 3
+#: Writing and reading a feed takes about this long for each array, which only counts when there are many.
+_SECONDS_PER_ARRAY, _FEW_ARRAYS = 0.0002, 10
 #: Of the case's time, for each of the two groups.
 _SHARE_PER_GROUP = 0.1
 _MOST_PER_GROUP = 32
@@ -66,7 +68,9 @@ class Allowance:
     def group_size(self, typical: Tried) -> int:
         """Two feeds for each thread, unless that takes too long or too much memory."""
         seconds = max(_ALWAYS_AFFORDABLE, _SHARE_PER_GROUP * self.seconds)
-        by_time = seconds / (_CALLS_PER_FEED * max(typical.seconds, 1e-9))
+        by_time = seconds / (
+            _CALLS_PER_FEED * max(typical.seconds, _SECONDS_PER_ARRAY * (len(typical.shapes) - _FEW_ARRAYS), 1e-9)
+        )
         by_memory = _BYTES_PER_GROUP / max(1, typical.answer_bytes + 4 * typical.elements)
         return max(2, int(min(max(8, 2 * self.threads), _MOST_PER_GROUP, by_time, by_memory)))
 

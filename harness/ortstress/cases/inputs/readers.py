@@ -129,7 +129,7 @@ def _natural_order(path: Path) -> list[tuple[int, str]]:
 def _from_file(file: Path, ports: Sequence[Port]) -> Iterator[Sample]:
     kind = file.suffix.lower()
     if kind in (".npy", ".npz"):  # numpy reads either under either name.
-        kind = ".npy" if read_head(file).startswith(b"\x93NUMPY") else ".npz"
+        kind = {b"\x93N": ".npy", b"PK": ".npz"}.get(read_head(file)[:2], kind)
     if kind == ".pb":
         yield _from_protos(file, [file], ports)
     elif kind == ".npy":

@@ -123,7 +123,7 @@ def _unpack(path: Path, folder: Path, *, trusted: bool) -> Bundle:
         top = min(manifests, key=lambda member: len(member.filename))
         _check_size(path, top.file_size, _MAX_MANIFEST_BYTES, trusted=True)
         manifest = _manifest(path, archive.read(top))
-        archive.extractall(folder)
+        archive.extractall(folder, members)
     return Bundle(path, manifest, (folder / top.filename).parent, trusted)
 
 
