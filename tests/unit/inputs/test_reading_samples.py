@@ -166,6 +166,7 @@ def test_a_misfit_names_the_file_the_input_and_what_was_found(change, words):
         ("a.pkl", b"", "Pickles are never read"),
         ("a.py", b"import no_such_module", "raised ModuleNotFoundError"),
         ("a.py", b"", "has no function"),
+        ("a.PY", b"", "has no function"),
     ],
 )
 def test_an_unreadable_file_is_explained(name, content, words, tmp_path):

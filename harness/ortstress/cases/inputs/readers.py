@@ -60,7 +60,7 @@ def read_samples(source: Any, signature: Signature, python: Path | None = None) 
 
 def split_function(path: Path) -> tuple[Path, str | None]:
     """``feeds.py:make`` is a file and a function."""
-    found = re.fullmatch(r"(.*\.py):(\w+)", str(path))
+    found = re.fullmatch(r"(.*\.py):(\w+)", str(path), re.IGNORECASE)
     return (Path(found[1]), found[2]) if found else (path, None)
 
 
@@ -70,7 +70,7 @@ def _from_path(path: Path, signature: Signature, python: Path) -> Iterator[Sampl
         raise SetupError(f"--inputs {file}: there is no such file or folder. Check the path.")
     if file.is_dir():
         return _from_folder(file, signature)
-    if file.suffix == ".py":
+    if file.suffix.lower() == ".py":
         return _from_script(file, function, python)
     if file.suffix.lower() not in (".npz", ".npy", ".json", ".pb"):
         raise SetupError(f"--inputs {file}: unknown kind of file. Give {_FORMATS}. Pickles are never read.")
