@@ -1,11 +1,14 @@
 """Our own feeds are legal, reach the edges, and are told from the user's."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 import ortstress
 import planted
+from ortstress.cases.inputs.edges import with_edge_feeds
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
 from real_models.miniatures import build, feeds_of, prepared
@@ -80,6 +83,15 @@ def test_a_fault_at_an_edge_is_said_to_be_ours_and_the_hunt_goes_on(planted_libr
     assert manifest_of(case.bundle)["reproduction"]["shown"] > 0
     native = case.finding.failure.stacks.partition("Current thread")[0]
     assert "fails_on_denormals (look_alikes.c:" in native
+
+
+def test_the_edges_of_an_index_fit_its_type(workers, tmp_path):
+    graph = "g (uint8[n] ids) => (float[n, 8] y) { at = Cast <to = 7> (ids) y = Gather(table, at) }"
+    onnx.save(build(graph, {"table": (1000, 8)}), tmp_path / "m.onnx")
+    case = prepared(workers, tmp_path / "m.onnx")
+    edges = feeds_of(replace(case, feeds=with_edge_feeds(workers, case, case.session)), "shapes")[2:]
+    assert [(len(feed["ids"]), set(feed["ids"])) for feed in edges[:1]] == [(0, set())]
+    assert [set(feed["ids"]) for feed in edges[-2:]] == [{0}, {254}]
 
 
 def test_a_finding_says_whose_input_failed(planted_library, tmp_path):

@@ -128,7 +128,7 @@ class Survey:
         for experiments, plan in zip(self._experiments, entry.plans, strict=True):
             golden = experiments.golden(plan.session)
             if golden.report.failure:
-                failed = on_failed_golden_runs(plan, golden.report)
+                failed = on_failed_golden_runs(plan, golden.report, experiments.conditions)
                 entry.ruling = (
                     (entry.ruling or on_unsteady_golden_runs()) if golden.borrowed else on_arrangement(failed)
                 )

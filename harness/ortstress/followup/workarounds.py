@@ -31,8 +31,10 @@ def try_workarounds(finding: Reproducer, seconds: float) -> tuple[Workaround, ..
             continue
         most = min(left, 3 * left / (len(candidates) - done))
         recurrence = look_for(finding.result, finding.experiments, plan, least=least, most=most)
-        if recurrence.outcome == "absent" and recurrence.runs[-1].exploration:  # Trials say nothing of its cost.
-            recurrence = replace(recurrence, runs=(finding.experiments.run(_warm(plan), least),))
+        if recurrence.outcome == "absent" and plan.scenario.detector == "interleave":  # Trials say nothing of its cost.
+            hammering = look_for(finding.result, finding.experiments, _warm(plan), least=least, most=0)
+            failed = hammering.outcome in ("same", "other")
+            recurrence = hammering if failed else replace(recurrence, runs=hammering.runs)
         tried.append(as_workaround(name, recurrence, baseline))
     return tuple(tried)
 
@@ -70,7 +72,9 @@ def _throughput(runs: Sequence[Evidence]) -> float | None:
 
 def _other_ways_to_call(finding: Reproducer) -> Iterator[tuple[str, Plan]]:
     plan, scenario, case = finding.plan, finding.plan.scenario, finding.experiments.case
-    locked = _warm(plan)  # Under a lock there is no interleaving to choose.
+    locked = (
+        hammered(plan) if plan.schedule and plan.schedule.own_session else _warm(plan)
+    )  # Under a lock there is no interleaving to choose.
     yield "a lock", replace(locked, scenario=replace(locked.scenario, locked=True))
     if scenario.sharing == "shared" and not scenario.one_caller:
         if sessions_that_fit(case) >= plan.threads:

@@ -67,6 +67,10 @@ def _explored(scenarios: Sequence[ScenarioResult]) -> ScenarioResult | None:
     return min((one for one in scenarios if one.switch_points), key=lambda one: bool(one.our_options), default=None)
 
 
+def _exploring_makes_up_for(scenario: ScenarioResult) -> bool:
+    return scenario.name in ("values", "shapes") and not (scenario.failure or scenario.out_of_memory)
+
+
 def _rule(
     scenarios: Sequence[ScenarioResult], deciding: Sequence[ScenarioResult], seconds: float
 ) -> tuple[Ruling, float | None]:
@@ -82,7 +86,7 @@ def _rule(
     explored, hammered = _explored(scenarios), [one for one in ran if not one.switch_points]
     unsettled = [one for one in scenarios if one.failure] + [one for one in ran if one.verdict == "inconclusive"]
     exhausted = explored is not None and explored.verdict == "clean" and not explored.our_options
-    if unsettled and exhausted and not any(one.failure or one.out_of_memory for one in unsettled):
+    if unsettled and exhausted and all(map(_exploring_makes_up_for, unsettled)):
         assert explored is not None
         return Ruling("clean", f"{explored.reason}; too few calls overlapped to exclude a rate"), None
     if unsettled:

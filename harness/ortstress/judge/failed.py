@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 
 from ortstress.judge.exploration import as_suspect
+from ortstress.judge.golden import allowed_to_differ
 from ortstress.judge.memory import memory_reason, ran_out_of_memory
 from ortstress.judge.overlap import overlap_share
 from ortstress.judge.stats import chance_of_missing, control_calls_needed, rate_interval
@@ -50,9 +51,8 @@ def after_failure(
                 plan.scenario.name, "inconclusive", reason, threads=plan.callers, calls=calls, out_of_memory=True
             )
     for failure in (run.failure for run in (*hunts, *controls) if run.failure):
-        if failure.symptom == "wrong-output" and failure.input in conditions.undefined_inputs:
-            reason = f"the answers to input {failure.input} differ, as ONNX allows: a scatter writes twice to one place"
-            return ScenarioResult(plan.scenario.name, "inconclusive", reason, threads=plan.callers)
+        if allowed := allowed_to_differ(failure, conditions):
+            return ScenarioResult(plan.scenario.name, "inconclusive", allowed, threads=plan.callers)
     step = next_step(hunts, controls, golden.load_seconds, seconds_left)
     if not isinstance(step, Ruling):
         return step

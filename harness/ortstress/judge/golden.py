@@ -6,10 +6,17 @@ from collections.abc import Sequence
 
 from ortstress.judge.memory import memory_reason, ran_out_of_memory
 from ortstress.judge.stats import rate_interval
+from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import not_applicable
 from ortstress.protocol.evidence import Failure, GoldenReport
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import LOAD, ScenarioResult
+
+
+def allowed_to_differ(failure: Failure, conditions: Conditions) -> str | None:
+    if failure.symptom != "wrong-output" or failure.input not in conditions.undefined_inputs:
+        return None
+    return f"the answers to input {failure.input} differ, as ONNX allows: a scatter writes twice to one place"
 
 
 def on_failed_load(failure: Failure) -> ScenarioResult:
@@ -19,11 +26,13 @@ def on_failed_load(failure: Failure) -> ScenarioResult:
     return ScenarioResult(LOAD, "serial-fault", reason, failure.symptom, 1, failure=failure)
 
 
-def on_failed_golden_runs(plan: Plan, golden: GoldenReport) -> ScenarioResult:
+def on_failed_golden_runs(plan: Plan, golden: GoldenReport, conditions: Conditions) -> ScenarioResult:
     scenario, failure = plan.scenario, golden.failure
     assert failure is not None
     if ran_out_of_memory(failure):
         return ScenarioResult(scenario.name, "inconclusive", memory_reason(failure, 1, 0), out_of_memory=True)
+    if reason := allowed_to_differ(failure, conditions):
+        return ScenarioResult(scenario.name, "inconclusive", reason)
     if scenario.options and failure.symptom == "error" and golden.calls == 0:
         return not_applicable(scenario.name, f"the model does not load this way: {failure.message}")
     by_thread = failure.difference is not None and failure.difference.kind.endswith("-thread")

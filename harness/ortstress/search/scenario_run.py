@@ -109,7 +109,7 @@ class ScenarioRun:
         if golden.serial_failure and scenario.detector == "interleave" and not (self._required or scenario.options):
             return not_run(self.name, settled=True)  # The fault has nothing to do with schedules; `values` reports it.
         if golden.serial_failure:
-            return on_failed_golden_runs(self.plan, golden.report)
+            return on_failed_golden_runs(self.plan, golden.report, experiments.conditions)
         if reason := misplacement(golden.report, session.provider, session.helpers, case.subject):
             return not_applicable(self.name, reason)
         self.plan = with_other_model(self.plan, case)

@@ -71,3 +71,23 @@ def test_a_tokenizer_has_words_of_its_own(vocabulary):
     model.graph.node[0].attribute.append(onnx.helper.make_attribute("vocab_file", vocabulary))
     hints = read_hints(model)
     assert (set(hints.vocabulary), hints.tokenises) == ({"PAD", "hello", "ing", "world"}, True)
+
+
+def test_a_state_follows_the_batch_and_not_the_time_axis():
+    graph = "g (float[steps, ?, 3] x, float[1, ?, 4] h) => (float[] y) { y = GRU <hidden_size = 4> (x, w, r, , , h) }"
+    follows = read_hints(build(graph, {"w": (1, 12, 3), "r": (1, 12, 4)})).follows
+    assert [set(pair) for pair in follows.items()] == [{("x", 1), ("h", 1)}]
+
+
+def test_a_shrunk_side_branch_does_not_shrink_the_path_that_it_joins():
+    block = "k{0} = MaxPool <kernel_shape = [8], strides = [8]> (x{0}) m{0} = ReduceMax(k{0}) x{1} = Add(x{0}, m{0})"
+    graph = f"g (float[1, 3, n] x0) => (float[] x3) {{ {' '.join(block.format(n, n + 1) for n in range(3))} }}"
+    assert read_hints(build(graph, {})).strides == {("x0", 2): 8}
+
+
+def test_an_index_is_followed_into_a_function():
+    model = build("g (int64[n] ids) => (float[n, 8] y) { y = local.Embed(table, ids) }", TABLE)
+    header = '<domain: "local", opset_import: ["" : 19]>'
+    model.functions.append(onnx.parser.parse_function(f"{header} Embed (t, at) => (out) {{ out = Gather(t, at) }}"))
+    model.opset_import.append(onnx.helper.make_opsetid("local", 1))
+    assert read_hints(model).roles == {"ids": Role("index", 37)}

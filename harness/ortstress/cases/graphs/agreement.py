@@ -48,12 +48,23 @@ def agreeing_axes(model: onnx.ModelProto, flow: Flow) -> dict[Axis, Axis]:
 
 def _states_and_batches(flow: Flow, free: Mapping[Axis, str]) -> Iterator[tuple[Axis, Axis]]:
     """A recurrent state has one free axis, the batch. Branches on the rank often hide that from inference."""
-    for (name, axis), (other, position) in itertools.product(free, repeat=2):
-        states = [use.node for use in flow.uses[name] if use.slot in _STATES and use.link.plain]
-        only_free_axis = sum(one == name for one, _ in free) == 1
-        could_follow = states and only_free_axis and position == 0 and other != name
-        if could_follow and any(use.position == 0 and use.node == states[0] for use in flow.uses[other]):
-            yield (name, axis), (other, 0)
+    varying = {name for name, _ in free}
+    data = {
+        use.node.output[-1]: (name, use)
+        for name in sorted(varying)
+        for use in flow.uses[name]
+        if use.position == 0 and (use.node.op_type, 5) in _STATES
+    }
+    for name, uses in list(flow.uses.items()):
+        axes = [axis for axis in free if axis[0] == name]
+        node = next((use.node for use in uses if use.slot in _STATES and use.link.plain), None)
+        if node is None or len(axes) != 1 or node.output[-1] not in data:
+            continue
+        other, use = data[node.output[-1]]
+        # Data that was rearranged on its way mostly came with its batch first.
+        batch = (other, 1 - attribute(node, "layout", 0) if use.link.in_place else 0)
+        if other != name and batch in free:
+            yield axes[0], batch
 
 
 def _meeting(model: onnx.ModelProto, flow: Flow, free: Mapping[Axis, str]) -> Iterator[tuple[Axis, Axis]]:

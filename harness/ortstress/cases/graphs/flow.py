@@ -231,7 +231,8 @@ def _widest(several: Sequence[_Shrinking]) -> _Shrinking:
 
 
 def _union(axes: Sequence[Mapping[Axis, float]]) -> dict[Axis, float]:
+    """A branch that was shrunk more, as attention's keys may be, takes the size of the path that it joins."""
     union: dict[Axis, float] = {}
     for one, by in (pair for axis in axes for pair in axis.items()):
-        union[one] = max(by, union.get(one, 0))
+        union[one] = min(by, union.get(one, by))
     return union

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 import onnx
+import onnx.inliner
 
 from ortstress.cases.graphs.agreement import agreeing_axes
 from ortstress.cases.graphs.flow import Axis, Flow, Use
@@ -47,6 +49,8 @@ _CACHES = {
     *(("Attention", at) for at in (4, 5)),
 }
 _ROTARY_TABLE = 7
+#: Inlining copies the model.
+_LARGEST_TO_INLINE = 256 << 20
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 _SCATTERS = ("ScatterND", "ScatterElements", "Scatter")
 #: Where a value decides how large a tensor is, or how long a loop runs.
@@ -106,6 +110,10 @@ class Hints:
 
 
 def read_hints(model: onnx.ModelProto) -> Hints:
+    nodes = model.graph.node  # Only these can be given more outputs.
+    if model.functions and model.ByteSize() < _LARGEST_TO_INLINE:
+        with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
+            model = onnx.inliner.inline_local_functions(model)
     flow = Flow(model.graph)
     hints = Hints(strides=flow.strides, follows=agreeing_axes(model, flow), **words_of(model))
     reader = _Reader(flow)
@@ -126,7 +134,7 @@ def read_hints(model: onnx.ModelProto) -> Hints:
             hints.positions = next(iter(reader.shape_of(node.input[_ROTARY_TABLE])), hints.positions)
     hints.scatter_indices = {
         node.input[1]: None if node.op_type == "ScatterND" else attribute(node, "axis", 0)
-        for node in model.graph.node
+        for node in nodes
         if _overwrites(node) and flow.reaches(node.input[1])
     }
     hints.weight_sizes = sorted({size for tensor in flow.constants.values() for size in tensor.dims}, reverse=True)

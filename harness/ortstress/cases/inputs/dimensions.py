@@ -18,6 +18,8 @@ from ortstress.protocol.replies import Port
 
 #: One input of float32 at this size is 1 GiB, and a case holds dozens of them.
 MAX_ELEMENTS = 1 << 28
+#: A larger one is more likely our misreading of the graph than what the model needs.
+_LARGEST_STRIDE = 2048
 Range = tuple[int, int]
 
 
@@ -137,7 +139,8 @@ class Dimensions:
 
     def _stride(self, symbol: str, hints: Hints) -> int:
         spatial = [(port.name, axis) for port, axis in self._uses[symbol] if dtype_of(port).kind == "f"]
-        return max((hints.strides.get((name, one), 1) for name, axis in spatial for one in (axis, -1)), default=1)
+        strides = (hints.strides.get((name, one), 1) for name, axis in spatial for one in (axis, -1))
+        return max((stride for stride in strides if stride <= _LARGEST_STRIDE), default=1)
 
     def _is_cache(self, symbol: str, hints: Hints) -> bool:
         if "+" in symbol or "total" in symbol.lower() or any(axis == 0 for _, axis in self._uses[symbol]):

@@ -14,7 +14,7 @@ from ortstress.cases.graphs.hints import Hints, Role
 from ortstress.cases.inputs.derive import resizable
 from ortstress.cases.inputs.dimensions import Dimensions
 from ortstress.cases.inputs.trial import Trial
-from ortstress.cases.inputs.values import roles_of
+from ortstress.cases.inputs.values import roles_of, whole_numbers_in
 from ortstress.protocol.plan import Feeds, SessionSpec
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
@@ -64,7 +64,8 @@ def _edges(feed: Feed, case: Case, hints: Hints) -> Iterator[Feed]:
 def _extreme(value: Any, role: Role | None, end: int) -> Any:
     """The lower or the upper ``end``; the same object where nothing else is known to be legal."""
     if role and role.kind == "index" and isinstance(role.limit, int):
-        return np.full_like(value, role.limit - 1 if end else role.least)
+        limit = min(role.limit, whole_numbers_in(value.dtype))
+        return np.full_like(value, limit - 1 if end else role.least) if role.least < limit else value
     if role and role.kind == "length":
         return np.minimum(value, end).astype(value.dtype).reshape(value.shape)
     if role is None and value.dtype.kind == "f":

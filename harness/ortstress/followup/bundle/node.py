@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,9 @@ def node_text(model: onnx.ModelProto | None, result: ScenarioResult, operator: s
     node = next(iter(named or [one for one in nodes if one.op_type == operator]), None)
     if model is None or failure is None or node is None:
         return ""
-    graph = onnx.shape_inference.infer_shapes(model).graph if model.ByteSize() < _LARGEST_TO_INFER else model.graph
+    graph = model.graph
+    with contextlib.suppress(onnx.shape_inference.InferenceError):  # ORT loads some models that ONNX objects to.
+        graph = onnx.shape_inference.infer_shapes(model).graph if model.ByteSize() < _LARGEST_TO_INFER else graph
     kinds = {
         value.name: onnx.helper.printable_type(value.type)
         for value in (*graph.input, *graph.value_info)

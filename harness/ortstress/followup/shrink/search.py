@@ -154,7 +154,7 @@ def _judged(candidate: Reproducer, known: Reproducer, seconds: float) -> Reprodu
     experiments, plan = candidate.experiments, candidate.plan
     golden = experiments.golden(plan.session)
     if golden.serial_failure:
-        result: ScenarioResult | None = on_failed_golden_runs(plan, golden.report)
+        result: ScenarioResult | None = on_failed_golden_runs(plan, golden.report, experiments.conditions)
     else:
         # Only a search tells where the other call's access is, so a schedule is found anew.
         anew, seconds = replace(plan, schedule=None), _CONFIRM_SECONDS if plan.schedule else seconds

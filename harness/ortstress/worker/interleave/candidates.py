@@ -23,7 +23,7 @@ class Watches:
 
     @property
     def whole(self) -> bool:
-        return not any(watch.incomplete for watch in (self.writing, self.reading) if watch)
+        return not any(watch.incomplete for watch in (self.writing, self.reading, *self.seconds.values()) if watch)
 
 
 @dataclass(frozen=True)
