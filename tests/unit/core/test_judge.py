@@ -14,7 +14,7 @@ from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain
 from ortstress.judge.unfailed import without_failure
 from ortstress.protocol.evidence import Difference, Events, Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan, SessionSpec
-from ortstress.results.records import CaseResult, Control, ScenarioResult, untested
+from ortstress.results.records import CaseResult, Control, ScenarioResult, SwitchPoints, untested
 from support import ROOT
 
 VALUES, INTRA_OP, INVALID = (
@@ -283,3 +283,9 @@ def test_nothing_but_the_judge_gives_a_verdict():
     package = ROOT / "harness" / "ortstress"
     givers = {path for path in package.rglob("*.py") if any(map(gives_one, ast.walk(ast.parse(path.read_text()))))}
     assert {path.parent.name for path in givers} == {"judge"}
+
+
+@pytest.mark.parametrize(("unproven", "verdict"), [("values", "clean"), ("intra-op", "inconclusive")])
+def test_every_switch_point_makes_up_only_for_the_calls_between_callers(unproven, verdict):
+    explored = ScenarioResult("interleave", "clean", "all were tried", switch_points=SwitchPoints(9, 9))
+    assert on_case("m", "cpu", [explored, ScenarioResult(unproven, "inconclusive", "too few")]).verdict == verdict
