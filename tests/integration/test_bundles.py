@@ -166,6 +166,7 @@ def test_the_stored_bundle_of_format_1_replays(tmp_path):
     assert status in (0, 3)  # Its defect was fixed in 1.20; a busy machine may not make enough calls to say so.
 
 
+@pytest.mark.slow
 def test_shrinking_names_the_operator_and_random_data_keeps_the_failure(awkward, tmp_path):
     original = Path(awkward.bundle).read_bytes()
     status, shrunk = cli_json(

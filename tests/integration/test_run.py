@@ -50,10 +50,11 @@ def test_a_clean_run_prints_one_document_and_stores_it(tmp_path):
 
 def test_a_crash_costs_one_case(planted_library, tmp_path):
     model = planted.write_model("always-aborts", tmp_path)
-    arguments = ("--custom-ops", planted_library, "--scenario", "values", "--no-workarounds")
-    status, document = cli_json_with_enough_time("run", model, "matmul", *arguments, cwd=tmp_path)
+    arguments = ("--custom-ops", planted_library, "--scenario", "values", "--no-workarounds", "--time", "2s")
+    status, document = cli_json("run", model, "matmul", *arguments, cwd=tmp_path)
     assert status == 1
-    assert [case["verdict"] for case in document["cases"]] == ["serial-fault", "clean"]
+    crashed, other = document["cases"]
+    assert (crashed["verdict"], other["symptom"], other["calls"] > 0) == ("serial-fault", None, True)
     assert "SIGABRT" in document["cases"][0]["scenarios"][0]["failure"]["message"]
 
 

@@ -18,7 +18,7 @@ HUNGRY = """hungry (float[4,64] x) => (float[4,64] y) <int64[3] shape = {400000,
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux counts mappings towards the data limit")
 @pytest.mark.parametrize(
-    ("kibibytes", "who"), [(4_000_000, "16 callers"), pytest.param(450_000, "one caller", marks=pytest.mark.slow)]
+    ("kibibytes", "who"), [pytest.param(4_000_000, "16 callers", marks=pytest.mark.slow), (450_000, "one caller")]
 )
 def test_running_out_of_memory_is_inconclusive_and_the_sweep_goes_on(kibibytes, who, tmp_path):
     import resource
@@ -28,7 +28,9 @@ def test_running_out_of_memory_is_inconclusive_and_the_sweep_goes_on(kibibytes, 
 
     words = (save_model(tmp_path / "hungry.onnx", HUNGRY), "matmul", "--threads", 16, "--scenario", "values")
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-    status, result = cli_json("run", *words, "--time", "12s", cwd=tmp_path, preexec_fn=limit, env=environment)
+    status, result = cli_json(
+        "run", *words, "--time", "12s" if who == "16 callers" else "4s", cwd=tmp_path, preexec_fn=limit, env=environment
+    )
     hungry, other = result["cases"]
     assert (status, hungry["verdict"], hungry["bundle"], other["calls"] > 0) == (3, "inconclusive", None, True)
     assert f"memory ran out with {who}: a call needs at least 391 MiB" in hungry["reason"]

@@ -48,6 +48,7 @@ def assert_right(case, subject):
 
 #: Each of these repeats a mechanism or a symptom that another subject has.
 SLOW = ("lazy-static", "lock-order", "regrown-buffer", "narrow-window", "pair", "slow", "rarely-broken", "sticky-fault")
+SLOW += ("hangs-eventually", "drained-by-rejections", "released-workspace", "one-bit", "fails-on-denormals")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -197,7 +199,17 @@ def find_provider(asked: str) -> Provider:
         return known
     if asked.endswith("ExecutionProvider"):
         return Provider(short, asked, None)
-    return Provider(short, "", None)  # The build may list it.
+    # The build may list it, so only a near miss is refused at once.
+    if not re.fullmatch(r"[\w.-]+", short, re.ASCII) or difflib.get_close_matches(short, PROVIDERS, cutoff=0.8):
+        raise _unknown(asked, list(PROVIDERS))
+    return Provider(short, "", None)
+
+
+def _unknown(asked: str, names: Sequence[str]) -> SetupError:
+    return SetupError(
+        f"--ep {asked}: unknown provider.{did_you_mean(asked.lower(), names)} Give one of {', '.join(names)}, "
+        "another that the build lists, or the path of a plugin library."
+    )
 
 
 def locate(provider: Provider, installation: Installation) -> Provider:
@@ -208,11 +220,7 @@ def locate(provider: Provider, installation: Installation) -> Provider:
     if provider.package is None and provider.name in listed:
         return replace(provider, ort_name=listed[provider.name])
     if not provider.ort_name and not provider.plugin_library:
-        names = list({**PROVIDERS, **listed})
-        raise SetupError(
-            f"--ep {provider.name}: unknown provider.{did_you_mean(provider.name, names)} Give one of "
-            f"{', '.join(names)}, or the path of a plugin library."
-        )
+        raise _unknown(provider.name, list({**PROVIDERS, **listed}))
     if provider.plugin_library and installation.plugin_problem:
         raise SetupError(
             f"--ep {provider.plugin_library} is no plugin provider that this ORT can use. A library of operators "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -51,12 +50,10 @@ def _checked_releases(value: object) -> object:
 
 def _short_name(ep: str) -> str:
     try:
-        return find_provider(ep).name
+        provider = find_provider(ep)
     except SetupError:
-        # Plugins and providers of source builds have names that we cannot list, so only a near miss is refused.
-        if not re.fullmatch(r"[\w.-]+", ep, re.ASCII) or difflib.get_close_matches(ep, PROVIDERS, cutoff=0.8):
-            raise ValueError(f"give the provider as the report names it, such as {', '.join(PROVIDERS)}") from None
-        return ep
+        raise ValueError(f"give the provider as the report names it, such as {', '.join(PROVIDERS)}") from None
+    return provider.name if provider.ort_name or provider.plugin_library else ep  # A plugin's name keeps its case.
 
 
 def _web_address(link: str) -> str:
