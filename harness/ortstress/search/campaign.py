@@ -89,6 +89,8 @@ class Campaign:
         self._turn(
             job, lambda hunt: hunt.spend(seconds - job.preparation_seconds, slack, first_look=share < 1), seconds
         )
+        if job.result and job.result.finding:  # Its crashes may have begun while its inputs were tried.
+            self._overtime += job.preparation_seconds
 
     def _reach_verdicts(self) -> None:
         """Each case by the quicker of two ways: enough overlapping calls, or every switch point."""
