@@ -83,6 +83,8 @@ class Hunt:
         while not self.over:
             live = self._live()
             left = deadline + self.overtime - time.monotonic()
+            if slack and self._is_explored and self.result().verdict == "clean":
+                slack = 0.0  # It is only for reaching a verdict.
             turn = next_turn([standing for _, standing in live], left, slack, first_look=first_look)
             if turn is None:
                 return
@@ -96,9 +98,12 @@ class Hunt:
             if need(standing) and not self.over:
                 self._take_turn(scenario, min(most_seconds, standing.towards(need(standing))))
 
+    @property
+    def _is_explored(self) -> bool:
+        return any(one.settled and one.settled.switch_points for one in self._scenarios)
+
     def _live(self) -> list[tuple[ScenarioRun, Standing]]:
-        golden = self._first_golden()
-        explored = any(one.settled and one.settled.switch_points for one in self._scenarios)
+        golden, explored = self._first_golden(), self._is_explored
         return [(one, one.standing(golden, explored=explored)) for one in self._scenarios if not one.settled]
 
     def _first_golden(self) -> GoldenReport:
