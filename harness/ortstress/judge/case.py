@@ -90,7 +90,10 @@ def _rule(
         assert explored is not None
         return Ruling("clean", f"{explored.reason}; too few calls overlapped to exclude a rate"), None
     if unsettled:
-        needed = math.ceil(_TIME_MARGIN * (seconds + sum(one.seconds_needed or 0 for one in ran)))
+        lacking = sum(one.seconds_needed or 0 for one in ran)
+        if explored and explored.seconds_needed and all(map(_exploring_makes_up_for, unsettled)):
+            lacking = min(lacking, explored.seconds_needed)
+        needed = math.ceil(_TIME_MARGIN * (seconds + lacking))
         remedy = f"; give this case about --time {needed}s" if unsettled[0].seconds_needed else ""
         return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}{remedy}"), None
     if not hammered:

@@ -59,7 +59,7 @@ def on_exploration(
         calls=sum(run.calls for run in runs),
         seconds=sum(run.seconds for run in runs),
         our_options=plan.scenario.ort_options,
-        seconds_needed=None if blind_spot else seconds_to_finish(runs) or None,
+        seconds_needed=None if blind_spot or not conditions.on_host else seconds_to_finish(runs) or None,
         switch_points=None if explored.obstacle else points,
         suspects=tuple(Suspect(where, _UNGUARDED_WRITE, frames) for where, frames in suspects.items()),
     )
