@@ -37,8 +37,8 @@ PEERS = {
 }
 OURS = {"ortstress": "all", "its hammer alone": "hammered"}
 TOOLS = (*OURS, *PEERS)
-#: Helgrind needs only a few calls from each thread, but they are slow.
-_HELGRIND_SECONDS = 5
+#: Under Helgrind, opening the session alone takes many seconds.
+_HELGRIND_SECONDS = 40
 #: The rows of a planted operator's input, for the peers: tiny ones overlap least, large ones make fewer calls.
 _ROWS = (8, 8, 1, 2, 4, 16, 32, 64)
 
