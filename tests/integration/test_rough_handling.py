@@ -1,5 +1,6 @@
 """Narrow terminals, full disks, small memories and impatient users."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import onnx
 import pytest
 
 from ortstress.followup.bundle.read import open_bundle
+from ortstress.results.store import replacing
 from ortstress.runtime.logs import folded
 from real_models.miniatures import build
 from support import ROOT, cli, heed_ctrl_c, ortstress_command, save_model
@@ -94,3 +96,8 @@ def test_a_bundle_opens_from_its_folder_and_from_a_zip_with_backslashes(tmp_path
 def test_a_line_that_ort_repeats_is_folded():
     lines = [f"2026-01-01 10:00:0{second}.123 [W:onnxruntime:, frame.cc:870] shapes differ" for second in range(3)]
     assert folded("\n".join([lines[0], "  #0 a", "  #0 a", *lines[1:]])) == f"{lines[0]} [3 times]\n  #0 a\n  #0 a"
+
+
+def test_a_failed_write_names_its_file(tmp_path):
+    with pytest.raises(OSError, match=r"No space.*result\.json"), replacing(tmp_path / "result.json"):
+        raise OSError(errno.ENOSPC, "No space left on device")

@@ -2,7 +2,10 @@ import pytest
 
 from ortstress.advice.choice import choose, nothing_fits, recommend
 from ortstress.advice.data import Costs, Goals, Row
+from ortstress.advice.effects import effect_of
 from ortstress.advice.surprises import explain_surprises
+from ortstress.config.scenarios import SCENARIOS
+from ortstress.protocol.plan import Plan, SessionSpec
 
 
 def row(name, throughputs, mib, p99=10.0, peak=None, **fields):
@@ -66,3 +69,9 @@ def test_prepacking_is_blamed_only_for_what_it_alone_changes_beyond_the_noise(un
     rows = [row("per-thread", (99, 101), 400), row("ort-initializers", (20, 30), 400)]
     (explanation,) = explain_surprises([*rows, row("ort-initializers-unpacked", unpacked, 100)])
     assert explanation.endswith(f"with {words}.")
+
+
+def test_a_saving_below_the_noise_of_the_meter_is_not_called_no_effect():
+    plan = Plan(SCENARIOS["prepacked-container"], SessionSpec("model.onnx"), 4)
+    costs = {name: row(name, (9, 11), mib).costs for name, mib in (("prepacked-container", 4), ("per-thread", 12))}
+    assert effect_of(None, plan, costs).startswith("too small to tell: an extra session costs 0.5 MiB, against 1.5")

@@ -70,7 +70,7 @@ def shrink_bundle(
 
     def keep(finding: Reproducer, *, final: bool = False) -> None:
         if finding is not original:
-            finding = replace(finding, workarounds=tuple(map(_from_before_shrinking, finding.workarounds)))
+            finding = replace(finding, workarounds=tuple(map(from_before_shrinking, finding.workarounds)))
         shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted)
         shrunk.bundle, shrunk.operator, shrunk.after = str(destination), finding.operator, _extent(finding, destination)
 
@@ -111,6 +111,6 @@ def _extent(finding: Reproducer, bundle: Path) -> Extent:
     )
 
 
-def _from_before_shrinking(workaround: Workaround) -> Workaround:
+def from_before_shrinking(workaround: Workaround) -> Workaround:
     mark = " (before shrinking)"
     return replace(workaround, evidence=workaround.evidence.removesuffix(mark) + mark)
