@@ -35,7 +35,7 @@ PEERS = {
     "script, distinct inputs": [_PEERS / "script.py", "--distinct"],
     "pytest-run-parallel": [*_PYTEST, f"--parallel-threads={THREADS}", "--forever", _PEERS / "run_parallel.py"],
 }
-OURS = {"ortstress": "all", "its hammer alone": "hammered"}
+OURS = ("ortstress", "its hammer alone")
 TOOLS = (*OURS, *PEERS)
 #: Under Helgrind, opening the session alone takes many seconds.
 _HELGRIND_SECONDS = 40
@@ -94,16 +94,16 @@ def from_catalogue(name, folder, ep, ort):
 def trial(tool, subject, seconds, seed):
     with tempfile.TemporaryDirectory() as folder:
         if tool in OURS:
-            return _ortstress(subject, OURS[tool], seconds, seed, Path(folder))
+            return _ortstress(subject, tool, seconds, seed, Path(folder))
         return _peer(PEERS[tool], subject, seconds, seed, Path(folder))
 
 
-def _ortstress(subject, scenarios, seconds, seed, folder):
+def _ortstress(subject, tool, seconds, seed, folder):
     """A find counts only as a verdict, which takes its repeats and its control."""
     given = {"custom_ops": subject.library, "inputs": subject.inputs, "ep": subject.ep, "ort": subject.ort}
     settings = check_settings({**given, "time": seconds, "seed": seed, "threads": THREADS, "out": folder})
     # As on a platform where the interleaving cannot be chosen: naming the other scenarios would force a turn on each.
-    left_out = None if scenarios == "all" else "it is left out of this trial"
+    left_out = None if tool == "ortstress" else "it is left out of this trial"
     with mock.patch.object(applicability, "why_not_here", return_value=left_out):
         (case,) = Run([(subject.model, settings)], settings, bundles=False).execute().cases
     return Outcome(case.verdict, case.first_failure_seconds, case.calls, case.excluded_rate)

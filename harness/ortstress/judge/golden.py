@@ -35,7 +35,7 @@ def on_failed_golden_runs(plan: Plan, golden: GoldenReport, conditions: Conditio
         return ScenarioResult(scenario.name, "inconclusive", reason)
     if scenario.options and failure.symptom == "error" and golden.calls == 0:
         return not_applicable(scenario.name, f"the model does not load this way: {failure.message}")
-    by_thread = failure.difference is not None and failure.difference.kind.endswith("-thread")
+    by_thread = failure.difference is not None and failure.difference.depends_on_thread
     return ScenarioResult(
         scenario.name,
         "serial-fault",

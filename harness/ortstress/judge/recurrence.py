@@ -43,10 +43,10 @@ def same_failure(known: ScenarioResult, seen: Failure) -> bool:
 
 def calls_to_rule_out(known: ScenarioResult) -> int:
     """Its rate is known from only a few failures, so absence takes as many calls as a control would."""
+    if known.schedule:  # It was chosen, and how often luck would bring it is not known.
+        return MIN_CALLS
     episodes = max(1, known.episodes)
     # A failure of the golden runs came at once, and no rate was measured that could be too high.
-    if known.failure and known.failure.schedule:  # It was chosen, and how often luck would bring it is not known.
-        return MIN_CALLS
     exposed = episodes * (known.calls_to_failure or 1) * (known.overlap or 1.0) if known.control else 0
     return max(MIN_CALLS, control_calls_needed(episodes, exposed, REQUIRED_CHANCE))
 
@@ -75,7 +75,7 @@ def on_recurrence(
     seen = f"not seen in {count(made, 'call')}" + (f" ({calls:,.0f} of them telling)" if calls < 0.9 * made else "")
     if known.symptom == "wrong-output" and (blind := blind_spot(golden)):
         return Recurrence("unproven", f"{seen}, but {blind}", tuple(runs))
-    if known.failure and known.failure.schedule and not scenario.locked:
+    if known.schedule and not scenario.locked:
         return Recurrence("unproven", f"{seen}, but its schedule cannot be chosen here", tuple(runs))
     if calls < needed:
         lacking = round((needed - calls) * (made / calls if calls else 1))
@@ -90,7 +90,7 @@ def on_replay(known: ScenarioResult, case: CaseResult) -> CaseResult:
     needed = calls_to_rule_out(known)
     if case.verdict != "clean" or case.switch_points:
         return case
-    if known.failure and known.failure.schedule:
+    if known.schedule:
         reason = f"not seen in {count(case.calls, 'call')}, but its schedule cannot be chosen here"
         return replace(case, verdict="inconclusive", reason=reason, excluded_rate=None)
     if (case.excluded_rate or 0.0) <= excluded_rate(needed):

@@ -38,6 +38,10 @@ class Difference:
     #: The largest relative difference, where it is slight.
     relative: float | None = None
 
+    @property
+    def depends_on_thread(self) -> bool:
+        return self.kind.endswith("-thread")
+
 
 @dataclass(frozen=True)
 class Span:

@@ -143,7 +143,7 @@ def failure_rows(
 
 
 def rate_sentence(scenario: ScenarioResult) -> str:
-    if scenario.failure and scenario.failure.schedule and scenario.calls <= 4 * scenario.failures:
+    if scenario.schedule and scenario.calls <= 4 * scenario.failures:
         trials, workers = count(scenario.calls // 2, "trial"), count(scenario.episodes, "separate worker")
         return f"{scenario.failures:,} of {trials} of this schedule, in {workers}"
     low, high = scenario.rate_interval or (0.0, 1.0)

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ortstress.protocol.evidence import Failure, Symptom
-from ortstress.protocol.schedules import Frame
+from ortstress.protocol.schedules import Frame, Schedule
 
 FORMAT = 1
 #: Stands where a scenario's name would, when loading the model is what fails.
@@ -79,6 +79,11 @@ class ScenarioResult:
     out_of_memory: bool = False
     switch_points: SwitchPoints | None = None
     suspects: tuple[Suspect, ...] = ()
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The chosen interleaving that its failure came under."""
+        return self.failure.schedule if self.failure else None
 
 
 @dataclass(frozen=True)

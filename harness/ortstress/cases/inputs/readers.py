@@ -92,7 +92,8 @@ def _from_folder(folder: Path, signature: Signature) -> Iterator[Sample]:
     by_name = {entry.stem: entry for entry in arrays if entry.stem in {port.name for port in ports}}
     if by_name and len(ports) == 1:  # Labels may lie beside the input.
         own = _array(by_name[ports[0].name])
-        arrays = [file for file in arrays if (_array(file).dtype.kind, _array(file).ndim) == (own.dtype.kind, own.ndim)]
+        loaded = ((file, _array(file)) for file in arrays)
+        arrays = [file for file, array in loaded if (array.dtype.kind, array.ndim) == (own.dtype.kind, own.ndim)]
     if by_name and len(ports) > 1:
         yield Sample(str(folder), {name: _array(file) for name, file in by_name.items()})
     elif len(ports) == 1 or not (

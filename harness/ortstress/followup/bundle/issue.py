@@ -32,7 +32,7 @@ def summary(manifest: Manifest, plan: Plan) -> str:
     if manifest.loading_fails:
         return f"{gives} while it loads the model."
     difference = manifest.finding.failure.difference if manifest.finding.failure else None
-    if difference and difference.kind.endswith("-thread"):
+    if difference and difference.depends_on_thread:
         return "ONNX Runtime's answer depends on which thread calls, with one call at a time."
     if manifest.finding.verdict == "serial-fault":
         return f"{gives} with one call at a time."

@@ -167,7 +167,7 @@ def _manifest(path: Path, content: bytes) -> Manifest:
     positions = range(len(manifest.inputs))
     has_finding = manifest.finding.failure and manifest.finding.verdict in FINDINGS
     has_inputs = manifest.values or manifest.loading_fails
-    schedule = manifest.finding.failure.schedule if manifest.finding.failure else None
+    schedule = manifest.finding.schedule
     used = (*manifest.values, *manifest.shapes, *(schedule.feeds if schedule else ()))
     stops_fit = schedule is None or len(schedule.stops) in (1, 2)
     if not (has_finding and has_inputs and stops_fit) or any(number not in positions for number in used):

@@ -108,7 +108,7 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
         has_edges=scenario.edges,
         subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else (),
     )
-    schedule = manifest.finding.failure.schedule if manifest.finding.failure else None
+    schedule = manifest.finding.schedule
     plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus, schedule=schedule), case)
     plan = hammered(plan) if why_not_here(installation) else plan
     return Reproducer(Experiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)

@@ -40,8 +40,7 @@ def file_stem(name: str) -> str:
 
 def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True, own: bool = True) -> list[str]:
     """Returns what its finder should know before sending it. What came from a stranger is not ``own``."""
-    experiments, found = finding.experiments, finding.result.failure
-    plan = replace(finding.plan, schedule=found.schedule if found else None)
+    experiments, plan = finding.experiments, replace(finding.plan, schedule=finding.result.schedule)
     case, workers = experiments.case, experiments.workers
     folder = workers.new_folder()
     libraries = [Path(path) for path in (*plan.session.custom_ops, *filter(None, [plan.session.plugin_library]))]
