@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 from ortstress.cases.graphs.files import read_model
 from ortstress.cases.in_memory import Model, as_words
@@ -20,22 +21,32 @@ from ortstress.config.settings import Settings, check_settings
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import CaseResult, RunResult
 from ortstress.results.store import new_run_folder, save_result
+from ortstress.results.unfinished import Unfinished, take_over
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.campaign import Campaign
 from ortstress.search.experiments import Experiments
 from ortstress.search.jobs import Job, plan_jobs
+from ortstress.search.sweep import SECONDS_PER_CASE, sweep
+
+if TYPE_CHECKING:
+    from ortstress.followup.document import Documenter
 
 PathText = str | os.PathLike[str]
 Pairs = Mapping[str, Any] | Sequence[str]
 
 #: Twenty models need longer than one.
 _CORE_SET_SECONDS = 60.0
+#: A result with so many cases that it takes this long to write is written only after this many times as much work.
+_SLOW_SAVE_SECONDS, _WORK_PER_SAVE = 0.02, 50
 
 
 def run(
     *targets: Model,
+    op: str | Sequence[str] | None = None,
+    shard: str | None = None,
+    resume: bool | None = None,
     ep: str | Sequence[str] | None = None,
     time: float | str | None = None,
     threads: int | None = None,
@@ -54,7 +65,7 @@ def run(
 ) -> RunResult:
     """Hunt for races in ``targets``: models as files, bytes or protos, or names and globs of the catalogue.
 
-    No target means the core set.
+    No target and no ``op`` means the core set.
 
     Each keyword is the flag of ``ortstress run`` with the same name, and None is its default.
     Wrong usage or set-up raises ``SetupError``; a finding is a result, not an exception.
@@ -69,6 +80,9 @@ class Silent:
     """An observer that shows nothing."""
 
     def started(self, result: RunResult, cases: int) -> None:
+        pass
+
+    def resumed(self, folder: Path, cases: Sequence[CaseResult]) -> None:
         pass
 
     def working(self, case: str, activity: str) -> None:
@@ -95,12 +109,14 @@ class Run:
         of_core_set: bool = False,
     ) -> None:
         """``slack`` is how far the run may overrun for a verdict. ``of_core_set``: the targets are part of that."""
-        if not asked and "time" not in settings.model_fields_set:
+        if not asked and not settings.op and "time" not in settings.model_fields_set:
             settings = settings.model_copy(update={"time": _CORE_SET_SECONDS})
         self._asked, self._settings, self._bundles = asked, settings, bundles
         self._slack, self._of_core_set = slack, of_core_set
         self._observer = observer or Silent()
-        self._causes: set[tuple[object, ...]] = set()
+        self._documenter: Documenter | None = None
+        self._unfinished: Unfinished | None = None
+        self._next_save = 0.0
         self.jobs: list[Job] = []
         self.result: RunResult | None = None
         self.folder: Path | None = None
@@ -120,49 +136,106 @@ class Run:
             runtime = choose_runtime(settings.ort, settings.python, providers)
             workers = ready if ready and ready.runtime == runtime else stack.enter_context(WorkerPool(runtime))
             workers.on_calls = self._observer.calling
-            self.jobs = plan_jobs(workers, providers, targets)
-            started = datetime.now(UTC).isoformat(timespec="seconds")
-            self.folder = new_run_folder(settings.out, started)
+            self.jobs = plan_jobs(workers, providers, targets, settings)
             stack.callback(self._remove_folder_if_empty)
-            self.result = RunResult(
-                environment=describe_environment(self.jobs[0].installation),
-                started=started,
-                seed=settings.seed,
-                threads=settings.threads,
-                time=settings.time,
-                command=_command(
-                    [job.target.name for job in self.jobs]
-                    if self._of_core_set
-                    else [os.fspath(word) for word, _ in self._asked],
-                    settings,
-                ),
-            )
-            self._observer.started(self.result, len(self.jobs))
-            follow_up = self._document if self._bundles else lambda experiments, plan, case: case
-            Campaign(self.jobs, settings.time, self._observer, follow_up, self._save, slack=self._slack).run()
+            if settings.op:
+                self._sweep()
+            else:
+                self._begin(settings, settings.time)
+                Campaign(self.jobs, settings.time, self._observer, self._document, self._save, slack=self._slack).run()
+            assert self.result is not None
             self.result = replace(self.result, complete=True)
-            self._save()
+            self._save(now=True)
         return self.result
 
+    def _begin(self, settings: Settings, seconds: float, folder: Path | None = None) -> None:
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        self.folder = folder or new_run_folder(settings.out, started)
+        self.result = RunResult(
+            environment=describe_environment(self.jobs[0].installation),
+            started=started,
+            seed=settings.seed,
+            threads=settings.threads,
+            time=seconds,
+            command=self._command(settings),
+        )
+        self._observer.started(self.result, len(self.jobs))
+
+    def _sweep(self) -> None:
+        """It goes on with an earlier one that the same command began, on the same build."""
+        settings, is_limited = self._settings, "time" in self._settings.model_fields_set
+        only_ours = not any(isinstance(job.target.source, Path) for job in self.jobs) and not settings.custom_ops
+        seed = settings.seed if "seed" in settings.model_fields_set else 0
+        build = (self.jobs[0].installation, describe_environment(self.jobs[0].installation).ortstress)
+        identity = repr((self._command(settings.model_copy(update={"seed": seed, "time": 1})), build))
+        earlier = take_over(settings.out, identity) if settings.resume and only_ours else None
+        stored = (
+            {(one.name, one.ep): one for one in earlier[1].cases if (one.name, one.ep) in earlier[2]} if earlier else {}
+        )
+        for job in self.jobs:
+            job.result = stored.get((job.target.name, job.provider.name))
+            job.is_done = job.result is not None
+            if earlier:
+                job.target = replace(
+                    job.target, settings=job.target.settings.model_copy(update={"seed": earlier[1].seed})
+                )
+        waiting = [job for job in self.jobs if not job.is_done]
+        seconds = settings.time if is_limited else max(settings.time, SECONDS_PER_CASE * len(waiting))
+        settings = settings.model_copy(update={"seed": earlier[1].seed}) if earlier else settings
+        self._begin(settings, seconds, earlier[0].folder if earlier else None)
+        assert self.folder is not None
+        self._unfinished = earlier[0] if earlier else Unfinished(self.folder, identity)
+        if stored:
+            self._observer.resumed(self.folder, list(stored.values()))
+        finished = False
+        try:
+            finished = sweep(waiting, seconds, self._observer, self._document, self._save, is_limited=is_limited)
+        finally:
+            self._save(now=True)
+            self._unfinished.close(finished=finished)
+            self._unfinished = None
+
+    def _command(self, settings: Settings) -> str:
+        named = [job.target.name for job in self.jobs] if self._of_core_set else [word for word, _ in self._asked]
+        return _command([os.fspath(word) for word in named], settings)
+
     def _document(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
-        from ortstress.followup.document import document  # Slow to load, and most runs find nothing.
+        from ortstress.followup.document import Documenter  # Slow to load, and most runs find nothing.
 
         assert self.result is not None
         assert self.folder is not None
-        # One defect can fail many models of a sweep, and its workarounds are the same for all.
-        tried = self._causes if self._settings.workarounds else None
-        return document(experiments, plan, case, self.result.environment, self.folder, tried)
+        if not self._bundles:
+            return case
+        if self._documenter is None:
+            self._documenter = Documenter(
+                self.result.environment,
+                self.folder,
+                workarounds=self._settings.workarounds,
+                one_for_each_cause=bool(self._settings.op),
+            )
+            self._documenter.first = {one.cause: one for one in self.result.cases[::-1] if one.bundle}
+        self._save(now=True)
+        return self._documenter(experiments, plan, case)
 
-    def _save(self) -> None:
+    def _save(self, *, now: bool = False) -> None:
         assert self.result is not None
         assert self.folder is not None
-        self.result = replace(self.result, cases=tuple(job.result for job in self.jobs if job.result))
+        self.result, start = (
+            replace(self.result, cases=tuple(job.result for job in self.jobs if job.result)),
+            monotonic(),
+        )
+        if start < self._next_save and not now:
+            return
         try:
             save_result(self.folder, replace(self.result, problems=()))
             self.result = replace(self.result, problems=())
+            if self._unfinished:
+                self._unfinished.note((job.target.name, job.provider.name) for job in self.jobs if job.is_done)
         except OSError as error:
             problem = f"could not write {self.folder}/result.json ({error.strerror}); it lacks the latest cases"
             self.result = replace(self.result, problems=(problem,))
+        if (took := monotonic() - start) > _SLOW_SAVE_SECONDS:
+            self._next_save = monotonic() + _WORK_PER_SAVE * took
 
     def _remove_folder_if_empty(self) -> None:
         if self.folder is not None and self.folder.is_dir() and not any(self.folder.iterdir()):
@@ -174,12 +247,12 @@ def _command(targets: Sequence[str], settings: Settings) -> str:
     words = ["ortstress", "run", *targets]
     for name, value in settings:
         flag = f"--{name.replace('_', '-')}"
-        if name == "time":
-            words += [flag, f"{value:g}s"]
+        if name == "time":  # For a sweep, only one that was given is a deadline.
+            words += [flag, f"{value:g}s"] if not settings.op or name in settings.model_fields_set else []
         elif isinstance(value, dict):
             words += [word for key, text in value.items() for word in (flag, f"{key}={text}")] * (name != "inputs")
         elif isinstance(value, tuple) and name != "inputs":
             words += [word for item in value for word in (flag, str(item))]
-        elif isinstance(value, str | os.PathLike | int) and name not in ("out", "workarounds"):
+        elif isinstance(value, str | os.PathLike | int) and name not in ("out", "workarounds", "resume"):
             words += [flag, str(value)]
     return shlex.join(words)

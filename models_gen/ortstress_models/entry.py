@@ -29,6 +29,10 @@ class BuiltModel:
     in_place: Mapping[str, str] = field(default_factory=dict)
     #: The operators that it is about. It says nothing of a provider that leaves one of them to another.
     subject: tuple[str, ...] = ()
+    #: Session options without which ORT would not run its subject.
+    options: Mapping[str, str] = field(default_factory=dict)
+    #: What ``make_feed`` does for each input, where they can be drawn one by one.
+    drawers: Mapping[str, Callable[[np.random.Generator, int], Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

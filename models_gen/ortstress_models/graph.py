@@ -143,9 +143,8 @@ class Graph:
             return {name: draw(rng, size) for name, draw in feeds.items()}
 
         operators = {node.op_type for node in all_nodes(self._nodes)} - self.scaffolding
-        return BuiltModel(
-            model, make_feed, self._in_place, tuple(self.subject or sorted(operators - _JOINING or operators))
-        )
+        subject = tuple(self.subject or sorted(operators - _JOINING or operators))
+        return BuiltModel(model, make_feed, self._in_place, subject, drawers=feeds)
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._numbers)}"

@@ -38,7 +38,7 @@ LISTED_RANDOM_GRAPHS = 10
 
 def core() -> list[Entry]:
     """The models that run when no target is named."""
-    return [entry for entry in _written() if entry.core]
+    return [entry for entry in written() if entry.core]
 
 
 def catalogue() -> list[Entry]:
@@ -48,11 +48,11 @@ def catalogue() -> list[Entry]:
 
 def select(pattern: str) -> list[Entry]:
     """The entries whose name matches a name or glob, in catalogue order. ``random-N`` exists for every N."""
-    written = [entry for entry in _written() if fnmatchcase(entry.name, pattern)]
-    return [*written, *_derived(pattern), *_generated(pattern)]
+    named = [entry for entry in written() if fnmatchcase(entry.name, pattern)]
+    return [*named, *_derived(pattern), *_generated(pattern)]
 
 
-def _written() -> list[Entry]:
+def written() -> list[Entry]:
     modules = (import_module(f"ortstress_models.families.{name}") for name in FAMILIES)
     entries: list[Entry] = [entry for module in modules for entry in module.family.entries]
     return sorted(entries, key=lambda entry: not entry.core)

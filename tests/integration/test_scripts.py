@@ -53,7 +53,7 @@ def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_pa
     monkeypatch.setenv("RECORD_TO", str(record := tmp_path / "record"))
     target = Target("two", save_model(tmp_path / "two.onnx", MODEL), check_settings({"seed": 1, "shape": "x=4..9,64"}))
     with WorkerPool(Runtime(python)) as workers:
-        (job,) = plan_jobs(workers, [find_provider("cuda" if scenario.on_gpu else "cpu")], [target])
+        (job,) = plan_jobs(workers, [find_provider("cuda" if scenario.on_gpu else "cpu")], [target], target.settings)
         case = job.prepare(5)
         case = replace(case, feeds=replace(case.feeds, invalid=find_invalid_feeds(workers, case, case.session)))
         # The native loop's findings get a script that calls from Python.

@@ -51,7 +51,7 @@ def advise(
         raise SetupError("advise compares arrangements on one provider. Give one --ep, and run it again for the next.")
     targets = resolve_targets(asked, settings)
     with WorkerPool(choose_runtime(settings.ort, settings.python, providers)) as workers:
-        jobs = plan_jobs(workers, providers, targets)
+        jobs = plan_jobs(workers, providers, targets, settings)
         folder = new_run_folder(settings.out, datetime.now(UTC).isoformat())
         advice = Advice(
             environment=describe_environment(jobs[0].installation),
@@ -104,7 +104,7 @@ class _Adviser:
             experiments,
             select_scenarios(_HUNTED),
             threads=settings.threads,
-            chosen_by_user=False,
+            required=(),
             on_scenario=lambda activity: self._working(f"{name}: hunting, {activity}"),
         )
         hunt.spend(_HUNT_SHARE * seconds)

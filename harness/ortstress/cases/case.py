@@ -32,6 +32,8 @@ class Case:
     session_bytes: int = 0
     #: The model comes from the catalogue, so it holds nothing of the user's.
     synthetic: bool = False
+    #: It was made for some kernels of its one subject. Its other nodes only carry values.
+    is_of_kernels: bool = False
     #: What the graph shows of its inputs, where the model is a file.
     hints: Hints | None = None
     #: Its feeds come from a bundle of the scenario ``edges``.

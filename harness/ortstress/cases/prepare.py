@@ -23,9 +23,12 @@ from ortstress.cases.inputs.pool import Allowance, Pool
 from ortstress.cases.inputs.readers import read_samples
 from ortstress.cases.inputs.room import check_room_for
 from ortstress.cases.inputs.sampled import sampled_pool
-from ortstress.cases.inputs.synthetic import catalogue_pool
+from ortstress.cases.inputs.synthetic import catalogue_pool, kernel_pool
 from ortstress.cases.inputs.trial import Trial
-from ortstress.cases.targets import Target
+from ortstress.cases.kernels.screening import screen
+from ortstress.cases.kernels.selection import surveyor_for
+from ortstress.cases.kernels.surveyor import Surveyor
+from ortstress.cases.targets import KernelSource, Target
 from ortstress.config.providers import Provider
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
 from ortstress.judge.memory import is_out_of_memory
@@ -78,8 +81,11 @@ def prepare(
     if isinstance(target.source, Path):
         model = _from_file(target.source, folder, options)
     else:
-        built = target.source.build(settings.seed)
-        model = _Model(folder / "model.onnx", built=built)
+        if isinstance(target.source, KernelSource):
+            built, notes = _screened(target.source, surveyor_for(workers, provider, settings))
+        else:
+            built, notes = target.source.build(settings.seed), []
+        model, options = _Model(folder / "model.onnx", built=built, notes=notes), {**built.options, **options}
         model.path.write_bytes(built.model.SerializeToString())
         model.random_outputs = find_randomness(built.model).outputs
     session = provider.session(str(model.path), options, settings.ep_option if provider.ort_name != CPU else {})
@@ -87,7 +93,7 @@ def prepare(
     gpus = len(nvidia_gpus()[0]) if provider.device == "cuda" else 0
     subject = model.built.subject if model.built else ()
     case = Case(target.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, gpus, subject)
-    case = replace(case, synthetic=model.built is not None)
+    case = replace(case, synthetic=model.built is not None, is_of_kernels=isinstance(target.source, KernelSource))
 
     serial, resident = _for_trials(session), workers.resident_bytes()
     signature = _describe(workers, serial, target, case)
@@ -128,6 +134,13 @@ def prepare(
         inputs=pool.descriptions,
         notes=(*model.notes, *pool.notes),
     )
+
+
+def _screened(source: KernelSource, survey: Surveyor) -> tuple[BuiltModel, list[str]]:
+    screened = screen(source.case, source.registry, survey)
+    if screened.built is None:
+        raise UnsupportedError(next(iter(screened.left_out.values())))
+    return screened.built, screened.notes()
 
 
 def _for_trials(session: SessionSpec) -> SessionSpec:
@@ -232,6 +245,8 @@ def _pool(
 ) -> Pool:
     settings = target.settings
     rng = np.random.default_rng(settings.seed)
+    if model.built and isinstance(target.source, KernelSource):
+        return kernel_pool(model.built, trial, rng)
     if model.built:
         return catalogue_pool(model.built, trial, allowance, rng)
     if settings.inputs is not None:

@@ -15,22 +15,30 @@ from ortstress.cases.inputs.dimensions import parse_ranges
 from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, did_you_mean
+from ortstress_models.kernels.cases import KernelCase
+from ortstress_models.kernels.registry import Registry
 
 _MODEL_SUFFIXES = (".onnx", ".ort")
 
 
 @dataclass(frozen=True)
+class KernelSource:
+    registry: Registry
+    case: KernelCase
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
-    #: A model file, or an entry of the catalogue.
-    source: Path | ortstress_models.Entry
+    #: A model file, an entry of the catalogue, or some kernels of an operator.
+    source: Path | ortstress_models.Entry | KernelSource
     settings: Settings
     #: It was not named, but came with the core set, which differs between providers.
     of_core_set: bool = False
 
     @property
     def stands_for(self) -> str | None:
-        return self.source.stands_for if self.of_core_set and not isinstance(self.source, Path) else None
+        return self.source.stands_for if self.of_core_set and isinstance(self.source, ortstress_models.Entry) else None
 
 
 def on_provider(targets: Sequence[Target], provider: Provider) -> list[Target]:
@@ -47,10 +55,10 @@ def on_provider(targets: Sequence[Target], provider: Provider) -> list[Target]:
 
 def resolve_targets(asked: Sequence[tuple[str | os.PathLike[str], Settings]], default: Settings) -> list[Target]:
     found = [target for word, settings in asked for target in _resolve(os.fspath(word), settings)]
-    if not asked:
+    if not asked and not default.op:
         found = [Target(entry.name, entry, default, of_core_set=True) for entry in ortstress_models.core()]
     unique = list({(_identity(target), id(target.settings)): target for target in found}.values())
-    _check_model_settings(unique)
+    _check_model_settings(unique, default)
     seen: Counter[str] = Counter()
     named = []
     for target in unique:
@@ -83,7 +91,7 @@ def _resolve(word: str, settings: Settings) -> list[Target]:
     names = (entry.name for entry in ortstress_models.catalogue())
     raise SetupError(
         f"{word!r} is neither a file nor a model of the catalogue.{did_you_mean(word, names)} "
-        "`ortstress list` shows the names."
+        "`ortstress list` shows the names, and an operator's name goes after --op."
     )
 
 
@@ -93,9 +101,9 @@ def _file_name(path: Path) -> str:
     return f"{parent}/{path.name}" if path.stem.lower() == "model" and parent else path.name
 
 
-def _check_model_settings(targets: Sequence[Target]) -> None:
+def _check_model_settings(targets: Sequence[Target], default: Settings) -> None:
     no_file = not any(isinstance(target.source, Path) for target in targets)
-    for settings in {id(target.settings): target.settings for target in targets}.values():
+    for settings in {id(target.settings): target.settings for target in targets}.values() or [default]:
         if no_file and (settings.inputs is not None or settings.shape or settings.in_place):
             raise SetupError("--inputs, --shape and --in-place describe a model file. Name one, or leave them out.")
         if settings.inputs is not None and settings.shape:

@@ -28,6 +28,11 @@ Seed = Annotated[int | None, typer.Option(metavar="N", help="Seeds models, input
 Threads = Annotated[
     int | None, typer.Option(metavar="N", help="Calling threads, 2 to 256. [default: 4 to 8, by cores]")
 ]
+Op = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Every kernel of this operator: a name, DOMAIN::NAME or a glob; repeatable."),
+]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N stable shards.")]
 Inputs = Annotated[
     Path | None,
     typer.Option(metavar="PATH", help="Samples: .npz, .npy, .json, test_data_set_*, a folder, or FILE.py:FUNCTION."),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -40,6 +41,10 @@ class Progress(Silent):
             f"onnxruntime {environment.onnxruntime}, {count(cases, 'case')}, {result.threads} threads on "
             f"{count(environment.cores, 'core')}, {result.time:g} s, seed {result.seed}"
         )
+
+    def resumed(self, folder: Path, cases: Sequence[CaseResult]) -> None:
+        self._done.update((case.name, case.ep) for case in cases)
+        self._console.print(printable(f"going on with {folder}, which has {tally(cases)}; --no-resume starts anew"))
 
     def working(self, case: str, activity: str) -> None:
         self._activity = printable(f"{case}: {activity}")

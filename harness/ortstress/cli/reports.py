@@ -105,9 +105,10 @@ def nightly(
     models: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Catalogue models; repeatable. [default: the core set]")
     ] = None,
+    op: flags.Op = None,
     time: Annotated[str | None, typer.Option(metavar="3s", help="The hunting budget of each case.")] = None,
     seed: flags.Seed = None,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N stable shards.")] = None,
+    shard: flags.Shard = None,
     ort: flags.Ort = None,
     known: KnownFile = None,
     out: flags.Out = None,
@@ -131,6 +132,7 @@ def nightly(
     names = {cell: matrix.cell_folder_name(cell, part) for cell in matrix.choose_cells(cells or ())}
     given = [("seed", str(settings.seed)), ("time", time), ("shard", shard), ("ort", ort)]
     chosen = [(flag, value) for flag, value in given if value] + [("models", pattern) for pattern in models or ()]
+    chosen += [("op", pattern) for pattern in op or ()]
     folder = new_run_folder((out or _results_folder()) / "nightly", datetime.now(UTC).isoformat())
     print(f"{count(len(names), 'cell')}, seed {settings.seed}", file=sys.stderr, flush=True)
     try:

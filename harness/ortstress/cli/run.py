@@ -21,6 +21,11 @@ def run(
             metavar="[TARGET]...", help="Model files, or catalogue names and globs. [default: the core set]"
         ),
     ] = None,
+    op: flags.Op = None,
+    shard: flags.Shard = None,
+    resume: Annotated[
+        bool | None, typer.Option(help="Go on with an unfinished sweep of the same --op. [default: yes]")
+    ] = None,
     ep: Annotated[
         list[str] | None,
         typer.Option(
@@ -31,7 +36,8 @@ def run(
         str | None,
         typer.Option(
             metavar="20s",
-            help="The hunting budget for the whole run; controls come on top. [default: 20s, or 60s for the core set]",
+            help="The hunting budget for the whole run; controls come on top. [default: 20s; 60s for the core set; "
+            "with --op, what its cases need]",
         ),
     ] = None,
     threads: flags.Threads = None,

@@ -50,7 +50,7 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
         word = model if _in_catalogue(model, file.parent) else str(file.parent / model)
         targets.append((word, _layered(fixed, shared, extra, flags) if extra else default_for(word)))
         own[_place(word, start)] = targets[-1][1]
-    if words:
+    if words or "op" in flags:
         targets = [(word, own.get(_place(word, start)) or default_for(word)) for word in words]
     return targets, run
 

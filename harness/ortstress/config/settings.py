@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from ortstress.config.shards import parse_shard
 from ortstress.errors import SetupError, did_you_mean
 
 MAX_THREADS = 256
@@ -56,6 +57,12 @@ def _samples(value: object) -> object:
     return value
 
 
+def _shard(text: str | None) -> str | None:
+    if text is not None:
+        parse_shard(text, "--shard")
+    return text
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
@@ -66,6 +73,9 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    op: Names = ()
+    shard: Annotated[str | None, AfterValidator(_shard)] = None
+    resume: bool = True
     ep: Names = Field(("cpu",), min_length=1)
     time: Seconds = 20.0
     # Some races need three callers, and one more keeps the cores busy while a thread checks its outputs.

@@ -19,26 +19,45 @@ _WORKAROUND_SECONDS = 8.0
 _NEWEST_RELEASE = Workaround("the newest release", "untried", "`ortstress workarounds BUNDLE` installs and tries it")
 
 
-def document(
-    experiments: Experiments,
-    plan: Plan,
-    case: CaseResult,
-    environment: Environment,
-    folder: Path,
-    tried: set[tuple[object, ...]] | None,
+class Documenter:
+    """One defect can fail many models of a run. Its workarounds are the same for all, and one bundle may do."""
+
+    def __init__(self, environment: Environment, folder: Path, *, workarounds: bool, one_for_each_cause: bool) -> None:
+        self._environment, self._folder = environment, folder
+        self._workarounds, self._one_for_each_cause = workarounds, one_for_each_cause
+        #: The first case of each cause.
+        self.first: dict[tuple[object, ...], CaseResult] = {}
+
+    def __call__(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
+        case = replace(case, operator=_operator_at_fault(experiments, plan, case))
+        first = self.first.get(case.cause)
+        if first and first.bundle and first.name != case.name and self._one_for_each_cause:
+            note = f"it fails as {first.name} does, whose bundle this is; run it alone for its own"
+            return replace(case, bundle=first.bundle, notes=(*case.notes, note))
+        workarounds = self._workarounds and first is None
+        case = _document(experiments, plan, case, self._environment, self._folder, workarounds=workarounds)
+        self.first.setdefault(case.cause, case)
+        return case
+
+
+def _operator_at_fault(experiments: Experiments, plan: Plan, case: CaseResult) -> str | None:
+    assert case.finding is not None
+    assert case.finding.failure is not None
+    model, subject = read_model(Path(plan.session.model)).model, experiments.case.subject
+    only_subject = subject[0] if len(subject) == 1 and experiments.case.is_of_kernels else None
+    return case.finding.failure.operator or only_subject or (suspect_operator(model) if model else None)
+
+
+def _document(
+    experiments: Experiments, plan: Plan, case: CaseResult, environment: Environment, folder: Path, *, workarounds: bool
 ) -> CaseResult:
-    """``tried`` collects the causes whose workarounds are known; with None, no workaround is tried."""
     result = case.finding
     assert result is not None
-    assert result.failure is not None
     loading_fails = result.name == LOAD
-    model = read_model(Path(plan.session.model)).model
-    case = replace(case, operator=result.failure.operator or (suspect_operator(model) if model else None))
     finding = Reproducer(experiments, plan, result, environment, case.operator)
     # A hang on one thread would use up their time on the first.
     promising = case.verdict == "race" or not (loading_fails or case.symptom == "hang")
-    if tried is not None and promising and case.cause not in tried:
-        tried.add(case.cause)
+    if workarounds and promising:
         finding = replace(finding, workarounds=(*try_workarounds(finding, _WORKAROUND_SECONDS), _NEWEST_RELEASE))
     case = replace(case, workarounds=finding.workarounds)
     destination = unused_path(folder / f"{file_stem(case.name)}-{file_stem(case.ep)}.zip")

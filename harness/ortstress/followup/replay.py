@@ -58,7 +58,7 @@ def _hunted(finding: Reproducer, seconds: float) -> CaseResult:
         finding.experiments,
         [finding.plan.scenario],
         threads=threads,
-        chosen_by_user=True,
+        required=[finding.plan.scenario.name],
         schedule=finding.plan.schedule,
     )
     hunt.spend(seconds)

@@ -66,6 +66,8 @@ class Installation:
     has_global_thread_pool: bool = False
     #: The one whose runtime is in the process.
     sanitizer: str | None = None
+    #: Changes when ORT is built again, which its version does not.
+    build: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,20 @@ class Bug:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class NodeRun:
+    name: str
     provider: str
-    domain: str
-    operator: str
+    #: The element types of its inputs and then its outputs, as far as the profiler tells.
+    types: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    nodes: tuple[NodeRun, ...]
+    #: For each feed, a checksum of each output.
+    answers: tuple[tuple[int, ...], ...]
+    #: The outputs that differed when the first feed was sent again.
+    unsteady: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar, Union
+from typing import Any, Generic, Literal, TypeVar, Union
 
 from ortstress.protocol.evidence import Events, Evidence, GoldenReport
 from ortstress.protocol.plan import Feeds, Plan, SessionSpec
-from ortstress.protocol.replies import Accepted, Installation, Kernel, Refused, Signature
+from ortstress.protocol.replies import Accepted, Installation, Refused, Signature, Surveyed
 from ortstress.protocol.schedules import Exploration
 
 #: The newest that Python 3.9 reads. Pickle is safe here: only the harness that started a worker holds its pipes.
@@ -39,7 +39,12 @@ class Inspect(Request[Installation]):
 
 
 @dataclass(frozen=True)
-class ListKernels(Request[tuple[Kernel, ...]]):
+class ListSchemas(Request[tuple[dict[str, Any], ...]]):
+    """Report every version of every operator, in the fields that ``ortstress_models.kernels.registry`` reads."""
+
+
+@dataclass(frozen=True)
+class ListKernels(Request[tuple[dict[str, Any], ...]]):
     """Asked on its own, as ORT segfaults when it lists a provider whose library cannot load."""
 
 
@@ -76,6 +81,14 @@ class Try(_OnOneSession[Union[Accepted, Refused]]):
     distinct: dict[str, int | None] = field(default_factory=dict)
     #: Give up on it as soon as on any call that is known to be quick.
     bounded: bool = False
+
+
+@dataclass(frozen=True)
+class Survey(_OnOneSession[Union[Surveyed, Refused]]):
+    """Send each feed once under the profiler, to learn which nodes run, and where."""
+
+    feeds: tuple[str, ...]
+    in_place: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def run_cell(cell: str, out: Path, chosen: Sequence[tuple[str, str]]) -> None:
 
     tox's exit status says nothing that the report will not: a cell that failed to run has no result.
     """
-    arguments = [f"--{'' if flag == 'models' else 'ortstress-'}{flag}={value}" for flag, value in chosen]
+    arguments = [f"--{'' if flag in ('models', 'op') else 'ortstress-'}{flag}={value}" for flag, value in chosen]
     command = [*_TOX, "run", "-e", cell, "--", *arguments, f"--ortstress-out={out.absolute()}"]
     replay = ["ortstress", "nightly", cell, *(word for flag, value in chosen for word in (f"--{flag}", value))]
     environment = {**os.environ, "ORTSTRESS_COMMAND": shlex.join(replay)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, cast
@@ -63,6 +65,7 @@ class WorkerPool:
         self.start_seconds = 0.0
         self._scratch = tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
+        self._folders: list[Path] = []
         #: The one that was used last is last.
         self._slots: dict[_Kind, _Slot] = {}
 
@@ -74,7 +77,15 @@ class WorkerPool:
         self._scratch.cleanup()
 
     def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
+        self._folders.append(Path(tempfile.mkdtemp(dir=self.scratch)))
+        return self._folders[-1]
+
+    @contextlib.contextmanager
+    def forgetting_new_folders(self) -> Iterator[None]:
+        older = len(self._folders)
+        yield
+        while len(self._folders) > older:
+            shutil.rmtree(self._folders.pop(), ignore_errors=True)
 
     def start_worker(self, environment: Mapping[str, str] | None = None) -> None:
         """Without waiting for it."""

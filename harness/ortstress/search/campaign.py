@@ -22,13 +22,16 @@ from ortstress.search.plans import plan_for
 #: With several cases, each gets a first pass out of this share of the budget. The rest goes to those that need it.
 _FIRST_PASS = 0.45
 #: To reach a verdict, a run may overrun by this share of its budget, or by these seconds if that is more.
-_SLACK_SHARE, _SLACK_SECONDS = 0.1, 1.5
+SLACK_SHARE, _SLACK_SECONDS = 0.1, 1.5
 #: A failure's repeats and control may take this many times the case's own share, if that is more than is usual.
 _FOLLOW_UP_FACTOR = 3
 #: Once following up has taken a minute and half the budget, further failures get this much each.
 _SHORT_FOLLOW_UP_SECONDS = 15.0
 #: A later turn shorter than this is mostly set-up.
 _SHORTEST_TURN = 0.4
+
+#: A sweep gives each case so little time that only required scenarios are sure of a turn.
+_IN_EVERY_SWEEP = ("interleave", "intra-op")
 
 #: Does for a finding all that follows it, such as writing its bundle.
 FollowUp = Callable[[Experiments, Plan, CaseResult], CaseResult]
@@ -51,14 +54,15 @@ class Campaign:
         slack: float | None = None,
     ) -> None:
         self._jobs, self._seconds = jobs, seconds
-        self._slack = max(_SLACK_SECONDS, _SLACK_SHARE * seconds) if slack is None else slack
+        self._slack = max(_SLACK_SECONDS, SLACK_SHARE * seconds) if slack is None else slack
         self._observer, self._follow_up, self._on_change = observer, follow_up, on_change
         self._start = time.monotonic()
-        self._overtime = 0.0
+        #: Time spent on following up failures, which comes on top of the budget.
+        self.overtime = 0.0
         self._announced: dict[int, str] = {}
 
     def _left(self, share: float = 1.0) -> float:
-        return share * self._seconds + self._overtime - (time.monotonic() - self._start)
+        return share * self._seconds + self.overtime - (time.monotonic() - self._start)
 
     def run(self) -> None:
         """A first look at every case; then verdicts, strong verdicts and the rarer scenarios, as far as time goes."""
@@ -90,7 +94,7 @@ class Campaign:
             job, lambda hunt: hunt.spend(seconds - job.preparation_seconds, slack, first_look=share < 1), seconds
         )
         if job.result and job.result.finding:  # Its crashes may have begun while its inputs were tried.
-            self._overtime += job.preparation_seconds
+            self.overtime += job.preparation_seconds
 
     def _reach_verdicts(self) -> None:
         """Each case by the quicker of two ways: enough overlapping calls, or every switch point."""
@@ -128,7 +132,7 @@ class Campaign:
         if (hunt := job.hunt) is None:
             return
         hunt.follow_up_seconds = max(FOLLOW_UP_SECONDS, _FOLLOW_UP_FACTOR * seconds)
-        if self._overtime > max(FOLLOW_UP_SECONDS, self._seconds / 2):
+        if self.overtime > max(FOLLOW_UP_SECONDS, self._seconds / 2):
             hunt.follow_up_seconds = _SHORT_FOLLOW_UP_SECONDS
         start, overtime_before, before = time.monotonic(), hunt.overtime, job.result
         act(hunt)
@@ -143,14 +147,14 @@ class Campaign:
             else:
                 self._on_change()  # The finding is safe before the slow part begins.
                 job.result = self._document(*hunt.setting_of(finding.name), job.result)
-        self._overtime += followed_up
+        self.overtime += followed_up
         job.workers.retire_large_workers()
 
     def _document(self, experiments: Experiments, plan: Plan, result: CaseResult) -> CaseResult:
         self._observer.working(result.name, "writing the bundle")
         start = time.monotonic()
         result = self._follow_up(experiments, plan, result)
-        self._overtime += time.monotonic() - start
+        self.overtime += time.monotonic() - start
         return result
 
     def _publish(self, job: Job, *, final: bool = False) -> None:
@@ -183,7 +187,7 @@ class Campaign:
             Experiments(job.workers, case, settings.seed, golden_seconds=min(0.25, 0.01 * seconds)),
             select_scenarios(settings.scenario),
             threads=settings.threads,
-            chosen_by_user=bool(settings.scenario),
+            required=settings.scenario or (_IN_EVERY_SWEEP if settings.op and job.provider.on_host else ()),
             on_scenario=lambda activity: self._observer.working(name, activity),
         )
         return None

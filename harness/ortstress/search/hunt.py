@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.case import on_case
@@ -34,31 +34,31 @@ class Hunt:
         scenarios: Sequence[Scenario],
         *,
         threads: int,
-        chosen_by_user: bool,
+        required: Collection[str],
         on_scenario: Callable[[str], None] = lambda activity: None,
         schedule: Schedule | None = None,
     ) -> None:
-        """``schedule`` is one that is known to have failed, and is tried first."""
+        """The ``required`` scenarios get a turn on any budget. ``schedule`` has failed before, and is tried first."""
         self.experiments, self._on_scenario, self._schedule = experiments, on_scenario, schedule
         case, names = experiments.case, [scenario.name for scenario in scenarios]
         usual = case.provider.deciding_scenarios(case.session.provider_options)
         self._deciding = [name for name in names if name in usual] or names
         self._notes: list[str] = []
-        self._scenarios = [self._prepare(scenario, threads, chosen_by_user) for scenario in scenarios]
+        self._scenarios = [self._prepare(one, threads, required=one.name in required) for one in scenarios]
         self._first_failure: float | None = None
         self._seconds = 0.0
         self.follow_up_seconds = FOLLOW_UP_SECONDS
         #: Time spent on following up failures, which comes on top of the budget.
         self.overtime = 0.0
 
-    def _prepare(self, scenario: Scenario, threads: int, chosen_by_user: bool) -> ScenarioRun:
+    def _prepare(self, scenario: Scenario, threads: int, *, required: bool) -> ScenarioRun:
         case, deciding = self.experiments.case, scenario.name in self._deciding
         reason = obstacle(scenario, case, self.experiments.workers)
         if not reason and sessions_needed(scenario, threads) > (fit := sessions_that_fit(case)):
             self._notes.append(f"{scenario.name} uses {fit} sessions, not {threads}: more would not fit in memory")
             threads = fit
         plan = plan_for(case, scenario, threads, self._schedule)
-        run = ScenarioRun(self.experiments, plan, required=chosen_by_user or deciding, deciding=deciding)
+        run = ScenarioRun(self.experiments, plan, required=required or deciding, deciding=deciding)
         run.settled = not_applicable(scenario.name, reason) if reason else None
         return run
 

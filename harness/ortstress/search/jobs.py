@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ortstress.cases.case import Case
+from ortstress.cases.kernels.selection import operator_targets
 from ortstress.cases.prepare import prepare
 from ortstress.cases.targets import Target, on_provider
 from ortstress.config.providers import Provider, locate
 from ortstress.config.scenarios import select_scenarios
+from ortstress.config.settings import Settings
+from ortstress.config.shards import parse_shard
+from ortstress.errors import SetupError
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.replies import Installation
 from ortstress.results.records import CaseResult
@@ -32,20 +36,23 @@ class Job:
     hunt: Hunt | None = None
     preparation_seconds: float = 0.0
     result: CaseResult | None = None
+    #: In a sweep: it has had all its turns.
+    is_done: bool = False
 
     def prepare(self, seconds: float) -> Case:
         return prepare(self.workers, self.installation, self.target, self.provider, self.options, seconds)
 
 
-def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target]) -> list[Job]:
-    """Raises unless the providers start and the options exist."""
+def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target], run: Settings) -> list[Job]:
+    """Raises unless the providers start and the options exist. ``run`` holds the settings of the run itself."""
     installation = inspect(workers, asked)
     require_ort(workers, installation)
-    first_scenario = select_scenarios(targets[0].settings.scenario)[0]
+    every = [*(target.settings for target in targets), *[run] * bool(run.op)]
+    distinct = list({id(settings): settings for settings in every}.values())
+    first_scenario = select_scenarios(distinct[0].scenario)[0]
     if first_scenario.detector == "interleave" and not why_not_here(installation):
         workers.start_worker(preloading_environment())  # It loads while the first case is prepared.
     providers = [locate(provider, installation) for provider in asked]
-    distinct = list({id(target.settings): target.settings for target in targets}.values())
     accelerators = [provider for provider in providers if provider.ort_name != CPU]
     options = {}
     for settings in distinct:
@@ -55,8 +62,13 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
             check_provider_options(workers, provider, settings.ep_option)
     for provider in accelerators:
         require_provider(workers, provider, distinct[0].ep_option)
-    return [
-        Job(target, provider, workers, installation, options[id(target.settings)])
-        for provider in providers
-        for target in on_provider(targets, provider)
-    ]
+    jobs = []
+    for provider in providers:
+        named = {one.name: one for one in (*on_provider(targets, provider), *operator_targets(workers, provider, run))}
+        jobs += [Job(one, provider, workers, installation, options[id(one.settings)]) for one in named.values()]
+    if run.shard:
+        shard = parse_shard(run.shard, "--shard")
+        jobs = [job for job in jobs if shard.holds(job.target.name)]
+        if not jobs:
+            raise SetupError(f"--shard {run.shard} holds none of these cases. Use fewer shards.")
+    return jobs

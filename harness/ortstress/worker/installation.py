@@ -13,9 +13,8 @@ import sys
 import sysconfig
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ortstress.protocol.replies import Installation, Kernel
+from ortstress.protocol.replies import Installation
 from ortstress.protocol.requests import FindKeys, Inspect
 
 
@@ -46,6 +45,7 @@ def inspect(request: Inspect) -> Installation:
     except Exception as error:
         plugins, found = {}, replace(found, plugin_problem=str(error))
 
+    built = [*_libraries(), *(Path(library) for _, library in plugins.values())]
     return replace(
         found,
         onnxruntime=ort.__version__,
@@ -55,6 +55,7 @@ def inspect(request: Inspect) -> Installation:
         is_bare=is_bare,
         packages={} if is_bare else found.packages,
         sanitizer=_sanitizer(),
+        build=repr([(one.stat().st_size, one.stat().st_mtime_ns) for one in built if one.exists()]),
         has_c_library=find_library() is not None,
         has_global_thread_pool=hasattr(ort, "set_global_thread_pool_sizes"),
         session_attributes=tuple(
@@ -77,12 +78,13 @@ def _exports(library: ctypes.CDLL, symbol: str) -> bool:
     return True
 
 
-def kernels() -> tuple[Kernel, ...]:
+def _libraries() -> list[Path]:
     import onnxruntime as ort
 
-    binding = getattr(getattr(ort, "capi", None), "_pybind_state", None)
-    registered: list[Any] = getattr(binding, "get_all_opkernel_def", list)()  # Only some builds have it.
-    return tuple(Kernel(kernel.provider, kernel.domain, kernel.op_name) for kernel in registered)
+    from ortstress.worker.c_api import find_library
+
+    files = [Path(str(find_library()))] if hasattr(ort, "IS_BARE") else (Path(ort.__file__).parent / "capi").iterdir()
+    return sorted(path for path in files if {".so", ".dll", ".pyd", ".dylib"} & set(path.suffixes))
 
 
 def _ort_packages() -> dict[str, str]:
@@ -96,14 +98,8 @@ def _ort_packages() -> dict[str, str]:
 
 def unknown_keys(request: FindKeys) -> tuple[str, ...]:
     """ORT accepts any config key and lists none, but a key that it reads is a string in one of its libraries."""
-    import onnxruntime as ort
-
-    from ortstress.worker.c_api import find_library
-
-    files = [Path(str(find_library()))] if hasattr(ort, "IS_BARE") else (Path(ort.__file__).parent / "capi").iterdir()
-    libraries = [path for path in files if {".so", ".dll", ".pyd", ".dylib"} & set(path.suffixes)]
     missing = list(request.keys)
-    for library in (*libraries, *map(Path, request.libraries)):
+    for library in (*_libraries(), *map(Path, request.libraries)):
         with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             missing = [key for key in missing if not _holds(content, key.encode())]
     return tuple(missing)

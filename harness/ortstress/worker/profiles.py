@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ortstress.protocol.plan import SessionSpec
+from ortstress.protocol.replies import NodeRun
 
 _serial_numbers = itertools.count()
 
@@ -55,6 +56,16 @@ def node_running_at(session: Any, microseconds: float) -> tuple[str | None, str 
     running = [one for one in nodes if 0 <= microseconds - origin - one["ts"] <= one.get("dur", 0)]
     node = min(running, key=lambda one: one["dur"], default=None)
     return (node["name"].removesuffix("_kernel_time"), node["args"]["op_name"]) if node else (None, None)
+
+
+def nodes_run(session: Any) -> tuple[NodeRun, ...]:
+    nodes = {}
+    for event in _stop_profiler(session, with_nodes=True)[1]:
+        if "provider" in (details := event.get("args", {})):
+            values = (*details.get("input_type_shape", ()), *details.get("output_type_shape", ()))
+            name, types = event["name"].removesuffix("_kernel_time"), tuple(kind for one in values for kind in one)
+            nodes[name] = NodeRun(name, details["provider"], types)
+    return tuple(nodes.values())
 
 
 def end_profile(session: Any, *, with_nodes: bool = True) -> Profile:

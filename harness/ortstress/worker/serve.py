@@ -20,7 +20,7 @@ from typing import IO, Any
 from ortstress.protocol import requests as asked
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.vitals import map_vitals
-from ortstress.worker import installation, threads
+from ortstress.worker import installation, registry, threads
 from ortstress.worker.heartbeat import Heartbeat
 
 
@@ -68,7 +68,9 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
     if isinstance(request, asked.Inspect):
         return installation.inspect(request)
     if isinstance(request, asked.ListKernels):
-        return installation.kernels()
+        return registry.kernels()
+    if isinstance(request, asked.ListSchemas):
+        return registry.schemas()
     if isinstance(request, asked.FindKeys):
         return installation.unknown_keys(request)
 
@@ -81,6 +83,8 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
     if isinstance(request, asked.Try):
         return single_calls.try_feed(request, heartbeat)
     single_calls.release_session()
+    if isinstance(request, asked.Survey):
+        return single_calls.survey(request, heartbeat)
     if isinstance(request, asked.MakeGoldenRuns):
         return golden.make_golden_runs(request, heartbeat)
     if isinstance(request, asked.Prove):

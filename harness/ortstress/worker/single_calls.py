@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import sys
 import time
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +15,20 @@ import numpy as np
 import onnxruntime as ort
 
 from ortstress.protocol.plan import CPU, SessionSpec
-from ortstress.protocol.replies import Accepted, Port, Refused, Signature
-from ortstress.protocol.requests import Describe, Try
+from ortstress.protocol.replies import Accepted, Port, Refused, Signature, Surveyed
+from ortstress.protocol.requests import Describe, Survey, Try
 from ortstress.worker.compare import as_value
 from ortstress.worker.feed_files import load_feed, save_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.makers import caller_of, make_call
+from ortstress.worker.profiles import nodes_run, profiled
 from ortstress.worker.sessions import ProviderMissingError, create_session
 
 #: A first call is mostly set-up, and is timed again, when it is quicker than this or on another provider than the CPU.
 _RETIME_BELOW = 0.005
 #: A session that loads quicker than this is not worth keeping after an error.
 _CHEAP_LOAD = 0.1
+_M_PERTURB = -6
 
 
 @dataclass
@@ -97,6 +103,41 @@ def try_feed(request: Try, heartbeat: Heartbeat) -> Accepted | Refused:
     finite = all(np.isfinite(part).all() for part in parts if part.dtype.kind == "f")
     repeats = any(_repeats(outputs[caller.outputs.index(name)], axis) for name, axis in request.distinct.items())
     return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)), repeats)
+
+
+def survey(request: Survey, heartbeat: Heartbeat) -> Surveyed | Refused:
+    feeds = [load_feed(file) for file in request.feeds]
+    start = time.perf_counter()
+    try:
+        session = create_session(profiled(request.session))
+    except Exception as error:
+        return _refused(error, request.session)
+    if request.session.provider == CPU:
+        heartbeat.expect(time.perf_counter() - start)
+    try:
+        caller = caller_of(session, request.session, request.in_place)
+        call = make_call("run", caller)
+        with _fresh_memory_holding(1):
+            answers = tuple(tuple(map(_checksum, call(feed))) for feed in feeds)
+        with _fresh_memory_holding(0x5A):
+            again = map(_checksum, call(feeds[0]))
+    except Exception as error:
+        nodes_run(session)  # Or its profile would stay behind.
+        return _refused(error, request.session)
+    unsteady = tuple(name for name, first, second in zip(caller.outputs, answers[0], again) if first != second)
+    return Surveyed(nodes_run(session), answers, unsteady)
+
+
+@contextlib.contextmanager
+def _fresh_memory_holding(byte: int) -> Iterator[None]:
+    """glibc can fill what it hands out, which shows an output that was never written."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    set_filling = mallopt or (lambda *_: None)
+    set_filling(_M_PERTURB, byte)
+    try:
+        yield
+    finally:
+        set_filling(_M_PERTURB, 0)
 
 
 def _repeats(indices: Any, axis: int | None) -> bool:

@@ -43,6 +43,9 @@ class NodeTests:
                 _write_atomically(path, content)
         self.names = frozenset(self._archive.namelist())
 
+    def node(self, name: str) -> onnx.NodeProto:
+        return onnx.load_from_string(self._archive.read(name)).graph.node[0]
+
     def load(self, name: str) -> NodeTest:
         model = onnx.load_from_string(self._archive.read(name))
         values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}

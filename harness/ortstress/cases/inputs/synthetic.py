@@ -5,10 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ortstress.cases.inputs.pool import Allowance, Pool, fill, spread_evenly
-from ortstress.cases.inputs.trial import Trial
+from ortstress.cases.inputs.trial import Trial, Tried
 from ortstress.errors import UnsupportedError
 from ortstress.runtime.supervisor import Death
 from ortstress_models import SIZES, TYPICAL_SIZE, BuiltModel
+
+_KERNEL_VALUES = 4
+_KERNEL_SIZES = (0, TYPICAL_SIZE - 1, TYPICAL_SIZE + 2, SIZES - 1)
 
 
 def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: np.random.Generator) -> Pool:
@@ -23,7 +26,21 @@ def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: n
     wanted = allowance.group_size(first)
     values = fill([first], wanted, lambda: built.make_feed(rng, typical), trial)
     sizes = spread_evenly(range(SIZES), wanted) if wanted < SIZES else [n % SIZES for n in range(wanted)]
-    shapes = [trial(built.make_feed(rng, size)) for size in sizes]
+    return _with_shapes(values, [trial(built.make_feed(rng, size)) for size in sizes], trial)
+
+
+def kernel_pool(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Pool:
+    """As few as the scenes of the interleaving detector need, and one that is large enough for ORT's own threads."""
+    first = trial(built.make_feed(rng, TYPICAL_SIZE))
+    if isinstance(first.outcome, Death):
+        return Pool([first], [])
+    if not first.accepted:
+        raise UnsupportedError(first.complaint)
+    values = fill([first], _KERNEL_VALUES, lambda: built.make_feed(rng, TYPICAL_SIZE), trial)
+    return _with_shapes(values, [trial(built.make_feed(rng, size)) for size in _KERNEL_SIZES], trial)
+
+
+def _with_shapes(values: list[Tried], shapes: list[Tried], trial: Trial) -> Pool:
     refused = [tried for tried in trial.rejected if not isinstance(tried.outcome, Death)]
     notes = [f"{len(refused)} of the inputs were refused and left out: {refused[0].complaint}"] if refused else []
     fatal = [tried for tried in trial.rejected if isinstance(tried.outcome, Death)]

@@ -1,0 +1,138 @@
+"""Finding a node for each kernel of a case that the provider really runs, by the profiler's word."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ortstress.cases.kernels.surveyor import Surveyor
+from ortstress.protocol.plan import CPU
+from ortstress.protocol.replies import Refused, Surveyed
+from ortstress.runtime.supervisor import Death
+from ortstress_models import TYPICAL_SIZE, BuiltModel
+from ortstress_models.kernels.cases import KernelCase
+from ortstress_models.kernels.nodes import Node
+from ortstress_models.kernels.packing import node_name, pack
+from ortstress_models.kernels.registry import Kernel, Registry
+
+#: Several of one size show whether the outputs depend on the values, and meet both values of a parameter that varies.
+_SIZES = (TYPICAL_SIZE, TYPICAL_SIZE, TYPICAL_SIZE, 0)
+#: Candidates for one kernel, before it is given up on.
+_MOST_TRIES = 12
+#: The arena hands out the same bytes in each call, which would hide an output that a kernel leaves unwritten.
+_NO_ARENA = {"enable_cpu_mem_arena": "False"}
+_NO_EXAMPLE = "no example of this operator has a value of this type"
+
+
+@dataclass
+class Screened:
+    #: None when the provider ran none of the nodes.
+    built: BuiltModel | None = None
+    ran: list[Kernel] = field(default_factory=list)
+    #: The others, each with the reason.
+    left_out: dict[Kernel, str] = field(default_factory=dict)
+    #: The model is only the one node that crashed or hung.
+    is_fatal: bool = False
+
+    def notes(self) -> list[str]:
+        if self.is_fatal:
+            return ["the model holds only the node that failed, so the case's other kernels were not tested"]
+        by_reason = defaultdict(list)
+        for kernel, reason in self.left_out.items():
+            by_reason[reason].append(kernel.type_names)
+        return [
+            f"kernels: {'; '.join(kernel.type_names for kernel in self.ran)}",
+            *(f"left out: {'; '.join(names)} ({reason})" for reason, names in by_reason.items()),
+        ]
+
+
+def screen(case: KernelCase, registry: Registry, survey: Surveyor) -> Screened:
+    return _Screening(case, registry, survey).run()
+
+
+class _Screening:
+    def __init__(self, case: KernelCase, registry: Registry, survey: Surveyor) -> None:
+        self._case, self._registry, self._survey = case, registry, survey
+        self._taken: list[Node] = []
+        self._fatal: list[Node] = []
+        self._reasons: dict[Kernel, str] = {}
+        self._reads_values = False
+
+    def run(self) -> Screened:
+        waiting = {one: itertools.islice(self._case.candidates(one), _MOST_TRIES) for one in self._case.kernels}
+        while waiting:
+            waiting = self._try_the_next_of_each(waiting)
+        nodes = self._fatal[:1] or self._taken
+        ran = [kernel for kernel in self._case.kernels if self._is_run(kernel, self._taken)]
+        left_out = {one: self._reasons.get(one, _NO_EXAMPLE) for one in self._case.kernels if one not in ran}
+        built = pack(self._registry, nodes, jitter=not (self._reads_values or self._fatal)) if nodes else None
+        return Screened(built, ran, left_out, bool(self._fatal))
+
+    def _is_run(self, kernel: Kernel, nodes: Sequence[Node]) -> bool:
+        return any(kernel.is_run_by(node.binding) for node in nodes)
+
+    def _try_the_next_of_each(self, waiting: dict[Kernel, Iterator[Node]]) -> dict[Kernel, Iterator[Node]]:
+        """Returns the kernels that are still open."""
+        proposed: dict[Node, Kernel] = {}
+        still_open = {}
+        for kernel, candidates in waiting.items():
+            if self._is_run(kernel, self._taken):
+                continue
+            if self._is_run(kernel, list(proposed)):
+                still_open[kernel] = candidates
+            elif node := next(candidates, None):
+                still_open[kernel] = candidates
+                proposed.update(dict.fromkeys(node.forms(), kernel))
+        for node, complaint in self._complaints(list(proposed)):
+            if complaint is None:
+                self._taken.append(node)
+            else:
+                self._reasons.setdefault(proposed[node], complaint)
+        return {} if self._fatal else still_open
+
+    def _complaints(self, nodes: list[Node]) -> list[tuple[Node, str | None]]:
+        """All at once where that works, as it mostly does."""
+        if not nodes:
+            return []
+        guessed = any(node.example.is_guessed for node in nodes)
+        reply = self._survey(pack(self._registry, nodes), _SIZES, **(_NO_ARENA if guessed else {}))
+        if isinstance(reply, Surveyed):
+            self._reads_values |= len(set(reply.answers[:-1])) > 1
+            return [(node, self._objection(node_name(at, node), node, reply)) for at, node in enumerate(nodes)]
+        if len(nodes) > 1:
+            return [one for node in nodes if not self._fatal for one in self._complaints([node])]
+        if isinstance(reply, Refused):
+            return [(nodes[0], _in_short(reply.message))]
+        assert isinstance(reply, Death)
+        if nodes[0].example.is_guessed:
+            return [(nodes[0], f"with our guess, which may be invalid, {reply.failure.message}")]
+        self._fatal += nodes
+        return [(nodes[0], reply.failure.message)]
+
+    def _objection(self, name: str, node: Node, reply: Surveyed) -> str | None:
+        if node.example.is_guessed and any(output.startswith(f"{name}.") for output in reply.unsteady):
+            return "with our guess, which may be invalid, an output does not repeat on one thread"
+        provider, ran = self._survey.session.provider, next((one for one in reply.nodes if one.name == name), None)
+        if ran is None:
+            # A provider that compiles gives the nodes new names, and the CPU would have shown this one's.
+            compiled = (
+                provider != CPU and self._registry.is_assumed and any(one.provider == provider for one in reply.nodes)
+            )
+            return None if compiled else "ORT removes or replaces the node"
+        if ran.provider != provider:
+            return f"it is left to {ran.provider}"
+        is_half = any(one == "tensor(float16)" for one in (*node.input_types[:1], *node.output_types))
+        if is_half and ran.types and "float16" not in ran.types:
+            return "ORT runs the float kernel between two Casts instead"
+        return None
+
+
+def _in_short(message: str) -> str:
+    """Without the parts that differ between kernels which fail for one reason."""
+    text = message.rpartition("Status Message: ")[2].rpartition(" failed:")[2].rpartition(" was false. ")[2]
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |This is an invalid model\. |\S*/\S+\.(cc|h):\d+ ", "", text)
+    text = re.sub(r"^\w+\.(cc|h):\d+ \S+ |\s*\([A-Z]\w+\d+\w*[.\w]*\)|\"[A-Z]\w+\d+_[.\w]*\"", "", text)
+    return " ".join(text.split())[:300] or " ".join(message.split())[-300:]

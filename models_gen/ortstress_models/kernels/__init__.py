@@ -1,0 +1,1 @@
+"""Cases for every kernel that a provider registers: each operator, in each version and type."""

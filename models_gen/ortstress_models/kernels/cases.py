@@ -1,0 +1,186 @@
+"""The cases of an operator: one for each version with kernels of its own, and one for each way of calling it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ortstress_models.kernels import from_node_tests
+from ortstress_models.kernels.example import Example, ported
+from ortstress_models.kernels.from_catalogue import harvest
+from ortstress_models.kernels.from_schema import from_descriptions, other_values, with_input
+from ortstress_models.kernels.nodes import Node, nodes_for
+from ortstress_models.kernels.registry import Kernel, Operator, Registry, Schema
+from ortstress_models.kernels.types import element_name
+from ortstress_models.kernels.written import written_examples
+
+#: A registration with more types than this only moves bytes. Its variants take one type of each width, and strings.
+_MOST_TYPES = 8
+_WIDTHS = tuple(f"tensor({name})" for name in ("uint8", "float16", "float", "int64", "string"))
+#: How many other examples a changed attribute or input is tried on, as it may need another to be set.
+_BASES = 4
+
+
+@dataclass(frozen=True)
+class _Source:
+    """An example as it was written, and its forms in the order in which to try them."""
+
+    example: Example
+    forms: Callable[[], Iterable[Example]]
+
+
+@dataclass(frozen=True)
+class KernelCase:
+    name: str
+    schema: Schema
+    kernels: tuple[Kernel, ...]
+    sources: tuple[_Source, ...]
+    #: Of the operator's cases, these are the ones that are meant to reach every kernel.
+    is_for_coverage: bool = False
+
+    @property
+    def operator(self) -> Operator:
+        return self.schema.operator
+
+    def candidates(self, kernel: Kernel) -> Iterator[Node]:
+        """Nodes that should run this kernel, the best first. Only the provider can say which of them does."""
+        wanted = {one for _, one in kernel.types}
+
+        def lacks_the_type(source: _Source) -> bool:
+            operands = (one for one in source.example.operands if one)
+            return wanted.isdisjoint(f"tensor({element_name(one.sample.dtype)})" for one in operands)
+
+        is_plain = wanted <= {"tensor(float)", "tensor(double)", "tensor(float16)", "tensor(int32)", "tensor(int64)"}
+        by_source = [
+            (node for form in source.forms() if (fit := ported(form, self.schema)) for node in nodes_for(kernel, fit))
+            for source in (self.sources if is_plain else sorted(self.sources, key=lacks_the_type))
+        ]
+        # One from each source in turn, as what is wrong with one form is mostly wrong with the next.
+        yield from itertools.islice(by_source[0], 2) if by_source else ()
+        while by_source:
+            for nodes in list(by_source):
+                if node := next(nodes, None):
+                    yield node
+                else:
+                    by_source.remove(nodes)
+
+
+def cases_of(registry: Registry, operator: Operator) -> list[KernelCase]:
+    by_schema = defaultdict(list)
+    for kernel in registry.kernels(operator):
+        by_schema[kernel.definition.schema].append(kernel)
+    versions = sorted(by_schema, key=lambda schema: schema.since)
+    cases = [
+        KernelCase(f"{operator}/opset-{schema.since}", schema, tuple(by_schema[schema]), _sources(schema), True)
+        for schema in versions
+    ]
+    newest = cases[-1]
+    kernels = tuple(filter(_stands_for_its_width, newest.kernels)) or newest.kernels
+    return cases + [
+        KernelCase(f"{operator}/{label}", newest.schema, kernels, tuple(sources))
+        for label, sources in _variants(newest.schema, newest.sources)
+    ]
+
+
+def _stands_for_its_width(kernel: Kernel) -> bool:
+    return all(len(kernel.definition.types[name]) <= _MOST_TYPES or one in _WIDTHS for name, one in kernel.types)
+
+
+def _plain(example: Example) -> _Source:
+    return _Source(example, lambda: [example])
+
+
+def _sources(schema: Schema) -> tuple[_Source, ...]:
+    """Those that fit this version. An operator of ORT's own may be called like the standard one of its name."""
+    operator = schema.operator
+    tested = from_node_tests.test_names(operator) or from_node_tests.test_names(Operator("", operator.name))
+    tests = [_Source(from_node_tests.as_written(one), functools.partial(from_node_tests.varied, one)) for one in tested]
+    tests = sorted(filter(_has_elements, tests), key=lambda source: len(_features(source.example, schema)))
+    written, catalogue = map(_plain, written_examples(schema)), map(_plain, harvest().examples.get(operator, ()))
+    sources = [*written, *catalogue, *tests] if operator.domain == "com.microsoft" else [*written, *tests, *catalogue]
+    fitting = [source for source in sources if ported(source.example, schema)]
+    return tuple(fitting or map(_plain, from_descriptions(schema)))
+
+
+def _has_elements(source: _Source) -> bool:
+    return all(one.sample.size for one in source.example.operands[:1] if one)
+
+
+def _features(example: Example, schema: Schema) -> set[Hashable]:
+    """What may send a kernel down another branch."""
+    features: set[Hashable] = {("outputs", example.outputs), ("in place", bool(example.in_place))}
+    for name, value in example.attributes.items():
+        known = schema.attributes.get(name)
+        if known and value != known.default and name not in ("to", "dtype", "output_dtype"):
+            is_choice = isinstance(value, bytes | str) or (
+                name.endswith(("bits", "level", "mode")) and known.kind == "INT"
+            )
+            features.add((name, value) if is_choice else name)
+    operands = [(at, one) for at, one in enumerate(example.operands) if one]
+    features.update(("input", at) for at, _ in operands)
+    features.update(("absent", at) for at in range(len(schema.inputs)) if at not in dict(operands))
+    if operands and schema.attributes.keys() & {"kernel_shape", "mode", "equation"}:  # A loop for each rank.
+        features.add(("rank", operands[0][1].sample.ndim))
+    if len(operands) == 2 and not schema.attributes:
+        features.add(("broadcast", operands[0][1].sample.shape != operands[1][1].sample.shape))
+    return features
+
+
+def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str, list[_Source]]]:
+    """Each example that shows something new; then a change for each attribute, input and output that none showed."""
+    fitted = [(source, ported(source.example, schema) or source.example) for source in sources]
+    if not fitted:
+        return
+    seen = _features(fitted[0][1], schema)
+    # The richest first, so that few cases show everything. Each written one is there for a reason.
+    for source, example in sorted(fitted[1:], key=lambda pair: -len(_features(pair[1], schema))):
+        is_from_a_model = any(example.label == one.label for one in harvest().examples.get(schema.operator, ()))
+        if not example.is_guessed and (is_from_a_model or not _features(example, schema) <= seen):
+            seen |= _features(example, schema)
+            yield example.label, [source]
+    richest = [source for source, _ in sorted(fitted, key=lambda pair: -len(_features(pair[1], schema)))]
+    bases = [sources[0], *(one for one in richest if one is not sources[0])][:_BASES]
+
+    every_output = (True,) * len(schema.outputs)
+
+    def changed(change: Callable[[Example], Example | None]) -> list[_Source]:
+        def forms(base: _Source) -> Iterator[Example]:
+            fits = filter(None, (ported(form, schema) for form in base.forms()))
+            for one in filter(None, map(change, fits)):
+                yield replace(one, is_guessed=True)
+                if one.outputs != every_output:  # The change may need an output that is usually left out.
+                    yield replace(one, is_guessed=True, outputs=every_output)
+
+        return [_Source(base.example, functools.partial(forms, base)) for base in bases]
+
+    for attribute in schema.attributes.values():
+        is_shown = attribute.name in seen or attribute.required or attribute.name in ("to", "dtype", "output_dtype")
+        for value in () if is_shown else other_values(attribute):
+            if (attribute.name, value) not in seen and not any(_is_of(attribute.name, value, one) for one in seen):
+                text = value.decode() if isinstance(value, bytes) else value
+                yield f"{attribute.name}={text}", changed(functools.partial(_with_attribute, attribute.name, value))
+    for at, formal in enumerate(schema.inputs):
+        if formal.option == "Optional" and ("input", at) not in seen:
+            if with_input(fitted[0][1], schema, at):
+                yield f"with-{formal.name}", changed(functools.partial(with_input, schema=schema, position=at))
+        elif formal.option == "Optional" and ("absent", at) not in seen:
+            yield f"without-{formal.name}", changed(functools.partial(_without_input, at))
+    if ("outputs", every_output) not in seen and schema.outputs[-1].option == "Optional":
+        yield "all-outputs", changed(lambda example: replace(example, outputs=every_output))
+
+
+def _is_of(name: str, value: Any, feature: Hashable) -> bool:
+    """A number that an example already sets otherwise is shown; each word of a choice is a branch of its own."""
+    return isinstance(value, int) and isinstance(feature, tuple) and feature[0] == name
+
+
+def _with_attribute(name: str, value: Any, example: Example) -> Example:
+    return replace(example, attributes={**example.attributes, name: value})
+
+
+def _without_input(position: int, example: Example) -> Example:
+    return replace(example, operands=tuple(None if at == position else one for at, one in enumerate(example.operands)))
