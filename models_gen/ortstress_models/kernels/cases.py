@@ -101,7 +101,7 @@ def _sources(schema: Schema) -> tuple[_Source, ...]:
     tests = [_Source(from_node_tests.as_written(one), functools.partial(from_node_tests.varied, one)) for one in tested]
     tests = sorted(filter(_has_elements, tests), key=lambda source: len(_features(source.example, schema)))
     written, catalogue = map(_plain, written_examples(schema)), map(_plain, harvest().examples.get(operator, ()))
-    sources = [*written, *catalogue, *tests] if operator.domain == "com.microsoft" else [*written, *tests, *catalogue]
+    sources = [*catalogue, *written, *tests] if operator.domain == "com.microsoft" else [*written, *tests, *catalogue]
     fitting = [source for source in sources if ported(source.example, schema)]
     return tuple(fitting or map(_plain, from_descriptions(schema)))
 
@@ -138,8 +138,8 @@ def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str,
     seen = _features(fitted[0][1], schema)
     # The richest first, so that few cases show everything. Each written one is there for a reason.
     for source, example in sorted(fitted[1:], key=lambda pair: -len(_features(pair[1], schema))):
-        is_from_a_model = any(example.label == one.label for one in harvest().examples.get(schema.operator, ()))
-        if not example.is_guessed and (is_from_a_model or not _features(example, schema) <= seen):
+        is_written = not from_node_tests.is_a_test(example.label)
+        if not example.is_guessed and (is_written or not _features(example, schema) <= seen):
             seen |= _features(example, schema)
             yield example.label, [source]
     richest = [source for source, _ in sorted(fitted, key=lambda pair: -len(_features(pair[1], schema)))]

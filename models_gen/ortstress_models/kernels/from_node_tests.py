@@ -35,6 +35,10 @@ def _tests_by_operator() -> dict[Operator, list[str]]:
     return found
 
 
+def is_a_test(name: str) -> bool:
+    return name in installed().names
+
+
 def test_names(operator: Operator) -> list[str]:
     return _tests_by_operator().get(operator, [])
 

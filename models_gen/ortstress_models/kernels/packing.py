@@ -106,6 +106,7 @@ class _Pack:
             is_plain = isinstance(value, list) and not value
             proto.attribute.append(helper.make_attribute(key, value, attr_type=kind if is_plain else None))
         for inner in (inner for attribute in proto.attribute for inner in attribute.g.node):
+            self.helpers.update([(inner.op_type, node.output_types[0])] if inner.op_type == "Identity" else [])
             inner.input[:] = [values[int(one[6:])] if one.startswith("outer_") else one for one in inner.input]
         self.nodes.append(proto)
         self.in_place |= {outputs[out]: values[into] for out, into in example.in_place.items()}

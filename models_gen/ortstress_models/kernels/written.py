@@ -126,6 +126,65 @@ def _quantised_embedding() -> Example:
     return _one("words", ids, None, *tables, None, *scales, *zeros, outputs=2)
 
 
+def _quantised(*shapes: tuple[int, ...]) -> list[Operand]:
+    """Each input with its scale and zero point."""
+    samples = ((np.arange(np.prod(shape)).reshape(shape) * 7 % 120).astype(np.uint8) for shape in shapes)
+    return [one for sample in samples for one in (_data(sample), *_SCALE_AND_ZERO)]
+
+
+def _quantised_cache() -> Example:
+    """One decoding step of two heads, onto a cache of 3 tokens."""
+    step = [_data(np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 1, 32), None) for _ in range(3)]
+    past = [_data((np.arange(96) % 100).astype(np.int8).reshape(1, 2, 3, 16), None) for _ in range(2)]
+    lengths, scale = (_fixed([3], np.int32), _fixed([4], np.int32)), _fixed([0.02], np.float32)
+    kinds = {"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8}
+    inputs = *step, *past, *lengths, *[None] * 5, scale, scale
+    return _one("quantised-cache", *inputs, outputs=3, num_heads=2, kv_num_heads=2, **kinds)
+
+
+def _classifiers(**attributes: Any) -> list[Example]:
+    numbers = "classlabels_int64s" if "nodes_modes" in attributes else "classlabels_ints"
+    labels: dict[str, Any] = {"numbers": {numbers: [0, 1]}, "words": {"classlabels_strings": ["no", "yes"]}}
+    return [_one(label, _data(), outputs=2, **attributes, **labels[label]) for label in labels]
+
+
+def _generators(schema: Schema) -> Iterator[Example]:
+    beams = (_fixed([2], np.int32), _fixed([1], np.int32)) if schema.operator.name == "BeamSearch" else ()
+    prompt = growth.data("", np.int32([[2, 5, 9, 12]]), 0, 1 << 12)  # A token costs far more than an element.
+    lengths = _either(np.int32([7]), np.int32([6])), _fixed([1], np.int32)
+    yield _one("gpt", prompt, *lengths, *beams, decoder=_gpt(), eos_token_id=1, pad_token_id=0, model_type=0)
+
+
+def _gpt() -> onnx.GraphProto:
+    """The smallest decoder that ORT's text generators take: one layer, with two heads of four."""
+    weights = {"table": (16, 8), "qkv": (8, 24), "bias": (24,), "head": (8, 16)}
+    graph = onnx.parser.parse_graph("""
+        gpt (int32[b, s] input_ids, int32[b, s] position_ids, int32[b, t] attention_mask, float[2, b, 2, p, 4] past_0)
+        => (float[b, s, 16] logits, float[2, b, 2, t, 4] present_0) {
+            x = Gather(table, input_ids)
+            y, present_0 = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, qkv, bias, attention_mask, past_0)
+            logits = MatMul(y, head)
+        }""")
+    rng = np.random.default_rng(0)
+    for name, shape in weights.items():
+        graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal(shape, np.float32), name))
+    return graph
+
+
+_SCALE_AND_ZERO = _fixed(0.05, np.float32), _fixed(3, np.uint8)
+_STUMP: dict[str, Any] = {
+    "nodes_treeids": [0, 0, 0],
+    "nodes_nodeids": [0, 1, 2],
+    "nodes_featureids": [1, 0, 0],
+    "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
+    "nodes_values": [1.5, 0.0, 0.0],
+    "nodes_truenodeids": [1, 0, 0],
+    "nodes_falsenodeids": [2, 0, 0],
+    "class_treeids": [0, 0],
+    "class_nodeids": [1, 2],
+    "class_ids": [0, 1],
+    "class_weights": [1.0, 1.0],
+}
 _SUPPORT_VECTORS: dict[str, Any] = {
     "kernel_type": "RBF",
     "kernel_params": [0.5, 0.0, 3.0],
@@ -133,7 +192,6 @@ _SUPPORT_VECTORS: dict[str, Any] = {
     "vectors_per_class": [1, 2],
     "coefficients": [1.0, -0.5, -0.5],
     "rho": [0.1],
-    "classlabels_ints": [0, 1],
 }
 
 
@@ -163,8 +221,6 @@ def _table() -> dict[str, Callable[[Schema], Iterator[Example]] | list[Example]]
         "ConcatFromSequence": [_one("rows", _data(), axis=0)],
         "DynamicSlice": [_one("columns", _data(), _either([0], [1]), _fixed([3]), _fixed([1]))],
         "ExpandDims": [_one("axis", _data(), _either(np.int32(0), np.int32(1)))],
-        "GatherND": [_one("rows", _data(), _fixed([[2], [0]]))],
-        "Trilu": [_one("diagonal", _data(), _either(0, 1))],
         "Range": [_one("count", _fixed(1), _either(20, 30), _fixed(2))],
         "Crop": [_one("border", _data(_IMAGE), border=[1, 1, 1, 1])],
         "ImageScaler": [_one("bias", _data(_IMAGE), scale=2.0, bias=[0.5, 1.5])],
@@ -172,7 +228,34 @@ def _table() -> dict[str, Callable[[Schema], Iterator[Example]] | list[Example]]
         "SimplifiedLayerNormalization": [_one("rows", _data(), _fixed([1, 2, 3, 4], np.float32))],
         "CastMap": [_one("floats", _data(_ROWS[0], None), cast_to="TO_FLOAT")],
         "FeatureVectorizer": [_one("two", _data(), _data(), inputdimensions=[4, 4])],
-        "SVMClassifier": [_one("rbf", _data(), outputs=2, **_SUPPORT_VECTORS)],
+        "SVMClassifier": _classifiers(**_SUPPORT_VECTORS),
+        "TreeEnsembleClassifier": _classifiers(**_STUMP),
+        "LinearClassifier": _classifiers(coefficients=_ROWS[:2].ravel().tolist(), intercepts=[0.5, -0.5]),
+        "LinearRegressor": [_one("plain", _data(), coefficients=_ROWS[0].tolist(), intercepts=[0.5], targets=1)],
+        **dict.fromkeys(("GreedySearch", "BeamSearch", "Sampling"), _generators),
+        "GroupQueryAttention": [_quantised_cache()],
+        "Multinomial": [_one("rows", _data(), sample_size=3)],
+        "Mod": [_one("fmod", _data(), _data(_ROWS + 3), fmod=1)],
+        "DepthToSpace": [_one("blocks", _data(_IMAGE.reshape(1, 8, 2, 2)), blocksize=2)],
+        "DFT": [_one("length", _data(_IMAGE.reshape(2, 8, 2)), _either(8, 6))],
+        "MurmurHash3": [_one("positive", _data(np.arange(12, dtype=np.int32)), positive=1)],
+        "BifurcationDetector": [
+            _one("match", _data(np.arange(12) % 4), _fixed([1, 2]), _fixed([0]), outputs=2, max_ngram_size=2)
+        ],
+        "GatherBlockQuantized": [
+            _one(
+                "blocks",
+                _fixed(np.arange(128).reshape(4, 32) % 7, np.int8),
+                _data(np.arange(12) % 4),
+                _fixed(np.linspace(1, 2, 8).reshape(4, 2), np.float32),
+                block_size=16,
+            )
+        ],
+        **{name: [_one("two", *_quantised((3, 4), (3, 4)), *_SCALE_AND_ZERO)] for name in ("QLinearAdd", "QLinearMul")},
+        "QLinearConcat": [_one("two", *_SCALE_AND_ZERO, *_quantised((3, 4), (3, 4)), axis=1)],
+        "QLinearSigmoid": [_one("plain", *_quantised((3, 4)), *_SCALE_AND_ZERO)],
+        "QLinearAveragePool": [_one("plain", *_quantised(_IMAGE.shape), *_SCALE_AND_ZERO, kernel_shape=[2, 2])],
+        "QLinearGlobalAveragePool": [_one("plain", *_quantised(_IMAGE.shape), *_SCALE_AND_ZERO)],
         "Normalizer": [_one("l2", _data(), norm="L2")],
         "Scaler": [_one("plain", _data(), offset=[0.5], scale=[2.0])],
         "Imputer": [

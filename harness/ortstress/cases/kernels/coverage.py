@@ -28,10 +28,10 @@ def measure_kernels(
     for operator in operators:
         on_operator(str(operator))
         for case in cases_of(registry, operator):
-            if case.is_for_coverage or not ran.issuperset(case.kernels):
-                screened = screen(case, registry, survey)
+            if case.is_for_coverage:
+                screened = screen(case, registry, survey, sizes=[0])
                 ran.update(screened.ran)
-                reasons = screened.left_out | reasons
+                reasons |= screened.left_out
     return [
         KernelStanding(str(operator), one.versions, one.type_names, None if one in ran else reasons[one])
         for operator in operators

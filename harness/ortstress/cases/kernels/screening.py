@@ -20,8 +20,8 @@ from ortstress_models.kernels.registry import Kernel, Registry
 
 #: Several of one size show whether the outputs depend on the values, and meet both values of a parameter that varies.
 _SIZES = (TYPICAL_SIZE, TYPICAL_SIZE, TYPICAL_SIZE, 0)
-#: Candidates for one kernel, before it is given up on.
-_MOST_TRIES = 12
+#: A kernel is given up on after this many candidates, or once it has drawn one complaint this often.
+_MOST_TRIES, _MOST_ALIKE = 12, 5
 #: The arena hands out the same bytes in each call, which would hide an output that a kernel leaves unwritten.
 _NO_ARENA = {"enable_cpu_mem_arena": "False"}
 _NO_EXAMPLE = "no example of this operator has a value of this type"
@@ -49,16 +49,16 @@ class Screened:
         ]
 
 
-def screen(case: KernelCase, registry: Registry, survey: Surveyor) -> Screened:
-    return _Screening(case, registry, survey).run()
+def screen(case: KernelCase, registry: Registry, survey: Surveyor, sizes: Sequence[int] = _SIZES) -> Screened:
+    return _Screening(case, registry, survey, sizes).run()
 
 
 class _Screening:
-    def __init__(self, case: KernelCase, registry: Registry, survey: Surveyor) -> None:
-        self._case, self._registry, self._survey = case, registry, survey
+    def __init__(self, case: KernelCase, registry: Registry, survey: Surveyor, sizes: Sequence[int]) -> None:
+        self._case, self._registry, self._survey, self._sizes = case, registry, survey, sizes
         self._taken: list[Node] = []
         self._fatal: list[Node] = []
-        self._reasons: dict[Kernel, str] = {}
+        self._complaints_of: dict[Kernel, list[str]] = defaultdict(list)
         self._reads_values = False
 
     def run(self) -> Screened:
@@ -67,7 +67,7 @@ class _Screening:
             waiting = self._try_the_next_of_each(waiting)
         nodes = self._fatal[:1] or self._taken
         ran = [kernel for kernel in self._case.kernels if self._is_run(kernel, self._taken)]
-        left_out = {one: self._reasons.get(one, _NO_EXAMPLE) for one in self._case.kernels if one not in ran}
+        left_out = {one: [*self._complaints_of[one], _NO_EXAMPLE][0] for one in self._case.kernels if one not in ran}
         built = pack(self._registry, nodes, jitter=not (self._reads_values or self._fatal)) if nodes else None
         return Screened(built, ran, left_out, bool(self._fatal))
 
@@ -90,7 +90,9 @@ class _Screening:
             if complaint is None:
                 self._taken.append(node)
             else:
-                self._reasons.setdefault(proposed[node], complaint)
+                self._complaints_of[proposed[node]].append(complaint)
+                if self._complaints_of[proposed[node]].count(complaint) >= _MOST_ALIKE * len(node.forms()):
+                    still_open.pop(proposed[node], None)
         return {} if self._fatal else still_open
 
     def _complaints(self, nodes: list[Node]) -> list[tuple[Node, str | None]]:
@@ -98,7 +100,7 @@ class _Screening:
         if not nodes:
             return []
         guessed = any(node.example.is_guessed for node in nodes)
-        reply = self._survey(pack(self._registry, nodes), _SIZES, **(_NO_ARENA if guessed else {}))
+        reply = self._survey(pack(self._registry, nodes), self._sizes, **(_NO_ARENA if guessed else {}))
         if isinstance(reply, Surveyed):
             self._reads_values |= len(set(reply.answers[:-1])) > 1
             return [(node, self._objection(node_name(at, node), node, reply)) for at, node in enumerate(nodes)]
