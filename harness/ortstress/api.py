@@ -19,6 +19,7 @@ from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings, check_settings
 from ortstress.protocol.plan import Plan
+from ortstress.protocol.wrappers import Function
 from ortstress.results.records import CaseResult, RunResult
 from ortstress.results.store import new_run_folder, save_result
 from ortstress.results.unfinished import Unfinished, take_over
@@ -29,6 +30,7 @@ from ortstress.search.campaign import Campaign
 from ortstress.search.experiments import Experiments
 from ortstress.search.jobs import Job, plan_jobs
 from ortstress.search.sweep import SECONDS_PER_CASE, sweep
+from ortstress.search.wrappers.hunt import WrapperHunt
 
 if TYPE_CHECKING:
     from ortstress.followup.document import Documenter
@@ -52,7 +54,8 @@ def run(
     threads: int | None = None,
     seed: int | None = None,
     scenario: str | Sequence[str] | None = None,
-    inputs: PathText | Iterable[Mapping[str, Any]] | Callable[[], Iterable[Mapping[str, Any]]] | None = None,
+    inputs: PathText | Iterable[Any] | Callable[[], Iterable[Any]] | None = None,
+    save_inputs: PathText | None = None,
     shape: Pairs | None = None,
     in_place: Pairs | None = None,
     custom_ops: PathText | Sequence[PathText] | None = None,
@@ -65,6 +68,7 @@ def run(
 ) -> RunResult:
     """Hunt for races in ``targets``: models as files, bytes or protos, or names and globs of the catalogue.
 
+    A target may also be ``"app.py:make"``, or that function or class itself.
     No target and no ``op`` means the core set.
 
     Each keyword is the flag of ``ortstress run`` with the same name, and None is its default.
@@ -142,7 +146,11 @@ class Run:
                 self._sweep()
             else:
                 self._begin(settings, settings.time)
-                Campaign(self.jobs, settings.time, self._observer, self._document, self._save, slack=self._slack).run()
+                each = settings.time / len(self.jobs)
+                if models := self._after_the_wrappers(self.jobs, each):
+                    Campaign(
+                        models, each * len(models), self._observer, self._document, self._save, slack=self._slack
+                    ).run()
             assert self.result is not None
             self.result = replace(self.result, complete=True)
             self._save(now=True)
@@ -164,7 +172,9 @@ class Run:
     def _sweep(self) -> None:
         """It goes on with an earlier one that the same command began, on the same build."""
         settings, is_limited = self._settings, "time" in self._settings.model_fields_set
-        only_ours = not any(isinstance(job.target.source, Path) for job in self.jobs) and not settings.custom_ops
+        only_ours = (
+            not any(isinstance(job.target.source, Path | Function) for job in self.jobs) and not settings.custom_ops
+        )
         seed = settings.seed if "seed" in settings.model_fields_set else 0
         build = (self.jobs[0].installation, describe_environment(self.jobs[0].installation).ortstress)
         identity = repr((self._command(settings.model_copy(update={"seed": seed, "time": 1})), build))
@@ -189,11 +199,25 @@ class Run:
             self._observer.resumed(self.folder, list(stored.values()))
         finished = False
         try:
+            waiting = self._after_the_wrappers(waiting, settings.time)
             finished = sweep(waiting, seconds, self._observer, self._document, self._save, is_limited=is_limited)
         finally:
             self._save(now=True)
             self._unfinished.close(finished=finished)
             self._unfinished = None
+
+    def _after_the_wrappers(self, jobs: Sequence[Job], seconds_each: float) -> list[Job]:
+        """Hunts those, and returns the others."""
+        wrappers = [job for job in jobs if isinstance(job.target.source, Function)]
+        for job in wrappers:
+
+            def keep(result: CaseResult, job: Job = job) -> None:
+                job.result = result
+                self._save(now=True)
+
+            keep(result := WrapperHunt(job, seconds_each, self._observer, self._document).run(keep))
+            self._observer.finished(result)
+        return [job for job in jobs if not isinstance(job.target.source, Function)]
 
     def _command(self, settings: Settings) -> str:
         named = [job.target.name for job in self.jobs] if self._of_core_set else [word for word, _ in self._asked]
@@ -253,6 +277,6 @@ def _command(targets: Sequence[str], settings: Settings) -> str:
             words += [word for key, text in value.items() for word in (flag, f"{key}={text}")] * (name != "inputs")
         elif isinstance(value, tuple) and name != "inputs":
             words += [word for item in value for word in (flag, str(item))]
-        elif isinstance(value, str | os.PathLike | int) and name not in ("out", "workarounds", "resume"):
+        elif isinstance(value, str | os.PathLike | int) and name not in ("out", "workarounds", "resume", "save_inputs"):
             words += [flag, str(value)]
     return shlex.join(words)

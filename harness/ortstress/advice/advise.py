@@ -23,6 +23,7 @@ from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
 from ortstress.protocol.plan import Scenario
+from ortstress.protocol.wrappers import Function
 from ortstress.results.store import new_run_folder
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.machine import describe_environment
@@ -50,8 +51,10 @@ def advise(
     if len(providers) > 1:
         raise SetupError("advise compares arrangements on one provider. Give one --ep, and run it again for the next.")
     targets = resolve_targets(asked, settings)
+    if wrapper := next((one.name for one in targets if isinstance(one.source, Function)), None):
+        raise SetupError(f"advise takes models. `ortstress run {wrapper} --save-inputs DIR` saves samples for yours.")
     with WorkerPool(choose_runtime(settings.ort, settings.python, providers)) as workers:
-        jobs = plan_jobs(workers, providers, targets, settings)
+        jobs = plan_jobs(workers, providers, targets, settings.model_copy(update={"op": (), "shard": None}))
         folder = new_run_folder(settings.out, datetime.now(UTC).isoformat())
         advice = Advice(
             environment=describe_environment(jobs[0].installation),

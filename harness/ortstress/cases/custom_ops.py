@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from ortstress.config.functions import names_a_module
 from ortstress.errors import SetupError
-
-
-def _is_module(path: Path) -> bool:
-    *_, last = parts = str(path).split(".")
-    return not path.is_file() and all(map(str.isidentifier, parts)) and last not in ("so", "dll", "dylib", "py")
 
 
 def check_custom_ops(given: Sequence[Path]) -> None:
     for path in given:
-        if not path.is_file() and not _is_module(path):
+        if not path.is_file() and not names_a_module(str(path), Path()):
             raise SetupError(f"--custom-ops {path}: there is no such file. Check the path.")
 
 
@@ -23,8 +19,8 @@ def custom_op_files(given: Sequence[Path], folder: Path) -> tuple[str, ...]:
     """A module becomes a Python file, as only the worker's interpreter may have it."""
     files = []
     for path in given:
-        file = folder / f"library-of-{path}.py" if _is_module(path) else path.absolute()
-        if _is_module(path):
+        file = folder / f"library-of-{path}.py" if names_a_module(str(path), Path()) else path.absolute()
+        if names_a_module(str(path), Path()):
             file.write_text(f"from {path} import get_library_path\n", encoding="utf-8")
         files.append(str(file))
     return tuple(files)

@@ -40,7 +40,7 @@ from ortstress.runtime.machine import nvidia_gpus
 from ortstress.runtime.options import fixes_a_dimension
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress_models import BuiltModel
+from ortstress_models import BuiltModel, Entry
 
 #: ORT's words for a model that is sound, but beyond this release or provider.
 _BEYOND_THIS_ORT = re.compile(
@@ -84,6 +84,7 @@ def prepare(
         if isinstance(target.source, KernelSource):
             built, notes = _screened(target.source, surveyor_for(workers, provider, settings))
         else:
+            assert isinstance(target.source, Entry)
             built, notes = target.source.build(settings.seed), []
         model, options = _Model(folder / "model.onnx", built=built, notes=notes), {**built.options, **options}
         model.path.write_bytes(built.model.SerializeToString())

@@ -12,9 +12,11 @@ from pathlib import Path
 import ortstress_models
 from ortstress.cases.custom_ops import check_custom_ops
 from ortstress.cases.inputs.dimensions import parse_ranges
+from ortstress.config.functions import named_function
 from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, did_you_mean
+from ortstress.protocol.wrappers import Function
 from ortstress_models.kernels.cases import KernelCase
 from ortstress_models.kernels.registry import Registry
 
@@ -30,8 +32,8 @@ class KernelSource:
 @dataclass(frozen=True)
 class Target:
     name: str
-    #: A model file, an entry of the catalogue, or some kernels of an operator.
-    source: Path | ortstress_models.Entry | KernelSource
+    #: A model file, an entry of the catalogue, some kernels of an operator, or what makes a wrapper.
+    source: Path | ortstress_models.Entry | KernelSource | Function
     settings: Settings
     #: It was not named, but came with the core set, which differs between providers.
     of_core_set: bool = False
@@ -68,13 +70,21 @@ def resolve_targets(asked: Sequence[tuple[str | os.PathLike[str], Settings]], de
 
 
 def _identity(target: Target) -> object:
+    if isinstance(target.source, Function):
+        return target.source
     return target.source.absolute() if isinstance(target.source, Path) else target.name
 
 
 def _resolve(word: str, settings: Settings) -> list[Target]:
     path = Path(word)
     if os.path.isfile(word):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
+        if path.suffix.lower() == ".py":
+            raise SetupError(f"Name the function or class in {word} that makes what your threads call: {word}:make")
         return [Target(_file_name(path), path, settings)]
+    if function := named_function(word):
+        if function.is_in_a_file and not os.path.isfile(function.source):  # noqa: PTH113
+            raise SetupError(f"There is no file {word.rpartition(':')[0]}. Check the path.")
+        return [Target(f"{Path(function.source).name}:{function.name}", function, settings)]
     entries = ortstress_models.select(word)
     if entries:
         return [Target(entry.name, entry, settings) for entry in entries]
@@ -103,8 +113,9 @@ def _file_name(path: Path) -> str:
 
 def _check_model_settings(targets: Sequence[Target], default: Settings) -> None:
     no_file = not any(isinstance(target.source, Path) for target in targets)
+    no_wrapper = not any(isinstance(target.source, Function) for target in targets)
     for settings in {id(target.settings): target.settings for target in targets}.values() or [default]:
-        if no_file and (settings.inputs is not None or settings.shape or settings.in_place):
+        if no_file and ((settings.inputs is not None and no_wrapper) or settings.shape or settings.in_place):
             raise SetupError("--inputs, --shape and --in-place describe a model file. Name one, or leave them out.")
         if settings.inputs is not None and settings.shape:
             raise SetupError("--inputs and --shape both set the shapes. Give one: samples keep their own.")

@@ -18,7 +18,8 @@ def run(
     targets: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[TARGET]...", help="Model files, or catalogue names and globs. [default: the core set]"
+            metavar="[TARGET]...",
+            help="Model files, catalogue names and globs, or your own code as app.py:make. [default: the core set]",
         ),
     ] = None,
     op: flags.Op = None,
@@ -46,6 +47,9 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="Run only this scenario; repeatable.")
     ] = None,
     inputs: flags.Inputs = None,
+    save_inputs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the feeds that the models were sent, for --inputs.")
+    ] = None,
     shape: flags.Shape = None,
     in_place: Annotated[
         list[str] | None, typer.Option(metavar="OUTPUT=INPUT", help="Bind an output onto an input's buffer.")
@@ -60,7 +64,7 @@ def run(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say what each scenario showed.")] = False,
     json: flags.Json = False,
 ) -> None:
-    """Hammer models from many threads, and judge them.
+    """Call models, or your code around them, from many threads, and judge them.
 
     Exit status: 0 clean; 1 a race or serial fault; 2 wrong usage or set-up; 3 inconclusive, or nothing could run.
     """

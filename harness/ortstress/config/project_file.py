@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import ortstress_models
+from ortstress.config.functions import names_a_module
 from ortstress.config.settings import Settings, check_settings
 from ortstress.errors import SetupError
 
-_PATHS = ("inputs", "custom_ops", "python", "out")
+_PATHS = ("inputs", "custom_ops", "python", "out", "save_inputs")
 _MERGED = ("shape", "in_place", "option", "ep_option")
 #: These describe the project's own models, and mean nothing to those of the catalogue.
 _OF_A_FILE = ("inputs", "shape", "in_place")
@@ -47,7 +48,9 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
         extra = _read(fields, file, source)
         for name in extra.keys() - set(_PER_TARGET):
             raise SetupError(f"{source}{name.replace('_', '-')} holds for the whole run. Move it out of {model}.")
-        word = model if _in_catalogue(model, file.parent) else str(file.parent / model)
+        word = (
+            model if _in_catalogue(model, file.parent) or _in_a_module(model, file.parent) else str(file.parent / model)
+        )
         targets.append((word, _layered(fixed, shared, extra, flags) if extra else default_for(word)))
         own[_place(word, start)] = targets[-1][1]
     if words or "op" in flags:
@@ -58,6 +61,10 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
 def _in_catalogue(word: str, folder: Path) -> bool:
     # Path.is_file raises on a name that is too long.
     return not os.path.isfile(folder / word) and bool(ortstress_models.select(word))  # noqa: PTH113
+
+
+def _in_a_module(word: str, folder: Path) -> bool:
+    return ":" in word and names_a_module(word, folder)
 
 
 def _place(word: str, start: Path) -> str:
@@ -87,11 +94,10 @@ def _read(table: Mapping[str, Any], file: Path, source: str) -> dict[str, Any]:
     for name in values.keys() & set(_PATHS):
         if name == "custom_ops":
             values[name] = tuple(
-                path
-                if str(path).isidentifier() and not (file.parent / path).is_file()
-                else file.parent / path  # A module.
-                for path in values[name]
+                one if names_a_module(str(one), file.parent) else file.parent / one for one in values[name]
             )
+        elif name == "inputs" and _in_a_module(str(values[name]), file.parent):
+            continue
         elif name != "python" or len(values[name].parts) > 1:  # A bare interpreter name is looked up on PATH.
             values[name] = file.parent / str(values[name])
     return values

@@ -84,6 +84,7 @@ class Settings(BaseModel):
     scenario: Names = ()
     #: A path, or from Python the feeds themselves, or a function that yields them.
     inputs: Annotated[Any, BeforeValidator(_samples)] = None
+    save_inputs: Path | None = None
     shape: Pairs = {}
     in_place: Pairs = {}
     custom_ops: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()

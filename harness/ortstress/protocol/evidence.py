@@ -75,6 +75,8 @@ class Failure:
     #: The interleaving that brings it about, and what happens in it.
     schedule: Schedule | None = None
     steps: tuple[ScheduleStep, ...] = ()
+    #: In a wrapper: the attributes and buffers through which its calls met.
+    shared_state: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

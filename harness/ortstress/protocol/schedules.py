@@ -11,10 +11,11 @@ from typing import Literal
 class Stop:
     """A switch point: a moment in a call at which another can get in."""
 
-    kind: Literal["read", "write", "lock", "unlock"]
+    #: The last three are in a wrapper's Python code: at a line, at a call of ORT, and when the wrapper has returned.
+    kind: Literal["read", "write", "lock", "unlock", "line", "run", "return"]
     #: Just after the event, or else just before it.
     after: bool
-    #: Stands for a call stack, in one build of ORT.
+    #: Stands for a call stack, in one build of ORT; or for a line of Python.
     place: int
     #: How many events of this kind the call has had there before.
     nth: int

@@ -84,6 +84,7 @@ def _rows(report: Report) -> list[tuple[str, dict[Cell, Entry]]]:
 
 def _facts(entry: Entry, failed: ScenarioResult) -> list[tuple[str, str]]:
     rows = [("verdict", f"{entry.case.verdict}: {failed.reason}")]
+    rows += explain.blame_rows(entry.case)
     if failed.failure:
         rows += explain.failure_rows(failed, with_logs=False, with_schedule=False)
     if not failed.control and entry.case.verdict == "serial-fault":

@@ -32,18 +32,27 @@ def explain_case(case: CaseResult, *, verbose: bool = False) -> str:
     """Everything that someone needs to know about one case, beyond its headline."""
     lines = [("input", text) for text in _collapsed(case.inputs)]
     failed = case.finding or next((scenario for scenario in case.scenarios if scenario.failure), None)
+    lines += blame_rows(case)
     if failed:
         lines += failure_rows(failed)
     elif case.calls:
         lines += _coverage_rows(case) if verbose else _coverage_in_short(case)
     if case.operator:
         lines.append(("operator", case.operator))
+    if case.left_out:
+        lines.append(("left out", f"{', '.join(case.left_out)}: not the same in two serial runs"))
     lines += suspect_rows(case)
     lines += [("note", note) for note in case.notes]
     lines += workaround_rows(case.workarounds)
     if case.bundle:
         lines.append(("bundle", case.bundle))
     return layout(lines)
+
+
+def blame_rows(case: CaseResult) -> list[tuple[str, str]]:
+    if case.blame == "code":
+        return [("fault", f"your code, in {case.location}" if case.location else "your code")]
+    return [("fault", "ONNX Runtime")] if case.blame else []
 
 
 def suspect_rows(case: CaseResult) -> list[tuple[str, str]]:
@@ -95,7 +104,8 @@ def _noise_rows(case: CaseResult) -> list[tuple[str, str]]:
 
 
 def _coverage_rows(case: CaseResult) -> list[tuple[str, str]]:
-    rows = [("placement", ", ".join(f"{count(nodes, 'node')} on {name}" for name, nodes in case.placement.items()))]
+    placement = ", ".join(f"{count(nodes, 'node')} on {name}" for name, nodes in case.placement.items())
+    rows = [("placement", placement)] if placement else []
     rows += _noise_rows(case)
     clean = [scenario for scenario in case.scenarios if scenario.verdict == "clean"]
     if clean:
@@ -123,6 +133,8 @@ def failure_rows(
         rows.append(("node", f"{failure.operator} {failure.node!r}" if failure.node else failure.operator))
     if not failure.difference:
         rows.append((failure.symptom, failure.message.strip()))
+    if failure.shared_state:
+        rows.append(("shared", ", ".join(failure.shared_state)))
     if failure.schedule and with_schedule:
         rows.append(("schedule", schedule_text(failure)))
     elif location := location_of(failure):
@@ -130,6 +142,7 @@ def failure_rows(
     if failure.answers_input is not None:
         senders = " and ".join(f"thread {n}'s" for n in failure.answers_threads if n != failure.thread)
         whose = f"{senders} input {failure.answers_input}" if senders else f"its earlier input {failure.answers_input}"
+        whose = whose if failure.answers_threads else f"input {failure.answers_input}"
         rows.append(("mix-up", f"this is the right answer to {whose}"))
     if scenario.rate_interval and scenario.control:
         rows.append(("rate", rate_sentence(scenario)))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
+from pathlib import PurePath
 
 from ortstress.protocol.evidence import Failure
-from ortstress.protocol.schedules import Frame
+from ortstress.protocol.schedules import Frame, Schedule
 
 _FRAMES_SHOWN = 2
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
+_LAST_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (\S+)$', re.MULTILINE)
 _SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
 
 
@@ -22,14 +24,24 @@ def location_of(failure: Failure) -> str | None:
     """Where the race is: the stop of a schedule, or what a sanitizer reported."""
     if summary := _SANITIZER_SUMMARY.search(failure.log):
         return f"{summary[2]} ({summary[1]})"
-    return next((place(step.frames[0]) for step in failure.steps if step.frames), None)
+    # Of a wrapper's schedule, the first call's write says more than where it was stopped.
+    steps = sorted(failure.steps, key=lambda step: not (step.call == 0 and step.action.startswith("writes ")))
+    raised_at = _LAST_FRAME.findall(failure.stacks) if failure.symptom == "error" else []
+    return next((place(step.frames[0]) for step in steps if step.frames), None) or next(
+        (
+            f"{function} ({PurePath(file).name}:{line})"
+            for file, line, function in raised_at[::-1]
+            if "onnxruntime" not in file
+        ),
+        None,
+    )
 
 
 def schedule_columns(failure: Failure) -> list[tuple[str, str]]:
     """A heading, and then the rows of a column for each call."""
     schedule = failure.schedule
     assert schedule is not None
-    own = ", on its own session" if schedule.own_session else ""
+    own = f", on its own {_what_is_shared(schedule)}" if schedule.own_session else ""
     rows = [(f"first call (input {schedule.first})", f"second call (input {schedule.second}{own})")]
     for step in failure.steps:
         places = (
@@ -39,10 +51,18 @@ def schedule_columns(failure: Failure) -> list[tuple[str, str]]:
     return rows
 
 
+def _what_is_shared(schedule: Schedule) -> str:
+    return "object" if any(stop.kind in ("line", "run", "return") for stop in schedule.stops) else "session"
+
+
 def history_sentence(failure: Failure) -> str:
     assert failure.schedule is not None
     history = ", ".join(map(str, failure.schedule.history))
-    return f"after a call for each of the inputs {history}" if history else "in a fresh session"
+    return (
+        f"after a call for each of the inputs {history}"
+        if history
+        else f"in a fresh {_what_is_shared(failure.schedule)}"
+    )
 
 
 def schedule_text(failure: Failure) -> str:

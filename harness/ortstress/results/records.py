@@ -132,6 +132,12 @@ class CaseResult:
     seconds_for_all: int | None = None
     #: The function, or the file and line, of the race.
     location: str | None = None
+    #: For a wrapper's finding: whose fault it is. None when that could not be told.
+    blame: Literal["code", "onnxruntime"] | None = None
+    #: A wrapper whose answer depends on earlier calls. The verdict is then for one object per stream.
+    stateful: bool = False
+    #: The parts of a wrapper's result that differ between serial runs, and so were not compared.
+    left_out: tuple[str, ...] = ()
 
     @property
     def finding(self) -> ScenarioResult | None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ortstress.cases.case import Case
 from ortstress.cases.kernels.selection import operator_targets
 from ortstress.cases.prepare import prepare
+from ortstress.cases.saved_inputs import folder_for, save_inputs
 from ortstress.cases.targets import Target, on_provider
 from ortstress.config.providers import Provider, locate
 from ortstress.config.scenarios import select_scenarios
@@ -16,6 +18,7 @@ from ortstress.config.shards import parse_shard
 from ortstress.errors import SetupError
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.replies import Installation
+from ortstress.protocol.wrappers import Function
 from ortstress.results.records import CaseResult
 from ortstress.runtime.installation import inspect, require_ort, require_provider
 from ortstress.runtime.options import check_provider_options, checked_options
@@ -38,9 +41,14 @@ class Job:
     result: CaseResult | None = None
     #: In a sweep: it has had all its turns.
     is_done: bool = False
+    #: Where its feeds are to be saved.
+    inputs_folder: Path | None = None
 
     def prepare(self, seconds: float) -> Case:
-        return prepare(self.workers, self.installation, self.target, self.provider, self.options, seconds)
+        case = prepare(self.workers, self.installation, self.target, self.provider, self.options, seconds)
+        if self.inputs_folder is None:
+            return case
+        return replace(case, notes=(*case.notes, save_inputs(map(Path, case.feeds.files), self.inputs_folder)))
 
 
 def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target], run: Settings) -> list[Job]:
@@ -50,7 +58,8 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     every = [*(target.settings for target in targets), *[run] * bool(run.op)]
     distinct = list({id(settings): settings for settings in every}.values())
     first_scenario = select_scenarios(distinct[0].scenario)[0]
-    if first_scenario.detector == "interleave" and not why_not_here(installation):
+    has_models = run.op or not all(isinstance(target.source, Function) for target in targets)
+    if has_models and first_scenario.detector == "interleave" and not why_not_here(installation):
         workers.start_worker(preloading_environment())  # It loads while the first case is prepared.
     providers = [locate(provider, installation) for provider in asked]
     accelerators = [provider for provider in providers if provider.ort_name != CPU]
@@ -64,11 +73,16 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
         require_provider(workers, provider, distinct[0].ep_option)
     jobs = []
     for provider in providers:
-        named = {one.name: one for one in (*on_provider(targets, provider), *operator_targets(workers, provider, run))}
+        # A wrapper chooses its own provider, and so is one case.
+        own = [one for one in targets if provider is providers[0] or not isinstance(one.source, Function)]
+        named = {one.name: one for one in (*on_provider(own, provider), *operator_targets(workers, provider, run))}
         jobs += [Job(one, provider, workers, installation, options[id(one.settings)]) for one in named.values()]
     if run.shard:
         shard = parse_shard(run.shard, "--shard")
         jobs = [job for job in jobs if shard.holds(job.target.name)]
         if not jobs:
             raise SetupError(f"--shard {run.shard} holds none of these cases. Use fewer shards.")
+    for job in jobs:
+        if root := job.target.settings.save_inputs:
+            job.inputs_folder = folder_for(root, job.target.name, alone=len(jobs) == 1)
     return jobs

@@ -10,7 +10,9 @@ if __name__ == "__main__":
     # Import the package by location: its parent folder may hold a numpy or an ORT that is not this interpreter's.
     spec = importlib.util.spec_from_file_location("ortstress", here.parent / "__init__.py")
     assert spec is not None
+    assert spec.loader is not None
     sys.modules["ortstress"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["ortstress"])  # The user's code may import from it.
 
     from ortstress.worker.serve import serve
 

@@ -20,6 +20,7 @@ from typing import IO, Any
 from ortstress.protocol import requests as asked
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.vitals import map_vitals
+from ortstress.protocol.wrappers import WrapperRequest
 from ortstress.worker import installation, registry, threads
 from ortstress.worker.heartbeat import Heartbeat
 
@@ -73,6 +74,11 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
         return registry.schemas()
     if isinstance(request, asked.FindKeys):
         return installation.unknown_keys(request)
+
+    if isinstance(request, WrapperRequest):
+        from ortstress.worker.wrappers.answering import answer
+
+        return answer(request, heartbeat)
 
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
     from ortstress.worker import golden, hammer, proofs, single_calls, together

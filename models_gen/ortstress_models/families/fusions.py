@@ -11,7 +11,7 @@ from ortstress_models.families.convolution import conv
 from ortstress_models.families.ms_quantised_matmul import SEVEN_BITS
 from ortstress_models.family import Family
 from ortstress_models.graph import Graph
-from ortstress_models.values import SMALL_INTEGERS, normal, uniform
+from ortstress_models.values import SMALL_INTEGERS, integers, normal, uniform
 
 family = Family()
 
@@ -148,3 +148,46 @@ def qdq_matmul(g: Graph) -> None:
     for _ in range(4):
         x = _quantised(g, g.op("MatMul", x, _quantised_weight(g, [_WIDTH, _WIDTH])), 1 / 16)
     g.output(x, 3, name="y")
+
+
+@family.add("fused-attention", "BERT's attention layer spelled out, with its mask", opset=17)
+def attention(g: Graph) -> None:
+    heads, tokens = 4, growing("tokens", 48, 192)
+    x = g.op("LayerNormalization", g.input("x", [2, tokens, _WIDTH]), g.weight([_WIDTH]), g.weight([_WIDTH]))
+    mask = g.input("mask", [2, tokens], integers(1, 2), np.int64)
+    mask = g.cast(g.op("Unsqueeze", g.op("Unsqueeze", mask, g.ints([1])), g.ints([2])), np.float32)
+    mask = g.op("Mul", g.op("Sub", g.constant(1), mask), g.constant(-10000))
+
+    def by_head(*order: int) -> str:
+        return g.op("Transpose", g.op("Reshape", _linear(g, x), g.ints([0, 0, heads, _WIDTH // heads])), perm=order)
+
+    scores = g.op("Div", g.op("MatMul", by_head(0, 2, 1, 3), by_head(0, 2, 3, 1)), g.constant((_WIDTH // heads) ** 0.5))
+    mixed = g.op("MatMul", g.op("Softmax", g.op("Add", scores, mask), axis=3), by_head(0, 2, 1, 3))
+    y = _linear(g, g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), g.ints([0, 0, _WIDTH])))
+    g.output(g.op("LayerNormalization", g.op("Add", y, x), g.weight([_WIDTH]), g.weight([_WIDTH])), 3, name="y")
+
+
+@family.add("fused-fast-gelu", "Gelu's approximation spelled out with Tanh")
+def fast_gelu(g: Graph) -> None:
+    x = _linear(g, _tokens(g))
+    cubic = g.op("Add", x, g.op("Mul", g.op("Pow", x, g.constant(3)), g.constant(0.044715)))
+    gate = g.op("Add", g.op("Tanh", g.op("Mul", cubic, g.constant(math.sqrt(2 / math.pi)))), g.constant(1))
+    g.output(_linear(g, g.op("Mul", g.op("Mul", x, g.constant(0.5)), gate)), 3, name="y")
+
+
+@family.add("fused-conv-activation", "Conv in one dimension with Relu, which no blocked layout takes")
+def conv_activation(g: Graph) -> None:
+    x = g.input("x", [2, 16, growing("length", 512)], SMALL_INTEGERS)
+    for _ in range(2):
+        x = g.op("Relu", conv(g, x, (16, 16), [3], pads=[1, 1]))
+    g.output(x, 3, name="y")
+
+
+@family.add("fused-qdq-activations", "Activations, a pool and Concat between quantise and dequantise pairs")
+def qdq_activations(g: Graph) -> None:
+    x = _quantised(g, _image(g), 1 / 16)
+    gate, leaky = (_quantised(g, g.op(name, x), 1 / 64) for name in ("Sigmoid", "LeakyRelu"))
+    both = _quantised(g, g.op("Concat", _quantised(g, g.op("Mul", gate, leaky), 1 / 64), x, axis=1), 1 / 32)
+    pooled = _quantised(g, g.op("AveragePool", both, kernel_shape=[2, 2]), 1 / 32)
+    g.output(_quantised(g, g.op("Softmax", pooled, axis=-1), 1 / 256), 4, name="y")
+    g.output(_quantised(g, g.op("GlobalAveragePool", pooled), 1 / 128), 4, name="pooled")

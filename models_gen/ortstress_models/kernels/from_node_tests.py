@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,8 @@ from ortstress_models.values import Array
 
 #: The reference implementation loops in Python, so larger examples go by shape inference alone.
 _MOST_FOR_THE_REFERENCE = 1500
+#: Strides make even linear growth uneven. Quadratic growth gives 1.4.
+_UNEVEN_GROWTH = 1.3
 #: Without a reduction, ONNX leaves the result open when one of their indices comes twice.
 _WRITE_BY_INDEX = ("Scatter", "ScatterElements", "ScatterND", "MaxUnpool")
 
@@ -86,9 +89,9 @@ def _ways_to_grow(test: NodeTest) -> list[Axes]:
     for axis in range(first.ndim):
         alike = [at for at, one in inputs.items() if one.ndim > axis and one.shape[axis] == first.shape[axis]]
         ways += [
+            {0: axis},
             {at: axis for at in alike if inputs[at].ndim == first.ndim and not (at and _is_parameter(inputs[at]))},
             dict.fromkeys(alike, axis),
-            {0: axis},
         ]
     ways += [{at: 0} for at, one in inputs.items() if at and one.ndim and one.size]
     return [dict(way) for way in dict.fromkeys(tuple(way.items()) for way in ways)]
@@ -98,25 +101,28 @@ def _is_valid(test: NodeTest, axes: Axes, changed: Mapping[int, Array]) -> bool:
     """ORT checks little, and reads out of bounds where the reference would raise."""
     from onnx.reference import ReferenceEvaluator
 
-    for copies in (2, 3) if axes else (1,):
+    sizes = []
+    for copies in (2, 3, 4) if axes else (1,):
         arrays = {at: growth.tiled(one, axes.get(at), copies) for at, one in {**_inputs(test), **changed}.items()}
-        named = {test.node.input[at]: one for at, one in arrays.items()}
+        weights = [onnx.numpy_helper.from_array(one, test.node.input[at]) for at, one in arrays.items()]
+        weights = list({one.name: one for one in weights}.values())
         outputs = [onnx.ValueInfoProto(name=name) for name in test.node.output if name]
-        weights = [onnx.numpy_helper.from_array(one, name) for name, one in named.items()]
         model = helper.make_model(
             helper.make_graph([test.node], "check", [], outputs, weights),
             opset_imports=[helper.make_opsetid(test.node.domain, test.opset)],
         )
         try:
-            onnx.shape_inference.infer_shapes(model, strict_mode=True)
-            if max(one.size for one in arrays.values()) <= _MOST_FOR_THE_REFERENCE:
+            inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output
+            sizes.append(sum(math.prod(dim.dim_value for dim in one.type.tensor_type.shape.dim) for one in inferred))
+            if copies < 4 and max(one.size for one in arrays.values()) <= _MOST_FOR_THE_REFERENCE:
                 with warnings.catch_warnings(), np.errstate(all="ignore"):
                     warnings.simplefilter("ignore")
                     if not all(np.size(one) for one in ReferenceEvaluator(model).run(None, {})):
                         return False
         except Exception:  # Each operator raises its own.
             return False
-    return True
+    # An output that grows with the square of the copies would take gigabytes at the largest size.
+    return not axes or sizes[2] - sizes[1] <= _UNEVEN_GROWTH * max(1, sizes[1] - sizes[0])
 
 
 def _example(name: str, test: NodeTest, axes: Axes, *, vary_a_parameter: bool) -> Example:

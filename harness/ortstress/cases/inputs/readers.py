@@ -27,13 +27,12 @@ from ortstress.cases.graphs.files import read_head
 from ortstress.cases.inputs.ports import is_optional, is_sequence
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Port, Signature
+from ortstress.protocol.wrappers import MAX_SAMPLES
 from ortstress.worker.feed_files import load_feed
 
-#: Each one costs golden runs, and more would not meet each other in any thread.
-MAX_SAMPLES = 64
 _FORMATS = ".npz, .npy, .json, test_data_set_* folders, or a Python file"
 #: Polygraphy's name comes first, so that its data loader scripts work unchanged.
-_DEFAULT_FUNCTIONS = ("load_data", "feeds")
+DEFAULT_FUNCTIONS = ("load_data", "feeds")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _from_folder(folder: Path, signature: Signature) -> Iterator[Sample]:
     expected_outputs = {port.name for port in signature.outputs} - {port.name for port in ports}
     with _reading(folder):
         # Dot files are the file manager's: .DS_Store, and the ._0.npz that macOS leaves in archives.
-        entries = sorted((entry for entry in folder.iterdir() if entry.name[0] not in ".~"), key=_natural_order)
+        entries = sorted((entry for entry in folder.iterdir() if entry.name[0] not in ".~"), key=natural_order)
     tensors = [entry for entry in entries if re.fullmatch(r"input_\d+\.pb", entry.name)]
     if tensors:
         yield _from_protos(folder, tensors, ports)
@@ -123,7 +122,7 @@ def _names_an_input(file: Path, ports: Sequence[Port]) -> bool:
     return any(isinstance(feed, dict) and port.name in feed for feed in feeds for port in ports)
 
 
-def _natural_order(path: Path) -> list[tuple[int, str]]:
+def natural_order(path: Path) -> list[tuple[int, str]]:
     return [(int(digits or 0), text) for digits, text in re.findall(r"([0-9]+)|([^0-9]+)", path.name)]
 
 
@@ -198,7 +197,7 @@ def _from_script(file: Path, function: str | None, python: Path) -> Iterator[Sam
             answer,
             file,
             str(MAX_SAMPLES + 1),
-            *([function] if function else _DEFAULT_FUNCTIONS),
+            *([function] if function else DEFAULT_FUNCTIONS),
         ]
         # What it prints must not end up in the JSON on stdout.
         done = subprocess.run(
@@ -209,7 +208,7 @@ def _from_script(file: Path, function: str | None, python: Path) -> Iterator[Sam
             pickle.loads(answer.read_bytes()) if answer.exists() else f"ended {python} with status {done.returncode}"
         )
     if feeds is None:
-        wanted = function or " or ".join(_DEFAULT_FUNCTIONS)
+        wanted = function or " or ".join(DEFAULT_FUNCTIONS)
         raise SetupError(f"{file} has no function {wanted}. Name yours: --inputs {file}:FUNCTION")
     if isinstance(feeds, str):
         raise SetupError(f"{file} {feeds}. Run it with {python} to see where.")

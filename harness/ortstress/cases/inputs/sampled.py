@@ -14,11 +14,12 @@ from ortstress.cases.inputs.conform import conform
 from ortstress.cases.inputs.derive import bolder_values, other_values, resizable, resized
 from ortstress.cases.inputs.dimensions import Dimensions
 from ortstress.cases.inputs.pool import Allowance, Pool, answers_differ, fill
-from ortstress.cases.inputs.readers import MAX_SAMPLES, Sample
+from ortstress.cases.inputs.readers import Sample
 from ortstress.cases.inputs.trial import Trial, Tried, shape_range
 from ortstress.cases.inputs.values import roles_of
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Signature
+from ortstress.protocol.wrappers import MAX_SAMPLES
 from ortstress.wording import count
 from ortstress.worker.feed_files import Feed, load_feed
 

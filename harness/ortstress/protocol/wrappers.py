@@ -1,0 +1,150 @@
+"""A wrapper is the user's own code around their sessions. What is asked of a worker about one, and the replies."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Union
+
+from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
+from ortstress.protocol.plan import Plan, SessionSpec
+from ortstress.protocol.replies import Refused
+from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
+from ortstress.protocol.schedules import Exploration
+
+#: Each costs golden runs, and more would not meet each other in any thread.
+MAX_SAMPLES = 64
+
+
+@dataclass(frozen=True)
+class Function:
+    """``app.py:make`` or ``package.module:make``."""
+
+    #: An absolute path, or a module's name.
+    source: str
+    name: str
+
+    @property
+    def is_in_a_file(self) -> bool:
+        return self.source.lower().endswith(".py")
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    make: Function
+    #: Where the user's code runs, and where else it finds modules.
+    folder: str
+    search_path: tuple[str, ...]
+    #: Ours, for the files that its workers share.
+    scratch: str
+
+    @property
+    def samples_file(self) -> Path:
+        return Path(self.scratch, "samples")
+
+    @property
+    def golden_file(self) -> Path:
+        return Path(self.scratch, "golden")
+
+
+@dataclass(frozen=True)
+class WrapperRequest(Request[Reply]):
+    wrapper: Wrapper
+
+    def sessions(self) -> tuple[SessionSpec, ...]:
+        return (SessionSpec(self.wrapper.scratch),)
+
+    def worker_environment(self) -> dict[str, str]:
+        """A process cannot be rid of the user's code, so it serves nothing else."""
+        return {"ORTSTRESS_WRAPPER": self.wrapper.scratch}
+
+
+@dataclass(frozen=True)
+class Opened:
+    #: Those that a call must be given; None when the callable does not tell.
+    parameters: tuple[str, ...] | None
+    #: Its module has a function ``samples``.
+    has_samples: bool
+
+
+@dataclass(frozen=True)
+class OpenWrapper(WrapperRequest[Union[Opened, Refused]]):
+    """Import the user's code and call ``make``."""
+
+
+@dataclass(frozen=True)
+class CollectSamples(WrapperRequest[Union[int, Refused]]):
+    """Store each call's arguments, so that all workers send the same. The reply is their number."""
+
+    #: The first of these that exists yields them.
+    functions: tuple[Function, ...] = ()
+    #: Or else they are these, each pickled.
+    given: tuple[bytes, ...] = ()
+
+
+@dataclass(frozen=True)
+class RecordedSession:
+    #: The file's name, where the model came from one.
+    name: str
+    spec: SessionSpec
+    #: A folder with the feeds that it was sent.
+    feeds: str
+    feed_count: int
+
+
+@dataclass(frozen=True)
+class WrapperGolden:
+    report: GoldenReport
+    samples: int = 0
+    #: Its answer depends on earlier calls.
+    stateful: bool = False
+    #: What a call leaves changed, each with the line that changes it.
+    state: tuple[str, ...] = ()
+    sessions: tuple[RecordedSession, ...] = ()
+
+
+@dataclass(frozen=True)
+class MakeWrapperGoldenRuns(WrapperRequest[Union[WrapperGolden, Refused]]):
+    #: For one pass over the samples. Those that do not fit are left out.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class CallWrapper(WrapperRequest[Evidence]):
+    """As ``Experiment``. In its plan, a session stands for one object from ``make``."""
+
+    plan: Plan
+    seed: int
+    seconds: float
+    enough: Events | None = None
+    explored: Exploration | None = None
+    #: Under the plan's lock, the result is copied before the lock is freed.
+    copies: bool = False
+    #: Try a failing schedule again, to show that the stop is its cause.
+    repeats: bool = True
+
+
+@dataclass
+class Notebook:
+    """What a wrapper's workers learn on the way. It is a file, as the worker may not survive what it has seen."""
+
+    #: Parts of the result that differ between serial runs, and those that differ by this much rounding.
+    left_out: set[str] = field(default_factory=set)
+    noise: dict[str, float] = field(default_factory=dict)
+    #: Uses of ORT that its documentation forbids, each with the place where it was first seen.
+    misuse: dict[str, str] = field(default_factory=dict)
+    #: Two calls were inside one session at once.
+    shares_a_session: bool = False
+    #: The schedule that is being tried, as the failure that it is if the worker dies.
+    trying: Failure | None = None
+
+    @classmethod
+    def of(cls, wrapper: Wrapper) -> Notebook:
+        file = Path(wrapper.scratch, "notebook")
+        return pickle.loads(file.read_bytes()) if file.exists() else cls()
+
+    def save(self, wrapper: Wrapper) -> None:
+        draft = Path(wrapper.scratch, "notebook.part")
+        draft.write_bytes(pickle.dumps(self, PICKLE_PROTOCOL))
+        draft.replace(draft.with_suffix(""))

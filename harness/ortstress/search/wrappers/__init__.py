@@ -1,0 +1,1 @@
+"""The hunt on the code that users wrap around their sessions."""

@@ -1,0 +1,57 @@
+"""A session that a wrapper opened, tested without the wrapper, on the feeds that it was sent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from ortstress.cases.targets import Target
+from ortstress.config.providers import find_provider
+from ortstress.errors import SetupError
+from ortstress.judge.case import unsupported_case
+from ortstress.protocol.plan import Plan
+from ortstress.protocol.wrappers import RecordedSession
+from ortstress.results.records import CaseResult
+from ortstress.search.campaign import Campaign, FollowUp
+from ortstress.search.experiments import Experiments
+from ortstress.search.jobs import Job, plan_jobs
+
+#: The ways in which a wrapper's threads can meet in a session.
+_SCENARIOS = ("interleave", "values", "shapes", "intra-op")
+#: How far a session may overrun its share for a verdict, as a multiple of that, and at least.
+_SLACK_FACTOR, _LEAST_SLACK = 2, 5.0
+
+
+class _Quiet:
+    def working(self, case: str, activity: str) -> None:
+        pass
+
+    def finished(self, result: CaseResult) -> None:
+        pass
+
+
+def hunt_alone(wrapper: Job, recorded: RecordedSession, seconds: float, follow_up: FollowUp) -> CaseResult:
+    spec, own = recorded.spec, wrapper.target.settings
+    provider, libraries = find_provider(spec.provider), tuple(map(Path, spec.custom_ops))
+    if not recorded.feed_count:
+        return unsupported_case(recorded.name, provider.name, "its inputs were on a device, and could not be recorded")
+    changes = {"inputs": Path(recorded.feeds), "option": spec.options, "ep_option": spec.provider_options}
+    plain = {"shape": {}, "in_place": {}, "op": (), "shard": None, "save_inputs": None}
+    settings = own.model_copy(update={**changes, **plain, "custom_ops": libraries, "scenario": _SCENARIOS})
+    unasked = {one.resolve() for one in libraries} - {one.resolve() for one in own.custom_ops}
+
+    def document(experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
+        if not unasked:
+            return follow_up(experiments, plan, case)
+        note = f"there is no bundle, as it would hold your library; --custom-ops {min(unasked)} allows that"
+        return replace(case, notes=(*case.notes, note))
+
+    try:
+        (job,) = plan_jobs(wrapper.workers, [provider], [Target(recorded.name, Path(spec.model), settings)], settings)
+        Campaign(
+            [job], seconds, _Quiet(), document, lambda: None, slack=max(_LEAST_SLACK, _SLACK_FACTOR * seconds)
+        ).run()
+    except SetupError as error:  # The wrapper did load it, so this is a limit of ours, and no fault of the user's.
+        return unsupported_case(recorded.name, provider.name, str(error))
+    assert job.result is not None
+    return job.result

@@ -1,0 +1,1 @@
+"""Testing the code that users wrap around their sessions."""

@@ -1,0 +1,51 @@
+"""A worker's answers to the requests about a wrapper."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ortstress.protocol import wrappers as asked
+from ortstress.protocol.replies import Refused
+from ortstress.protocol.vitals import UNKNOWN_PATIENCE
+from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.wrappers import samples
+from ortstress.worker.wrappers.bench import Bench
+from ortstress.worker.wrappers.golden import make_golden_runs
+from ortstress.worker.wrappers.hammer import hammer
+from ortstress.worker.wrappers.interleave import interleave
+from ortstress.worker.wrappers.loading import UsersError
+
+#: The user's set-up may be waiting for a download.
+_SET_UP_SECONDS = 600.0
+
+_benches: list[Bench] = []
+#: The object that was made to learn its parameters, until the samples have been checked against it.
+_opened: list[Callable[..., Any]] = []
+
+
+def answer(request: asked.WrapperRequest[Any], heartbeat: Heartbeat) -> object:
+    heartbeat.vitals.idle_patience = _SET_UP_SECONDS
+    try:
+        if not _benches:
+            _benches.append(Bench(request.wrapper, heartbeat))
+        return _answer(request, _benches[0])
+    except UsersError as error:
+        return Refused(str(error))
+
+
+def _answer(request: object, bench: Bench) -> object:
+    if isinstance(request, asked.OpenWrapper):
+        _opened[:] = bench.fresh_objects(1)
+        has_samples = bench.code.find(replace(request.wrapper.make, name="samples")) is not None
+        return asked.Opened(samples.required_parameters(_opened[0]), has_samples)
+    if isinstance(request, asked.CollectSamples):
+        return samples.collect(request, bench.code, _opened.pop())
+    if isinstance(request, asked.MakeWrapperGoldenRuns):
+        bench.heartbeat.vitals.idle_patience = UNKNOWN_PATIENCE[0]
+        return make_golden_runs(bench, request.seconds)
+    assert isinstance(request, asked.CallWrapper)
+    vars(bench.notebook).update(vars(asked.Notebook.of(request.wrapper)))  # The harness may have allowed some noise.
+    bench.heartbeat.expect(request.plan.threads * bench.golden.slowest_call + bench.golden.make_seconds)
+    return (interleave if request.plan.scenario.detector == "interleave" else hammer)(bench, request)

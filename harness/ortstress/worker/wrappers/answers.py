@@ -1,0 +1,164 @@
+"""A call's result as named parts, and comparing those."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import enum
+import inspect
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from ortstress.protocol.evidence import Difference
+from ortstress.protocol.wrappers import Notebook
+from ortstress.worker.compare import Tolerance, Value, describe, distance
+
+#: A part's path, such as ``result[0]['score']``, to a copy of its value.
+Answer = dict[str, Any]
+
+#: A longer list of numbers is one part, like an array. In a shorter one, each may mean something else.
+_LONGEST_RECORD = 8
+_DEEPEST = 12
+#: Relative differences that rounding explains, in float32 and wider on a CPU, and otherwise.
+_ROUNDING, _COARSE_ROUNDING = 1e-4, 2e-2
+_NOISE_MARGIN = 8
+#: A lone number this large that moves a little is a clock.
+_CLOCK_READING = 1e5
+
+
+def finished(result: Any) -> Any:
+    """A generator or coroutine does its work only as it is consumed, which must be part of the call."""
+    if inspect.iscoroutine(result):
+        return finished(asyncio.run(result))
+    return list(result) if isinstance(result, Iterator) else result
+
+
+def answer_of(result: Any) -> Answer:
+    return dict(_parts(result, "result", ()))
+
+
+def _parts(value: Any, path: str, holders: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    if id(value) in holders or len(holders) > _DEEPEST:
+        return
+    if (leaf := _leaf(value)) is not None:
+        yield path, leaf
+        return
+    items = list(_items(value, path))
+    if not items:
+        yield path, np.array(f"an empty {type(value).__name__}")
+    for inner, item in items:
+        yield from _parts(item, inner, (*holders, id(value)))
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return np.frombuffer(bytes(value), np.uint8)
+    if value is None or isinstance(value, (enum.Enum, PurePath)):
+        return np.array(str(value))
+    if isinstance(value, (str, bool, int, float, complex)):
+        array = np.array(value)
+    elif isinstance(value, (list, tuple)):
+        is_numbers = len(value) > _LONGEST_RECORD and all(isinstance(one, (int, float, np.number)) for one in value)
+        return np.array(value) if is_numbers and np.array(value).dtype != object else None
+    elif hasattr(value, "detach") and hasattr(value, "cpu"):
+        tensor = value.detach().cpu()
+        array = (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy().copy()
+    elif type(value).__name__ == "OrtValue":
+        array = value.numpy().copy()
+    elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        array = np.asarray(value).copy()
+    else:
+        return None
+    return array.astype(str) if array.dtype == object else array
+
+
+def _items(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        yield from ((f"{path}[{key!r}]", item) for key, item in list(value.items()))
+    elif hasattr(value, "_asdict"):
+        yield from ((f"{path}.{name}", item) for name, item in value._asdict().items())
+    elif isinstance(value, (list, tuple, deque, Set)):
+        ordered = sorted(value, key=repr) if isinstance(value, Set) else list(value)
+        yield from ((f"{path}[{at}]", item) for at, item in enumerate(ordered))
+    elif dataclasses.is_dataclass(value):
+        yield from ((f"{path}.{one.name}", getattr(value, one.name)) for one in dataclasses.fields(value))
+    elif getattr(value, "__dict__", None) and not callable(value):
+        yield from ((f"{path}.{name}", item) for name, item in list(vars(value).items()))
+    else:
+        yield path, re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def family_of(path: str) -> str:
+    """The same field of every record in a list is one part."""
+    return re.sub(r"\[\d+\](?=\.|\[')", "[*]", path)
+
+
+class Comparer:
+    def __init__(self, notebook: Notebook, *, on_a_device: bool) -> None:
+        self._notebook, self._on_a_device = notebook, on_a_device
+
+    def wrong_parts(self, expected: Answer, seen: Answer) -> list[str]:
+        paths = dict.fromkeys([*expected, *seen]) if expected.keys() != seen.keys() else expected
+        return [path for path in paths if not self._agrees(path, expected.get(path), seen.get(path))]
+
+    def learn_from(self, first: Answer, second: Answer) -> None:
+        """Two serial runs that nothing should tell apart."""
+        for path in self.beyond_rounding(first, second):
+            self._notebook.left_out.add(family_of(path))
+
+    def beyond_rounding(self, first: Answer, second: Answer) -> list[str]:
+        """The parts that differ. Those that differ only by rounding are allowed to from now on."""
+        differing = []
+        for path in self.wrong_parts(first, second):
+            gap = _gap(first.get(path), second.get(path))
+            is_clock = gap < np.inf and first[path].size == 1 and abs(first[path].item()) > _CLOCK_READING
+            if gap < np.inf and gap <= self._rounding(first[path]) and not is_clock:
+                allow_rounding(self._notebook, path, gap)
+            else:
+                differing.append(path)
+        return differing
+
+    def difference(self, path: str, expected: Answer, seen: Answer) -> Difference:
+        if path not in expected or path not in seen:
+            return Difference(path, "shape", "is missing" if path in expected else "should not be there")
+        right, other = expected[path], seen[path]
+        if right.ndim == other.ndim == 0:
+            gap = _gap(right, other)
+            slight = gap <= self._rounding(right)
+            summary = f"is {repr(other.item())[:200]}, expected {repr(right.item())[:200]}"
+            return Difference(path, "values", summary, slight=slight, relative=gap if slight else None)
+        limit = Tolerance(self._notebook.noise.get(family_of(path), 0.0), _scale(right), self._rounding(right))
+        if right.dtype.kind == other.dtype.kind == "U":
+            right, other = (one.astype(np.result_type(right, other)) for one in (right, other))
+        return describe(path, Value("tensor", (right,)), Value("tensor", (other,)), limit)
+
+    def _agrees(self, path: str, right: Any, other: Any) -> bool:
+        is_alike = right is not None and other is not None and (right.shape, right.dtype) == (other.shape, other.dtype)
+        if is_alike and right.tobytes() == other.tobytes():
+            return True
+        family = family_of(path)
+        return family in self._notebook.left_out or _gap(right, other) <= self._notebook.noise.get(family, 0.0)
+
+    def _rounding(self, part: Any) -> float:
+        return _COARSE_ROUNDING if self._on_a_device or part.dtype == np.float16 else _ROUNDING
+
+
+def allow_rounding(notebook: Notebook, path: str, noise: float) -> None:
+    bound = _NOISE_MARGIN * max(noise, float(np.finfo(np.float32).eps))
+    notebook.noise[family_of(path)] = max(bound, notebook.noise.get(family_of(path), 0.0))
+
+
+def _scale(part: Any) -> float:
+    sizes = np.abs(part[np.isfinite(part)]).astype(np.float64) if part.dtype.kind == "f" else np.zeros(0)
+    return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
+
+
+def _gap(right: Any, other: Any) -> float:
+    if right is None or other is None:
+        return np.inf
+    return distance(Value("tensor", (right,)), Value("tensor", (other,)), _scale(right))

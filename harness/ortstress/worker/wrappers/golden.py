@@ -1,0 +1,152 @@
+"""A wrapper's golden runs: fresh objects on one thread, in the same order and in others."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ortstress.protocol.evidence import Failure, GoldenReport
+from ortstress.protocol.plan import CPU
+from ortstress.protocol.requests import PICKLE_PROTOCOL
+from ortstress.protocol.wrappers import WrapperGolden
+from ortstress.worker.wrappers.answers import Answer, family_of
+from ortstress.worker.wrappers.bench import Bench, Golden, raised
+from ortstress.worker.wrappers.shared_state import SharedState
+from ortstress.worker.wrappers.tracing import Watcher
+
+#: A stream goes over the samples again and again while that is quick, as state may show only after some calls.
+_STREAM_SECONDS, _LONGEST_STREAM = 0.04, 200
+_FEWEST_SAMPLES = 3
+#: Enough for a timing in whole milliseconds to move.
+_PAUSE, _PAUSING_SECONDS = 0.003, 0.06
+
+Stream = list[tuple[int, Answer]]
+
+
+class _FailedError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def make_golden_runs(bench: Bench, seconds: float) -> WrapperGolden:
+    runs = _GoldenRuns(bench)
+    try:
+        runs.make(seconds)
+        failure = None
+    except _FailedError as failed:
+        failure = replace(failed.failure, in_golden_runs=True, call=runs.calls)
+    golden = bench.golden
+    bench.wrapper.golden_file.write_bytes(pickle.dumps(golden, PICKLE_PROTOCOL))
+    bench.save_notebook()
+    answers = [answer for _, answer in golden.streams[0]] if golden.streams else []
+    report = GoldenReport(
+        runs.calls,
+        failure,
+        sensitive=any(bench.comparer.wrong_parts(answers[0], other) for other in answers[1:]),
+        call_seconds=golden.slowest_call,
+        load_seconds=golden.make_seconds,
+    )
+    return WrapperGolden(report, golden.samples, golden.stateful, runs.state, bench.recorder.sessions())
+
+
+class _GoldenRuns:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._golden = bench.golden = Golden()
+        self.calls = 0
+        self.state: tuple[str, ...] = ()
+
+    def make(self, seconds: float) -> None:
+        bench, golden = self._bench, self._golden
+        forward = self._first_stream(seconds)
+        golden.on_a_device = any(one.spec.provider != CPU for one in bench.recorder.sessions())
+        order = [sample for sample, _ in forward]
+        golden.streams, golden.slowest_call = [forward], 0.0
+        for (_, first), (_, second) in zip(forward, self._stream(order)):
+            bench.comparer.learn_from(first, second)
+        bench.look_for_timings(_PAUSE, _PAUSING_SECONDS)
+        # Backwards, and its first sample twice, so that each sample meets another history.
+        backward = self._stream([golden.samples - 1, *(golden.samples - 1 - sample for sample in order)])
+        golden.streams.append(backward)
+        self._leave_out_counters(forward, backward)
+        golden.stateful = bool(self._depending_on_history(forward + backward))
+        if golden.stateful:
+            self._find_the_state()
+            self._alternate_two_objects()
+        else:
+            golden.streams = [forward[: golden.samples]]
+
+    def _first_stream(self, seconds: float) -> Stream:
+        bench, start = self._bench, time.perf_counter()
+        (target,) = bench.fresh_objects(1)
+        self._golden.make_seconds = time.perf_counter() - start
+        stream: Stream = []
+        bench.recorder.is_on, deadline = True, time.perf_counter() + seconds
+        try:
+            for sample in range(len(bench.samples)):
+                stream.append((sample, self._call(target, sample)))
+                if len(stream) >= _FEWEST_SAMPLES and time.perf_counter() > deadline:
+                    break
+        finally:
+            bench.recorder.is_on = False
+        self._golden.samples, deadline = len(stream), time.perf_counter() + _STREAM_SECONDS
+        while len(stream) < _LONGEST_STREAM and time.perf_counter() < deadline:
+            sample = len(stream) % self._golden.samples
+            stream.append((sample, self._call(target, sample)))
+        return stream
+
+    def _stream(self, order: Sequence[int]) -> Stream:
+        (target,) = self._bench.fresh_objects(1)
+        return [(sample, self._call(target, sample)) for sample in order]
+
+    def _call(self, target: Callable[..., Any], sample: int) -> Answer:
+        self.calls += 1
+        self._bench.heartbeat.vitals.calls = self.calls
+        start = time.perf_counter()
+        seen = self._bench.call(target, sample)
+        if isinstance(seen, BaseException):
+            raise _FailedError(raised(seen, sample))
+        self._golden.slowest_call = max(self._golden.slowest_call, time.perf_counter() - start)
+        return seen
+
+    def _depending_on_history(self, calls: Stream) -> set[str]:
+        first: dict[int, Answer] = {}
+        differing = (
+            self._bench.comparer.beyond_rounding(first.setdefault(sample, seen), seen) for sample, seen in calls
+        )
+        return {family_of(path) for paths in differing for path in paths}
+
+    def _leave_out_counters(self, forward: Stream, backward: Stream) -> None:
+        """Bookkeeping, such as a request's number or whether a cache hit, beside an answer that history does not touch.
+
+        A lone number or word is that when it counts calls whatever they send, or when it is only ever yes or no.
+        """
+        comparer, calls = self._bench.comparer, forward + backward
+        varying = self._depending_on_history(calls)
+        pairs = zip(forward, backward)
+        by_input = {family_of(path) for (_, one), (_, other) in pairs for path in comparer.wrong_parts(one, other)}
+        parts = [(family_of(path), part) for _, answer in calls for path, part in answer.items()]
+        wide = {name for name, part in parts if part.size != 1}
+        not_flags = {name for name, part in parts if part.dtype != bool}
+        if by_input - varying:
+            self._bench.notebook.left_out |= varying - wide - (by_input & not_flags)
+
+    def _find_the_state(self) -> None:
+        (target,) = self._bench.fresh_objects(1)
+        self._call(target, 0)
+        watcher = Watcher(SharedState(target))
+        self._bench.call(target, 1 % self._golden.samples, watcher)
+        self.state = tuple({one.what: f"{one.what} ({one.place.line})" for one in watcher.trace.writes}.values())
+
+    def _alternate_two_objects(self) -> None:
+        """An object for each stream is no help when the state is in a global or a class."""
+        comparer, targets = self._bench.comparer, self._bench.fresh_objects(2)
+        for pair in zip(*self._golden.streams):
+            for target, (sample, expected) in zip(targets, pair):
+                seen = self._call(target, sample)
+                if wrong := comparer.beyond_rounding(expected, seen):
+                    difference = comparer.difference(wrong[0], expected, seen)
+                    raise _FailedError(Failure("wrong-output", "", input=sample, difference=difference))

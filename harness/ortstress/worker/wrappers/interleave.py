@@ -1,0 +1,222 @@
+"""Stopping one call of a wrapper at each of its lines, and running another there."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ortstress.protocol.evidence import Events, Evidence, Failure
+from ortstress.protocol.schedules import Exploration, Schedule
+from ortstress.protocol.wrappers import CallWrapper
+from ortstress.worker.wrappers import schedules
+from ortstress.worker.wrappers.bench import Bench, Client, Outcome, clients_for
+from ortstress.worker.wrappers.duet import Duet, Played
+from ortstress.worker.wrappers.shared_state import SharedState
+from ortstress.worker.wrappers.tracing import Trace, Watcher
+
+#: Objects that take longer to make are used for many trials, except where a fresh one is the point.
+_CHEAP_OBJECT = 0.02
+_REPEATS, _REPEATING_SECONDS = 6, 1.0
+#: A trial, and the calls after it that show what it left behind.
+_CALLS_IN_A_TRIAL = 2
+
+
+class _CannotWatchError(Exception):
+    """A call fails although nothing stopped it, so a failure after a stop would prove nothing."""
+
+
+def interleave(bench: Bench, asked: CallWrapper) -> Evidence:
+    explorer = _Explorer(bench, asked)
+    bench.misuse.checks_inputs = True
+    try:
+        return explorer.run()
+    except _CannotWatchError as error:
+        return Evidence(exploration=Exploration(obstacle=f"a call fails with no other under way: {error}"))
+    finally:
+        bench.misuse.checks_inputs, bench.notebook.trying = False, None
+        bench.save_notebook()
+        explorer.duet.close()
+
+
+class _Explorer:
+    def __init__(self, bench: Bench, asked: CallWrapper) -> None:
+        self._bench, self._asked, self._plan = bench, asked, asked.plan
+        self._start, self._calls = time.perf_counter(), 0
+        self._so_far = asked.explored or Exploration()
+        self._traces: dict[Schedule, tuple[Trace, Trace]] = {}
+        self._clients: list[Client] = []
+        self._writes = False
+        self.duet = Duet(bench)
+
+    def run(self) -> Evidence:
+        known = self._plan.schedule
+        if known and self._plan.take_turns:
+            return self._control(replace(known, stops=()))
+        if known and not self._asked.explored:
+            known = replace(known, own_session=self._plan.scenario.sharing != "shared")
+            known = replace(known, history=known.history or (known.first,) * self._plan.warm_up)
+            if known.stops[0] in self._watch(known)[0].stops and (failure := self._attempt(known, exactly=True)):
+                return self._failed(known, failure)
+        self._so_far = replace(self._so_far, histories=1)
+        for batch in self._batches():
+            self._so_far = replace(self._so_far, planned=self._so_far.planned | {*batch})
+            for schedule in batch:
+                if schedule in self._so_far.tried or schedule in self._so_far.missed or self._is_late():
+                    continue
+                if failure := self._attempt(schedule):
+                    return self._failed(schedule, failure)
+        return self._evidence()
+
+    def _is_late(self) -> bool:
+        return time.perf_counter() - self._start > self._asked.seconds and bool(self._so_far.tried)
+
+    def _batches(self) -> Iterator[list[Schedule]]:
+        """Scenes are watched only as they are needed, so that an easy race is found at once."""
+        golden = self._bench.golden
+        choices = {"own_objects": self._plan.scenario.sharing != "shared", "warm_up": self._plan.warm_up}
+        usual = schedules.usual_scenes(golden.samples, **choices)
+        for scene in usual:
+            yield list(schedules.around_writes(scene, *self._watch(scene)))
+        rest = [one for scene in usual for one in schedules.everywhere(scene, self._traces[scene][0])]
+        if not self._writes:  # A fresh object differs from a used one only in the lines that it alone runs.
+            rest = list({one.stops: one for one in rest[::-1]}.values())[::-1]
+        self._so_far = replace(self._so_far, planned=self._so_far.planned | {*rest})
+        more = (
+            schedules.scenes_for_shared_state(golden.samples, **choices) if self._writes and not golden.stateful else []
+        )
+        more = [scene for scene in dict.fromkeys(more) if scene not in usual]
+        for scene in more:
+            if self._is_late():
+                return
+            yield list(schedules.around_writes(scene, *self._watch(scene)))
+        # A call that only reads what the other writes has no write to be stopped at.
+        rest += [
+            one
+            for scene in more
+            if self._traces[scene][1].writes
+            for one in schedules.everywhere(scene, self._traces[scene][0])
+        ]
+        self._so_far = replace(self._so_far, watched=frozenset([()]))
+        yield rest
+
+    def _watch(self, scene: Schedule) -> tuple[Trace, Trace]:
+        scene = replace(scene, stops=())
+        if scene not in self._traces:
+            first, second = self._trace(scene, 0), self._trace(scene, 1)
+            self._traces[scene] = first, second
+            self._writes |= bool(first.writes or second.writes)
+        return self._traces[scene]
+
+    def _trace(self, scene: Schedule, call: int) -> Trace:
+        client = self._ready(scene, exactly=False)[call]
+        watcher = Watcher(SharedState(client.target))
+        self._alone(call, client, (scene.first, scene.second)[call], watcher)
+        return watcher.trace
+
+    def _alone(self, thread: int, client: Client, sample: int, watcher: Watcher | None = None) -> None:
+        if failure := self._judged(self.duet.threads[thread].submit(client.send, sample, watcher).result()):
+            raise _CannotWatchError(failure.message or "its answer is wrong")
+
+    def _judged(self, outcome: Outcome) -> Failure | None:
+        self._calls += 1
+        self._bench.heartbeat.vitals.calls = self._calls
+        if self._bench.failure_of(outcome) is None:
+            return None
+        self._clients = []
+        return None if self._bench.is_only_timing(outcome) else self._bench.failure_of(outcome)
+
+    def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
+        """Clients whose objects have lived through the scene's history, or at least through its end."""
+        golden, history = self._bench.golden, scene.history
+        is_dear = golden.make_seconds > _CHEAP_OBJECT or not self._writes
+        has_room = bool(self._clients) and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
+        if history and has_room and is_dear and not exactly:
+            history = history if self._writes and not golden.stateful else ()
+        else:
+            lock = threading.Lock() if self._plan.scenario.locked else None
+            self._clients = []
+            self._clients = clients_for(self._bench, 2, lock, share=not scene.own_session, copies=self._asked.copies)
+        clients = self._clients
+        for sample in history:
+            for thread, client in enumerate(clients[: 1 + scene.own_session]):
+                self._alone(thread, client, sample)
+        return clients
+
+    def _attempt(self, schedule: Schedule, *, exactly: bool = False) -> Failure | None:
+        start, traces = time.perf_counter(), self._watch(schedule)
+        clients = self._ready(schedule, exactly=exactly)
+        self._bench.notebook.trying = self._told(Failure("crash", ""), schedule, ["fails", "fails"], blocked=False)
+        self._bench.save_notebook()
+        calls = list(zip(clients, (schedule.first, schedule.second)))
+        played = self.duet.play(calls, schedule.stops)
+        failure = self._first_failure(schedule, played, calls)
+        if failure and not played.reached[0]:
+            raise _CannotWatchError(failure.message or "its answer is wrong")
+        so_far = replace(self._so_far, trying_seconds=self._so_far.trying_seconds + time.perf_counter() - start)
+        if not (failure or played.blocked):
+            so_far = replace(so_far, suspects=so_far.suspects | schedules.unguarded_writes(schedule, *traces))
+        tried, missed = ({schedule}, set()) if played.reached[0] else (set(), {schedule})
+        self._so_far = replace(so_far, tried=so_far.tried | tried, missed=so_far.missed | missed)
+        return failure
+
+    def _first_failure(self, schedule: Schedule, played: Played, calls: Sequence[tuple[Client, int]]) -> Failure | None:
+        failures = [self._judged(outcome) for outcome in played.outcomes]
+        endings = [_ending(failure) for failure in failures]
+        failure = next(filter(None, failures), None)
+        if failure is None and (self._writes or self._bench.golden.stateful):
+            later = (client.send(sample) for client, sample in calls if client.calls_left)
+            if failure := next(filter(None, map(self._judged, later)), None):
+                endings[0] += f"; a later call {_ending(failure)}"
+        return failure and self._told(failure, schedule, endings, blocked=played.blocked)
+
+    def _told(self, failure: Failure, schedule: Schedule, endings: Sequence[str], *, blocked: bool) -> Failure:
+        traces = self._watch(schedule)
+        steps = tuple(schedules.steps_of(schedule, traces, endings, blocked=blocked))
+        shared = schedules.shared_names(schedule.stops[0], *traces)
+        return replace(failure, schedule=schedule, steps=steps, shared_state=shared)
+
+    def _failed(self, schedule: Schedule, failure: Failure) -> Evidence:
+        found_after, exposure = time.perf_counter() - self._start, Events(self._calls)
+        repeats: list[bool] = []
+        deadline = time.perf_counter() + _REPEATING_SECONDS
+        while self._asked.repeats and len(repeats) < _REPEATS and time.perf_counter() < deadline:
+            try:
+                repeats.append(self._attempt(schedule, exactly=True) is not None)
+            except _CannotWatchError:  # The damage is in a library, which is not imported anew.
+                break
+        evidence = replace(self._evidence(), failure=failure, failures=1, seconds_to_failure=found_after)
+        if not any(repeats):
+            return replace(evidence, events_to_failure=exposure)
+        # The search chose this schedule for failing, so only its repeats say how often it does.
+        events = Events(2 * len(repeats))
+        return replace(
+            evidence, events=events, events_to_failure=events, failures=sum(repeats), independent_failures=True
+        )
+
+    def _control(self, scene: Schedule) -> Evidence:
+        """The same two calls after the same history, in both orders, and the calls after them."""
+        enough = self._asked.enough or Events()
+        for number in itertools.count():
+            try:
+                clients = self._ready(scene, exactly=number < 2)
+            except _CannotWatchError as error:
+                return Evidence.of_failure(Failure("error", str(error)), Events(self._calls))
+            for thread in (0, 1, 0, 1) if number % 2 else (1, 0, 1, 0):
+                sample = (scene.first, scene.second)[thread]
+                if failure := self._judged(self.duet.threads[thread].submit(clients[thread].send, sample).result()):
+                    return Evidence.of_failure(failure, Events(self._calls), time.perf_counter() - self._start)
+            if (number and self._calls >= enough.calls) or time.perf_counter() - self._start > self._asked.seconds:
+                break
+        return self._evidence()
+
+    def _evidence(self) -> Evidence:
+        return Evidence(Events(self._calls), time.perf_counter() - self._start, exploration=self._so_far)
+
+
+def _ending(failure: Failure | None) -> str:
+    if failure is None:
+        return "returns"
+    return "raises an error" if failure.symptom == "error" else "returns a wrong result"

@@ -1,0 +1,140 @@
+"""What a callable can reach that outlives a call, and which parts of it have changed since the last look."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import threading
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+#: Of objects, and of the items of one. What lies beyond is still raced against, but cannot be named.
+_MOST_HOLDERS, _MOST_ITEMS = 5000, 500
+#: Of a larger array, evenly spread elements are enough to see it rewritten.
+_MOST_ELEMENTS = 1 << 14
+_PLAIN = (str, bytes, int, float, complex, type(None))
+_NEVER_SHARED_DATA = (ModuleType, BuiltinFunctionType, threading.local, threading.Thread, logging.Logger)
+_ABSENT = object()
+
+
+def _contents(holder: Any) -> dict[str, Any]:
+    """By what follows the holder's path in theirs. A buffer's content is a checksum."""
+    if isinstance(holder, np.ndarray):
+        flat = holder.flat[:: 1 + holder.size // _MOST_ELEMENTS] if holder.size else holder
+        return {"": zlib.crc32(flat.tobytes())}
+    if isinstance(holder, bytearray):
+        return {"": zlib.crc32(holder)}
+    if isinstance(holder, CellType):
+        return {"": holder.cell_contents} if holder != CellType() else {}
+    if isinstance(holder, (dict, list, tuple, deque, set)):
+        if len(holder) > _MOST_ITEMS or isinstance(holder, set):
+            return {"": len(holder)}
+        items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+        return {f"[{key!r:.40}]" if isinstance(key, _PLAIN) else f"[#{hash(key)}]": item for key, item in list(items)}
+    kind = type(holder)
+    if kind.__name__ == "OrtValue":
+        return _contents(holder.numpy()) if holder.is_tensor() and holder.device_name() == "cpu" else {}
+    if kind.__module__ == "torch":
+        return {"": getattr(holder, "_version", None)}
+    slots = [name for one in kind.__mro__ for name in _names(vars(one).get("__slots__", ()))]
+    fields = {name: getattr(holder, name, None) for name in slots} | dict(_own_fields(holder))
+    dot = "" if isinstance(holder, _Globals) else "."
+    return {f"{dot}{name}": item for name, item in fields.items() if not str(name).startswith("__")}
+
+
+def _names(slots: Any) -> tuple[str, ...]:
+    return (slots,) if isinstance(slots, str) else tuple(slots)
+
+
+def _own_fields(holder: Any) -> Any:
+    try:
+        return holder.names if isinstance(holder, _Globals) else vars(holder)
+    except TypeError:
+        return {}
+
+
+class _Globals:
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.names = names
+
+
+class SharedState:
+    def __init__(self, call: Any) -> None:
+        #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
+        self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
+        self._modules: set[int] = set()
+        #: The holders that have ever changed.
+        self._restless: set[int] = set()
+        self._add("self", call)
+
+    def add_globals(self, names: dict[str, Any]) -> None:
+        if id(names) not in self._modules:
+            self._modules.add(id(names))
+            self._add("", _Globals(names))
+
+    def path_of(self, value: object) -> str | None:
+        """None for what is a call's own."""
+        known = self._holders.get(id(value))
+        return known[0] if known else None
+
+    def changes(self, *, everywhere: bool) -> list[str]:
+        """The paths of what was written. Unless ``everywhere``, only where something has been written before."""
+        written = []
+        for key in list(self._holders if everywhere else self._restless):
+            path, holder, before = self._holders[key]
+            now = _contents(holder)
+            changed = [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
+            if changed:
+                self._holders[key] = path, holder, now
+                self._restless.add(key)
+                is_container = isinstance(holder, (dict, list, deque))
+                written += [path] if is_container else [path + name for name in changed]
+                for name in changed:
+                    self._add(path + name, now.get(name))
+        return written
+
+    def _add(self, path: str, value: Any) -> None:
+        waiting = deque([(path, value)])
+        while waiting and len(self._holders) < _MOST_HOLDERS:
+            path, value = waiting.popleft()
+            if id(value) in self._holders or isinstance(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
+                continue
+            try:
+                contents, reached = _contents(value), list(_also_reached(path, value))
+            except Exception:  # A proxy or a half-made object may raise anything when it is looked at.
+                continue
+            self._holders[id(value)] = path, value, contents
+            # ORT's Python objects are only handles, whose use the hooks report.
+            if not type(value).__module__.startswith("onnxruntime."):
+                is_module = isinstance(value, _Globals)
+                waiting += [
+                    (path + name, item) for name, item in contents.items() if not (is_module and _is_code(item))
+                ]
+                waiting += reached
+
+
+def _is_code(value: object) -> bool:
+    return isinstance(value, (type, FunctionType))
+
+
+def _also_reached(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, MethodType):
+        yield path if path == "self" else f"{path}.__self__", value.__self__
+    elif isinstance(value, functools.partial):
+        yield from ((path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords))
+    elif isinstance(value, FunctionType):
+        yield from zip(value.__code__.co_freevars, value.__closure__ or ())
+        yield f"a default argument of {value.__name__}", value.__defaults__
+        yield path, getattr(value, "__wrapped__", None)
+    elif not isinstance(value, (type, _Globals)):
+        own = [one for one in type(value).__mro__ if one.__module__.partition(".")[0] not in ("builtins", "numpy")]
+        yield from ((one.__name__, one) for one in own)
+
+
+def _differ(before: object, now: object) -> bool:
+    return before is not now and not (isinstance(before, _PLAIN) and type(before) is type(now) and before == now)

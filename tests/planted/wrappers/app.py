@@ -1,0 +1,270 @@
+"""Wrappers with a planted fault, and their correct twins. A comment marks the line that a finding must name."""
+
+import dataclasses
+import itertools
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+MODEL = "model.onnx"
+WIDTH = 64
+
+
+def open_session():
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(Path(MODEL), options, providers=["CPUExecutionProvider"])
+
+
+def samples():
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        yield rng.standard_normal((8, WIDTH), dtype=np.float32)
+
+
+class Plain:
+    def __init__(self):
+        self.session = open_session()
+
+    def __call__(self, x):
+        return self.session.run(None, {"x": x})[0]
+
+
+class SharedBinding(Plain):
+    def __init__(self):
+        super().__init__()
+        self.binding = self.session.io_binding()
+
+    def __call__(self, x):
+        self.binding.bind_cpu_input("x", x)  # SharedBinding
+        self.binding.bind_output("y")
+        self.session.run_with_iobinding(self.binding)
+        return self.binding.copy_outputs_to_cpu()[0]
+
+
+class OwnBinding(Plain):
+    def __call__(self, x):
+        binding = self.session.io_binding()
+        binding.bind_cpu_input("x", x)
+        binding.bind_output("y")
+        self.session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
+
+class LockedBinding(SharedBinding):
+    lock = threading.Lock()
+
+    def __call__(self, x):
+        with self.lock:
+            return super().__call__(x)
+
+
+class SharedOutput(Plain):
+    def __init__(self):
+        super().__init__()
+        self.out = np.empty((8, WIDTH), np.float32)
+
+    def buffer(self):
+        return self.out
+
+    def __call__(self, x):
+        out, binding = self.buffer(), self.session.io_binding()
+        binding.bind_cpu_input("x", x)
+        binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
+        self.session.run_with_iobinding(binding)  # SharedOutput ReturnsItsBuffer
+        return out.copy()
+
+
+class OutputPerThread(SharedOutput):
+    def __init__(self):
+        super().__init__()
+        self.own = threading.local()
+
+    def buffer(self):
+        if not hasattr(self.own, "out"):
+            self.own.out = np.empty_like(self.out)
+        return self.own.out
+
+
+class ReturnsItsBuffer(SharedOutput):
+    lock = threading.Lock()
+
+    def __call__(self, x):
+        with self.lock:
+            super().__call__(x)
+        return self.out
+
+
+class SharedInput(Plain):
+    def __init__(self):
+        super().__init__()
+        self.padded = np.zeros((8, WIDTH), np.float32)
+
+    def __call__(self, x):
+        self.padded[: len(x)] = x  # SharedInput
+        return self.session.run(None, {"x": self.padded})[0]
+
+
+class LazySetUp:
+    session = None
+
+    def __call__(self, x):
+        if self.session is None:
+            self.session = open_session()  # LazySetUp
+            self.name = self.session.get_inputs()[0].name
+        return self.session.run(None, {self.name: x})[0]
+
+
+class LockedSetUp(LazySetUp):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def __call__(self, x):
+        with self.lock:
+            if self.session is None:
+                self.session = open_session()
+                self.name = self.session.get_inputs()[0].name
+        return self.session.run(None, {self.name: x})[0]
+
+
+_loaded = {}
+
+
+def _with_a_global(x):
+    if not _loaded:
+        _loaded["session"] = open_session()  # lazy_global
+        _loaded["name"] = "x"
+    return _loaded["session"].run(None, {_loaded["name"]: x})[0]
+
+
+def lazy_global():
+    return _with_a_global
+
+
+class StateOnSelf(Plain):
+    def __call__(self, x):
+        self.scale = float(np.abs(x).max())  # StateOnSelf
+        y = self.session.run(None, {"x": x / self.scale})[0]
+        return {"scores": y * self.scale}
+
+
+class StateInLocals(Plain):
+    def __call__(self, x):
+        scale = float(np.abs(x).max())
+        y = self.session.run(None, {"x": x / scale})[0]
+        return {"scores": y * scale}
+
+
+class CheckThenAct(Plain):
+    """It keeps two answers, and may drop the one that another call has just found."""
+
+    def __init__(self):
+        super().__init__()
+        self.cache = {}
+
+    def __call__(self, x):
+        key = x.tobytes()
+        if key not in self.cache:
+            if len(self.cache) >= 2:
+                del self.cache[next(iter(self.cache))]
+            self.cache[key] = super().__call__(x)
+        return self.cache[key]  # CheckThenAct
+
+
+class LastAnswer(Plain):
+    key = None
+
+    def __call__(self, x):
+        if x.tobytes() != self.key:
+            self.key = x.tobytes()  # LastAnswer
+            self.value = super().__call__(x)
+        return self.value
+
+
+class SoundCache(Plain):
+    def __init__(self):
+        super().__init__()
+        self.cache = {}
+
+    def __call__(self, x):
+        key = x.tobytes()
+        value = self.cache.get(key)
+        if value is None:
+            value = self.cache[key] = super().__call__(x)
+        return value
+
+
+class HomeMadeLock(SharedInput):
+    busy = False
+
+    def __call__(self, x):
+        while self.busy:
+            time.sleep(0.001)
+        self.busy = True  # HomeMadeLock
+        y = super().__call__(x)
+        self.busy = False
+        return y
+
+
+class SwitchesProviders(Plain):
+    def __call__(self, x):
+        self.session.set_providers(["CPUExecutionProvider"])  # SwitchesProviders
+        return super().__call__(x)
+
+
+@dataclasses.dataclass
+class Prediction:
+    label: str
+    score: float
+    milliseconds: int
+    request: int
+    trace: str
+    thread: str
+
+
+class WithTimings(Plain):
+    def __init__(self):
+        super().__init__()
+        self.requests = itertools.count()
+
+    def __call__(self, x):
+        start = time.perf_counter()
+        y = super().__call__(x)
+        took = int((time.perf_counter() - start) * 1000)
+        name = threading.current_thread().name
+        return [Prediction(f"class {y.argmax()}", float(y.sum()), took, next(self.requests), uuid.uuid4().hex, name)]
+
+
+class Streaming(Plain):
+    def __init__(self):
+        super().__init__()
+        self.state = np.zeros((8, WIDTH), np.float32)
+
+    def __call__(self, x):
+        self.state = super().__call__(x + self.state)
+        return self.state.copy()
+
+
+class StreamingWithSharedScratch(Streaming):
+    scratch = np.zeros((8, WIDTH), np.float32)
+
+    def __call__(self, x):
+        self.scratch[:] = x  # StreamingWithSharedScratch
+        return super().__call__(self.scratch)
+
+
+class StreamingInTheClass(Plain):
+    state = np.zeros((8, WIDTH), np.float32)
+
+    def __call__(self, x):
+        self.state[:] = super().__call__(x + self.state)
+        return self.state.copy()
+
+
+class IgnoresItsInput(Plain):
+    def __call__(self, x):
+        return super().__call__(np.ones_like(x))
