@@ -10,6 +10,7 @@ from ortstress.errors import SetupError
 from ortstress.report.matrix import cell_folder_name, list_cells
 
 HOSTED = {"linux": "ubuntu-latest", "windows": "windows-latest", "macos": "macos-latest"}
+SWEPT = ("py311-cpu-latest", "py312-cpu-pre", "py312-cuda-latest")
 
 
 def plan(gpu_runner: str, shards: int, seed: str) -> dict[str, str]:
@@ -25,6 +26,8 @@ def plan(gpu_runner: str, shards: int, seed: str) -> dict[str, str]:
             "name": cell_folder_name(cell, Shard(n, shards)),
             # A software adapter would need hours for more than the core set.
             "models": "" if "lavapipe" in cell else "*",
+            # Every kernel takes most of an hour, so only where new kernels arrive first.
+            "operators": "*" if cell in SWEPT else "",
         }
         for label, runner in runners.items()
         for cell in list_cells(label)

@@ -64,9 +64,12 @@ jobs:
           SHARD: ${{ matrix.shard }}
           SEED: ${{ needs.plan.outputs.seed }}
           MODELS: ${{ matrix.models }}
+          OPERATORS: ${{ matrix.operators }}
         # Shorter than the job's, so that what has finished is still uploaded.
         timeout-minutes: 165
-        run: ortstress nightly "$CELL" --shard="$SHARD" --seed="$SEED" ${MODELS:+--models="$MODELS"}
+        run: >-
+          ortstress nightly "$CELL" --shard="$SHARD" --seed="$SEED"
+          ${MODELS:+--models="$MODELS"} ${OPERATORS:+--op="$OPERATORS"}
       - if: always()
         uses: actions/upload-artifact@v4
         with:

@@ -190,7 +190,7 @@ class Run:
                     job.target, settings=job.target.settings.model_copy(update={"seed": earlier[1].seed})
                 )
         waiting = [job for job in self.jobs if not job.is_done]
-        seconds = settings.time if is_limited else max(settings.time, SECONDS_PER_CASE * len(waiting))
+        seconds = settings.time if is_limited else SECONDS_PER_CASE * len(waiting)
         settings = settings.model_copy(update={"seed": earlier[1].seed}) if earlier else settings
         self._begin(settings, seconds, earlier[0].folder if earlier else None)
         assert self.folder is not None

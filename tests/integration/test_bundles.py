@@ -19,6 +19,7 @@ from markdown_it import MarkdownIt
 
 import ortstress
 import planted
+from ortstress.cases.graphs.walk import all_nodes
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.config.scenarios import select_scenarios
 from ortstress.followup.bundle.read import open_bundle
@@ -34,6 +35,7 @@ from support import (
     defect,
     heed_ctrl_c,
     manifest_of,
+    needs_interleaver,
     operators,
     ortstress_command,
     repro,
@@ -275,3 +277,36 @@ def test_the_rotary_defect_is_bisected_and_worked_around(tmp_path):
     outcomes = {one["name"].partition(" (")[0]: one["outcome"] for one in tried["workarounds"]}
     assert [outcomes[name] for name in ("a lock", "the newest release", "arena off")] == ["helps", "helps", "fails"]
     assert cli("replay", case.bundle, "--ort", "1.20.0", cwd=tmp_path).returncode == 0
+
+
+NESTED = """
+g (float[n,64] x) => (float[n,64] y) <int64 turns = {3}, bool yes = {1}, float zero = {0}> {
+    a = Neg(x)
+    y = Loop<body = body (int64 turn, bool going, float[n,64] state) => (bool on, float[n,64] next) {
+        on = Identity(going)
+        b = Abs(state)
+        top = ReduceMax<keepdims = 0>(b)
+        positive = Greater(top, zero)
+        next = If<
+            then_branch = one () => (float[n,64] taken) { c = Neg(b) d = PLANTED(c) taken = Neg(d) },
+            else_branch = other () => (float[n,64] left) { left = Neg(b) }
+        >(positive)
+    }>(turns, yes, a)
+}"""
+
+
+@needs_interleaver
+@pytest.mark.slow
+def test_shrinking_cuts_into_control_flow(tmp_path, planted_library):
+    model = onnx.load(save_model(tmp_path / "nested.onnx", NESTED))
+    alone = onnx.load(planted.write_model("shared-scratch", tmp_path))
+    node = next(one for one in all_nodes(model.graph.node) if one.op_type == "PLANTED")
+    node.op_type, node.domain = alone.graph.node[0].op_type, alone.graph.node[0].domain
+    node.attribute.extend(alone.graph.node[0].attribute)
+    model.opset_import.append(planted.models.DOMAIN)
+    onnx.save(model, tmp_path / "nested.onnx")
+    keywords = {"custom_ops": planted_library, "scenario": "interleave", "workarounds": False, "seed": 1}
+    (case,) = ortstress.run(tmp_path / "nested.onnx", out=tmp_path, **keywords).cases
+    _, shrunk = cli_json("shrink", case.bundle, cwd=tmp_path)
+    assert shrunk["before"]["nodes"] == 11
+    assert operators(shrunk["bundle"]) == ["SharedScratch"]

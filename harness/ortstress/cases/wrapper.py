@@ -47,7 +47,9 @@ def ask_of_users_code(workers: WorkerPool, request: WrapperRequest[Reply | Refus
     """For their set-up, whose failures are no findings."""
     reply = workers.ask(request)
     if isinstance(reply, Death):
-        details = f"{reply.failure.stacks[:3000]}\n{reply.failure.log[-1500:]}".strip()
+        frames = reply.failure.stacks.partition("\n\nThread ")[0].splitlines()
+        theirs = "\n".join(line for line in frames if line.startswith("  File") and "ortstress" not in line)
+        details = f"{theirs}\n{reply.failure.log[-1500:]}".strip()
         raise SetupError(
             f"While your code was setting up, {reply.failure.message}. Run it alone to see why.\n{details}"
         )

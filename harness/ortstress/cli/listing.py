@@ -108,11 +108,14 @@ def _kernels(workers: WorkerPool, provider: Provider, pattern: str) -> Document:
     from ortstress.cases.kernels.registry import operators_named, require_registry
     from ortstress.cases.kernels.selection import surveyor_for
     from ortstress.cli.progress import new_console
-    from ortstress.config.settings import Settings
+    from ortstress.config.settings import check_settings
 
     provider, release = _started(workers, provider)
     registry = require_registry(workers, provider)
-    operators, survey = operators_named(registry, pattern, provider), surveyor_for(workers, provider, Settings())
+    operators, survey = (
+        operators_named(registry, pattern, provider),
+        surveyor_for(workers, provider, check_settings({})),
+    )
     with new_console(stderr=True).status("starting") as status:
         standings = measure_kernels(registry, operators, survey, status.update)
     return {

@@ -72,7 +72,12 @@ def on_remedy(name: str, finding: ScenarioResult, explored: Evidence, hammered: 
     """A remedy is first held against the schedule that failed, so passing any means passing that."""
     calls = explored.calls + hammered.calls
     if failure := explored.failure or hammered.failure:
-        return Workaround(name, "fails", f"{failure.symptom} still", calls)
+        return Workaround(
+            name,
+            "fails",
+            f"{failure.symptom} still" + (f" ({failure.message[:100]})" if failure.message else ""),
+            calls,
+        )
     tried = len(explored.exploration.tried) if explored.exploration else 0
     is_proved = bool(tried) if finding.schedule else hammered.calls >= calls_to_prove_a_remedy(finding)
     evidence = f"no failure in {count(tried, 'schedule')} and {count(hammered.calls, 'hammered call')}"

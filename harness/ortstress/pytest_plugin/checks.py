@@ -52,17 +52,26 @@ class Checker:
         run = functools.partial(Run, slack=None if timed else slack, of_core_set=of_core_set)
         return self._check([model], {"ep": ep, "time": seconds}, run)
 
-    def _check(self, targets: list[str], keywords: dict[str, Any], run: Callable[..., Run]) -> RunResult:
+    def of_operator(self, operator: str, ep: str) -> RunResult:
+        """For the stress suite. Some cases of an operator can prove nothing, such as those with random outputs."""
+        __tracebackhide__ = True
+        return self._check([], {"op": operator, "ep": ep}, Run, may_be_unproven=True)
+
+    def _check(
+        self, targets: list[str], keywords: dict[str, Any], run: Callable[..., Run], *, may_be_unproven: bool = False
+    ) -> RunResult:
         __tracebackhide__ = True
         result = self._result_or_problem(targets, keywords, run)
         if isinstance(result, str):
             pytest.fail(result, pytrace=False)
         failed = [case for case in result.cases if case.verdict not in ("clean", "unsupported")]
+        if may_be_unproven:
+            failed = [case for case in failed if any(scenario.failure for scenario in case.scenarios)]
         if failed:
             texts = [f"{one.verdict}: {one.name} on {one.ep}: {headline(one)}\n{explain_case(one)}" for one in failed]
             pytest.fail(printable("\n\n".join(texts) + f"\n  repeat      {result.command}"), pytrace=False)
-        if all(case.verdict == "unsupported" for case in result.cases):
-            pytest.skip(f"unsupported: {result.cases[0].reason}")
+        if all(case.verdict != "clean" for case in result.cases):
+            pytest.skip(f"{result.cases[0].verdict}: {result.cases[0].reason}")
         return result
 
     def _result_or_problem(

@@ -8,6 +8,7 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--ep", action="append", metavar="NAME", help="provider for the stress suite; repeatable")
     parser.addoption("--models", action="append", metavar="GLOB", help="models for the stress suite; repeatable")
+    parser.addoption("--op", action="append", metavar="NAME", help="operators for the stress suite; repeatable")
 
 
 def pytest_configure(config: pytest.Config) -> None:

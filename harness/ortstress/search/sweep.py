@@ -12,7 +12,9 @@ from ortstress.search.jobs import Job
 #: Each case's share where no ``--time`` is given. Its switch points and a turn of each main scenario take about this.
 SECONDS_PER_CASE = 1.0
 #: How far a case may overrun its share for a verdict.
-_MORE_FOR_A_VERDICT = 20.0
+_MORE_FOR_A_VERDICT = 30.0
+#: Under a deadline, it may take only this many more shares from the cases after it.
+_MOST_SHARES = 2
 
 
 def sweep(
@@ -28,13 +30,14 @@ def sweep(
     start, overtime = time.monotonic(), 0.0
     for done, job in enumerate(jobs):
         left = seconds + overtime - (time.monotonic() - start)
-        slack = min(_MORE_FOR_A_VERDICT, left + SLACK_SHARE * seconds) if is_limited else _MORE_FOR_A_VERDICT
-        if slack < 0 and done:
+        share = max(0.0, left) / (len(jobs) - done)
+        slack = min(_MORE_FOR_A_VERDICT, _MOST_SHARES * share) if is_limited else _MORE_FOR_A_VERDICT
+        if is_limited and done and left < -SLACK_SHARE * seconds:
             for unreached in jobs[done:]:
                 name, needed = unreached.target.name, (seconds - left) / done * len(jobs)
                 unreached.result = unreached_case(name, unreached.provider.name, needed)
             return False
-        campaign = Campaign([job], max(0.0, left) / (len(jobs) - done), observer, follow_up, on_change, slack=slack)
+        campaign = Campaign([job], share, observer, follow_up, on_change, slack=slack)
         with job.workers.forgetting_new_folders():
             campaign.run()
         job.hunt, job.is_done, overtime = None, True, overtime + campaign.overtime

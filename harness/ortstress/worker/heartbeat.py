@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import math
 import os
 import threading
 import time
@@ -40,13 +41,18 @@ class Heartbeat:
         self.step()
 
     def _beat(self) -> None:
-        last = None
+        last, since = None, 0.0
         while True:
             if self.counters:
                 self.vitals.calls = sum(count() for count in list(self.counters))
             now = (self.vitals.steps, self.vitals.calls)
             if now != last:
-                last = now
-                # A C thread does the dumping, so it works when the stuck call holds the GIL.
-                faulthandler.dump_traceback_later(_STACKS_AFTER, file=self._stacks)
+                last, since = now, time.monotonic()
+            elif time.monotonic() - since > _STACKS_AFTER:
+                since = math.inf
+                os.write(self._stacks.fileno(), b"Timeout (no progress)\n")
+                faulthandler.dump_traceback(self._stacks)
+            # A C thread dumps the stacks when a stuck call holds the GIL. It must not while Python code is running,
+            # as it would read frames that change under it, and crash.
+            faulthandler.dump_traceback_later(_STACKS_AFTER, file=self._stacks)
             time.sleep(0.2)

@@ -18,7 +18,7 @@ from ortstress_models.kernels.example import Example, Operand, constant
 from ortstress_models.kernels.registry import Operator
 
 #: The catalogue's sizes are for one node that must overlap by luck. Here many share a call.
-_SMALLER_SIZES = (0, 0, 1, 2, 2, 3, 4, 6)
+_SMALLER_SIZES = (0, 0, 1, 2, 2, 3, 4, 7)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ def examples_in(label: str, built: BuiltModel) -> dict[Operator, Example]:
                 operands.append(constant(formal, numpy_helper.to_array(weights[name])))
             else:
                 operands.append(_fed(formal, fed[name], built.drawers[name]) if name else None)
+        if not any(one and one.is_data for one in operands):  # It only prepares a weight.
+            continue
         example = Example(
             label,
             tuple(operands),

@@ -34,7 +34,8 @@ def _tests_by_operator() -> dict[Operator, list[str]]:
     found = defaultdict(list)
     for name in sorted(installed().names):
         node = installed().node(name)
-        found[Operator(node.domain, node.op_type)].append(name)
+        if not any(one.HasField("g") for one in node.attribute):  # A subgraph fixes types and shapes.
+            found[Operator(node.domain, node.op_type)].append(name)
     return found
 
 

@@ -62,7 +62,9 @@ class _Screening:
         self._reads_values = False
 
     def run(self) -> Screened:
-        waiting = {one: itertools.islice(self._case.candidates(one), _MOST_TRIES) for one in self._case.kernels}
+        waiting: dict[Kernel, Iterator[Node]] = {
+            one: itertools.islice(self._case.candidates(one), _MOST_TRIES) for one in self._case.kernels
+        }
         while waiting:
             waiting = self._try_the_next_of_each(waiting)
         nodes = self._fatal[:1] or self._taken

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from ortstress.cases.graphs.cutting import ancestors, cut, loose_ends, set_outpu
 from ortstress.cases.graphs.files import ModelFile, read_model, stage
 from ortstress.cases.graphs.hints import Hints, read_hints
 from ortstress.cases.graphs.randomness import find_randomness
+from ortstress.cases.graphs.subgraphs import with_a_body_hoisted, with_a_node_bypassed
 from ortstress.cases.graphs.walk import all_tensors
 from ortstress.cases.inputs.derive import resizable, resized
 from ortstress.cases.inputs.dimensions import Dimensions
@@ -51,6 +53,20 @@ def with_nodes(finding: Reproducer, keep: Collection[int]) -> Reproducer | None:
     except (ValueError, IndexError, KeyError, AttributeError):  # A value whose rank varies, or that is no tensor.
         return None
     return with_model(finding, source, part, [{name: feed[name] for name in needed if name in feed} for feed in feeds])
+
+
+def simpler_bodies(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
+    source, feeds = model_file(finding), feeds_of(finding)
+    if source.model is None:
+        return
+    for change, model in itertools.chain(with_a_body_hoisted(source.model), with_a_node_bypassed(source.model)):
+        outputs = [value.name for value in model.graph.output]
+        keep = ancestors(model, outputs)
+        needed = loose_ends(model, keep)[0]
+        if needed and set(needed) <= feeds[0].keys():
+            sent = [{name: feed[name] for name in needed} for feed in feeds]
+            if smaller := with_model(finding, source, cut(model, keep, feeds, outputs), sent):
+                yield change, smaller
 
 
 def _with_recorded(finding: Reproducer, source: ModelFile, names: Sequence[str]) -> list[Feed] | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortstress.cases.graphs.cutting import operator_nodes
+from ortstress.cases.graphs.walk import all_nodes
 from ortstress.followup.bundle.read import Bundle
 from ortstress.followup.bundle.revive import Where, revive
 from ortstress.followup.bundle.write import write_bundle
@@ -103,7 +103,7 @@ def shrink_bundle(
 def _extent(finding: Reproducer, bundle: Path) -> Extent:
     model = model_file(finding).model
     return Extent(
-        len(operator_nodes(model)) if model else None,
+        sum(node.op_type != "Constant" for node in all_nodes(model.graph.node)) if model else None,
         len(finding.experiments.case.feeds.files),
         finding.result.threads,
         bundle.stat().st_size,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -58,6 +59,8 @@ class Shrinker:
         while fruitless < _FRUITLESS_PASSES and not self._out_of_time():
             before = self.best
             self._cut_nodes()
+            while any(self._adopt(*step) for step in self._in_time(candidates.simpler_bodies(self._current))):
+                self._cut_nodes()
             self._confirm()
             for make in (candidates.simpler_plans, candidates.fewer_feeds, candidates.smaller_shapes):
                 while any(self._adopt(*step) for step in self._in_time(make(self._current))):
@@ -77,7 +80,7 @@ class Shrinker:
         return time.monotonic() > self._deadline
 
     def _in_time(self, steps: Iterator[tuple[str, Reproducer]]) -> Iterator[tuple[str, Reproducer]]:
-        return (step for step in steps if not self._out_of_time())
+        return itertools.takewhile(lambda _: not self._out_of_time(), steps)
 
     def _cut_nodes(self) -> None:
         """Delta debugging: drop each of a few stretches of nodes, and cut finer when none can go."""
@@ -171,4 +174,6 @@ def operators_at_fault(finding: Reproducer) -> str | None:
     model = candidates.model_file(finding).model
     names = dict.fromkeys(node.op_type for node in all_nodes(model.graph.node)) if model else {}
     names.pop("Constant", None)
+    if len(names) > 1:  # It stands where a body's node was cut out.
+        names.pop("Identity", None)
     return " + ".join(names) if 0 < len(names) <= _MOST_NAMED else None

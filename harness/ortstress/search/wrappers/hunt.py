@@ -13,6 +13,7 @@ from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import wrapper_scenarios
 from ortstress.judge.blame import with_blame
 from ortstress.judge.case import on_case
+from ortstress.judge.exploration import seconds_to_finish
 from ortstress.judge.golden import on_failed_golden_runs
 from ortstress.judge.unfailed import not_run, without_failure
 from ortstress.protocol.evidence import Evidence
@@ -34,6 +35,10 @@ _TURNS = (("interleave", 0.6), ("cold", 0.15), ("values", 0.4), ("streams", 0.4)
 _SHORTEST_TURN = 0.1
 #: The first schedules are the likeliest, and are tried on any budget.
 _SHORTEST_EXPLORING = 1.0
+#: Only a schedule names the line, so one is looked for when the hammer was first.
+_SECONDS_FOR_A_LINE = 10.0
+#: The hammer seldom meets a window of one line, so the last few schedules are worth running over for.
+_SECONDS_TO_FINISH = 3.0
 _MOST_NAMED = 6
 
 
@@ -103,11 +108,18 @@ class WrapperHunt:
             explored = runs[-1].exploration if runs else None
             is_done = name in self._settled or (explored and explored.finished) or (runs and left < _SHORTEST_TURN)
             if any(one.failure for one in self._settled.values()):
-                return
+                break
             if name in self._plans and not is_done:
                 self._take_turn(
                     name, max(share * left, _SHORTEST_EXPLORING if name == "interleave" else _SHORTEST_TURN)
                 )
+
+        exploring = self._runs.get("interleave", []) if "interleave" not in self._settled else []
+        needed = seconds_to_finish(exploring) if exploring else 0.0
+        if needed and any(one.verdict == "race" for one in self._settled.values()):
+            self._take_turn("interleave", _SECONDS_FOR_A_LINE)
+        elif 0 < needed < _SECONDS_TO_FINISH and not self._settled:
+            self._take_turn("interleave", 2 * _SECONDS_TO_FINISH)
 
     def _take_turn(self, name: str, seconds: float) -> None:
         self._say(name)
@@ -117,7 +129,7 @@ class WrapperHunt:
             failed_after = time.monotonic() - self._start - (runs[-1].seconds - runs[-1].seconds_exposed)
             self._say(f"{name}: failed, running the control")
             if result := investigate(self._experiments, plan, runs, FOLLOW_UP_SECONDS):
-                self._settled[name], self._first_failure = result, failed_after
+                self._settled[name], self._first_failure = result, self._first_failure or failed_after
 
     def _scenario(self, scenario: Scenario) -> ScenarioResult:
         name, conditions = scenario.name, self._experiments.conditions

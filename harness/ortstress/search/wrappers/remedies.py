@@ -12,19 +12,21 @@ from ortstress.protocol.plan import Plan
 from ortstress.results.records import ScenarioResult, Workaround
 from ortstress.search.wrappers.experiments import WrapperExperiments
 
-_SECONDS_EACH = 1.5
+#: For each detector: enough for this many objects and calls, within these bounds.
+_ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 6, 1.0, 10.0
 
 
 def try_remedies(experiments: WrapperExperiments, plan: Plan, finding: ScenarioResult) -> Iterator[Workaround]:
+    golden = experiments.goldens.report
+    seconds = min(_MOST_SECONDS, max(_LEAST_SECONDS, _ROUNDS * (golden.load_seconds + golden.call_seconds)))
+
     def tried(name: str, changed: Plan, *, copies: bool = False) -> Workaround:
         exploring = replace(changed, scenario=replace(changed.scenario, detector="interleave"))
-        explored = experiments.run(exploring, _SECONDS_EACH, copies=copies, repeats=False)
+        explored = experiments.run(exploring, seconds, copies=copies, repeats=False)
         age = changed.scenario.age if changed.scenario.detector == "hammer" else SCENARIOS["values"].age
         hammering = replace(changed, scenario=replace(changed.scenario, detector="hammer", age=age), schedule=None)
         enough = Events(calls_to_prove_a_remedy(finding))
-        hammered = (
-            Evidence() if explored.failure else experiments.run(hammering, _SECONDS_EACH, enough=enough, copies=copies)
-        )
+        hammered = Evidence() if explored.failure else experiments.run(hammering, seconds, enough=enough, copies=copies)
         return on_remedy(name, finding, explored, hammered)
 
     locked = replace(plan, scenario=replace(plan.scenario, locked=True))

@@ -36,7 +36,7 @@ def hunt_alone(wrapper: Job, recorded: RecordedSession, seconds: float, follow_u
     if not recorded.feed_count:
         return unsupported_case(recorded.name, provider.name, "its inputs were on a device, and could not be recorded")
     changes = {"inputs": Path(recorded.feeds), "option": spec.options, "ep_option": spec.provider_options}
-    plain = {"shape": {}, "in_place": {}, "op": (), "shard": None, "save_inputs": None}
+    plain: dict[str, object] = {"shape": {}, "in_place": {}, "op": (), "shard": None, "save_inputs": None}
     settings = own.model_copy(update={**changes, **plain, "custom_ops": libraries, "scenario": _SCENARIOS})
     unasked = {one.resolve() for one in libraries} - {one.resolve() for one in own.custom_ops}
 

@@ -23,7 +23,8 @@ from ortstress.worker.wrappers.loading import UsersCode, users_traceback
 from ortstress.worker.wrappers.misuse import MisuseWatch
 from ortstress.worker.wrappers.recording import Recorder
 from ortstress.worker.wrappers.samples import arguments_of
-from ortstress.worker.wrappers.tracing import Dawdler, Tracer
+from ortstress.worker.wrappers.shared_state import SharedState
+from ortstress.worker.wrappers.tracing import Dawdler, Tracer, Watcher
 
 #: The slow call that tells a timing from a wrong number may take this long.
 _DAWDLING_SECONDS = 1.0
@@ -60,6 +61,8 @@ class Bench:
         ort_hooks.listeners[:] = [self.recorder, self.misuse]
         self.code = UsersCode(wrapper)
         self.golden = pickle.loads(wrapper.golden_file.read_bytes()) if wrapper.golden_file.exists() else Golden()
+        #: The paths of what calls have been seen to write.
+        self._written: set[str] = set()
         #: No object has been made since the code was imported.
         self._is_untouched = True
 
@@ -71,6 +74,9 @@ class Bench:
     @property
     def comparer(self) -> Comparer:
         return Comparer(self.notebook, on_a_device=self.golden.on_a_device)
+
+    def watcher_of(self, target: Callable[..., Any]) -> Watcher:
+        return Watcher(SharedState(target, self._written))
 
     def save_notebook(self) -> None:
         with self._saving:

@@ -14,8 +14,6 @@ from ortstress.protocol.requests import PICKLE_PROTOCOL
 from ortstress.protocol.wrappers import WrapperGolden
 from ortstress.worker.wrappers.answers import Answer, family_of
 from ortstress.worker.wrappers.bench import Bench, Golden, raised
-from ortstress.worker.wrappers.shared_state import SharedState
-from ortstress.worker.wrappers.tracing import Watcher
 
 #: A stream goes over the samples again and again while that is quick, as state may show only after some calls.
 _STREAM_SECONDS, _LONGEST_STREAM = 0.04, 200
@@ -137,8 +135,9 @@ class _GoldenRuns:
     def _find_the_state(self) -> None:
         (target,) = self._bench.fresh_objects(1)
         self._call(target, 0)
-        watcher = Watcher(SharedState(target))
-        self._bench.call(target, 1 % self._golden.samples, watcher)
+        for sample in (1, 2):  # The first shows where to look.
+            watcher = self._bench.watcher_of(target)
+            self._bench.call(target, sample % self._golden.samples, watcher)
         self.state = tuple({one.what: f"{one.what} ({one.place.line})" for one in watcher.trace.writes}.values())
 
     def _alternate_two_objects(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import time
@@ -14,11 +15,12 @@ from ortstress.protocol.wrappers import CallWrapper
 from ortstress.worker.wrappers import schedules
 from ortstress.worker.wrappers.bench import Bench, Client, Outcome, clients_for
 from ortstress.worker.wrappers.duet import Duet, Played
-from ortstress.worker.wrappers.shared_state import SharedState
 from ortstress.worker.wrappers.tracing import Trace, Watcher
 
 #: Objects that take longer to make are used for many trials, except where a fresh one is the point.
 _CHEAP_OBJECT = 0.02
+#: So few switch points are tried at once, even where nothing points to one of them.
+_FEW_LINES = 30
 _REPEATS, _REPEATING_SECONDS = 6, 1.0
 #: A trial, and the calls after it that show what it left behind.
 _CALLS_IN_A_TRIAL = 2
@@ -48,7 +50,8 @@ class _Explorer:
         self._so_far = asked.explored or Exploration()
         self._traces: dict[Schedule, tuple[Trace, Trace]] = {}
         self._clients: list[Client] = []
-        self._writes = False
+        #: Whether a call of a fresh object, and of a used one, has been seen to write.
+        self._writes = [False, False]
         self.duet = Duet(bench)
 
     def run(self) -> Evidence:
@@ -67,8 +70,23 @@ class _Explorer:
                 if schedule in self._so_far.tried or schedule in self._so_far.missed or self._is_late():
                     continue
                 if failure := self._attempt(schedule):
-                    return self._failed(schedule, failure)
+                    return self._failed(*self._earliest(schedule, failure))
         return self._evidence()
+
+    def _earliest(self, schedule: Schedule, failure: Failure) -> tuple[Schedule, Failure]:
+        """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
+        stops = self._watch(schedule)[0].stops
+        passes, fails = -1, stops.index(schedule.stops[0])
+        at = fails - 1
+        with contextlib.suppress(_CannotWatchError):
+            while fails - passes > 1 and len(schedule.stops) == 1:
+                earlier = replace(schedule, stops=(stops[at],))
+                if found := self._attempt(earlier):
+                    fails, schedule, failure = at, earlier, found
+                else:
+                    passes = at
+                at = (passes + fails) // 2
+        return schedule, failure
 
     def _is_late(self) -> bool:
         return time.perf_counter() - self._start > self._asked.seconds and bool(self._so_far.tried)
@@ -79,41 +97,47 @@ class _Explorer:
         choices = {"own_objects": self._plan.scenario.sharing != "shared", "warm_up": self._plan.warm_up}
         usual = schedules.usual_scenes(golden.samples, **choices)
         for scene in usual:
-            yield list(schedules.around_writes(scene, *self._watch(scene)))
-        rest = [one for scene in usual for one in schedules.everywhere(scene, self._traces[scene][0])]
-        if not self._writes:  # A fresh object differs from a used one only in the lines that it alone runs.
-            rest = list({one.stops: one for one in rest[::-1]}.values())[::-1]
-        self._so_far = replace(self._so_far, planned=self._so_far.planned | {*rest})
-        more = (
-            schedules.scenes_for_shared_state(golden.samples, **choices) if self._writes and not golden.stateful else []
-        )
-        more = [scene for scene in dict.fromkeys(more) if scene not in usual]
+            yield schedules.around_writes(scene, self._watch(scene)[0])
+        warm = self._traces[usual[0]][0]
+        lines = schedules.everywhere(usual[0], warm)
+        lines += [one for scene in usual[1:] for one in schedules.where_it_is_cold(scene, self._traces[scene][0], warm)]
+        self._so_far = replace(self._so_far, planned=self._so_far.planned | {*lines})
+        more = schedules.scenes_for_shared_state(golden.samples, **choices) if not golden.stateful else []
+        more = [one for one in dict.fromkeys(more) if one not in usual and self._writes[bool(one.history)]]
+        for scene in usual:
+            pairs = schedules.with_both_stopped(scene, *self._traces[scene])
+            if scene.history or golden.make_seconds < _CHEAP_OBJECT:
+                yield pairs
+            else:
+                lines += pairs
         for scene in more:
             if self._is_late():
                 return
-            yield list(schedules.around_writes(scene, *self._watch(scene)))
-        # A call that only reads what the other writes has no write to be stopped at.
-        rest += [
-            one
-            for scene in more
-            if self._traces[scene][1].writes
-            for one in schedules.everywhere(scene, self._traces[scene][0])
-        ]
+            first, second = self._watch(scene)
+            # A call that only reads what the other writes, as on a hit in a cache, has no write to be stopped at.
+            every_line = schedules.everywhere(scene, first) if second.writes and scene.history else []
+            is_urgent = not first.writes and len(every_line) < _FEW_LINES
+            lines += [] if is_urgent else every_line
+            yield every_line if is_urgent else schedules.around_writes(scene, first)
         self._so_far = replace(self._so_far, watched=frozenset([()]))
-        yield rest
+        yield lines + [one for scene in more for one in schedules.with_both_stopped(scene, *self._traces[scene])]
 
     def _watch(self, scene: Schedule) -> tuple[Trace, Trace]:
         scene = replace(scene, stops=())
         if scene not in self._traces:
             first, second = self._trace(scene, 0), self._trace(scene, 1)
+            first.adopt_writes_of(second)
             self._traces[scene] = first, second
-            self._writes |= bool(first.writes or second.writes)
+            self._writes[bool(scene.history)] |= bool(first.writes or second.writes)
         return self._traces[scene]
 
     def _trace(self, scene: Schedule, call: int) -> Trace:
-        client = self._ready(scene, exactly=False)[call]
-        watcher = Watcher(SharedState(client.target))
-        self._alone(call, client, (scene.first, scene.second)[call], watcher)
+        for _ in range(2):
+            client = self._ready(scene, exactly=False)[call]
+            watcher = self._bench.watcher_of(client.target)
+            self._alone(call, client, (scene.first, scene.second)[call], watcher)
+            if not watcher.trace.is_rough:
+                break
         return watcher.trace
 
     def _alone(self, thread: int, client: Client, sample: int, watcher: Watcher | None = None) -> None:
@@ -131,10 +155,11 @@ class _Explorer:
     def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
         """Clients whose objects have lived through the scene's history, or at least through its end."""
         golden, history = self._bench.golden, scene.history
-        is_dear = golden.make_seconds > _CHEAP_OBJECT or not self._writes
+        is_dear = golden.make_seconds > _CHEAP_OBJECT or not self._writes[True]
         has_room = bool(self._clients) and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
         if history and has_room and is_dear and not exactly:
-            history = history if self._writes and not golden.stateful else ()
+            changes = self._writes[True] or replace(scene, stops=()) not in self._traces
+            history = history if changes and not golden.stateful else ()
         else:
             lock = threading.Lock() if self._plan.scenario.locked else None
             self._clients = []
@@ -166,8 +191,8 @@ class _Explorer:
         failures = [self._judged(outcome) for outcome in played.outcomes]
         endings = [_ending(failure) for failure in failures]
         failure = next(filter(None, failures), None)
-        if failure is None and (self._writes or self._bench.golden.stateful):
-            later = (client.send(sample) for client, sample in calls if client.calls_left)
+        if failure is None and (any(self._writes) or self._bench.golden.stateful):
+            later = (client.send(sample) for client, sample in calls[::-1] if client.calls_left)
             if failure := next(filter(None, map(self._judged, later)), None):
                 endings[0] += f"; a later call {_ending(failure)}"
         return failure and self._told(failure, schedule, endings, blocked=played.blocked)

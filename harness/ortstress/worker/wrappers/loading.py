@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -64,7 +63,9 @@ class UsersCode:
 
     def find(self, function: Function) -> Callable[[], Any] | None:
         module = self.module if function.source == self._wrapper.make.source else self.load(function)
-        found = functools.reduce(lambda holder, name: getattr(holder, name, None), function.name.split("."), module)
+        found: Any = module
+        for name in function.name.split("."):
+            found = getattr(found, name, None)
         return found if callable(found) else None
 
     def forget(self) -> None:

@@ -153,4 +153,4 @@ def _memory_at(bound: Mapping[str, Any]) -> Any:
         return None
     dtype, shape = np.dtype(_ELEMENT_TYPES[kind] if isinstance(kind, int) else kind), tuple(bound["shape"])
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(bound["buffer_ptr"])
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)

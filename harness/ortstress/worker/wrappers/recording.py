@@ -49,17 +49,18 @@ class Recorder(Listener):
             self._save(self._recorded(session), sent)
 
     def _copied(self, session: Any, feed: dict[str, Any]) -> dict[str, Any] | None:
-        """ORT takes nested lists for a tensor too."""
-        types, copied = {port.name: port.type for port in session.get_inputs()}, {}
+        """None when an input is on a device."""
+        types, copied = {port.name: port.type for port in session.get_inputs()}, dict[str, Any]()
         for name, value in feed.items():
-            element = types.get(name, "")[len("tensor(") : -1] if types.get(name, "").startswith("tensor(") else None
-            if element and value is None:
-                return {}
-            with contextlib.suppress(TypeError, ValueError):
-                is_list = element is not None and isinstance(value, list)
-                copied[name] = np.array(value, _NUMPY_NAMES.get(element or "", element) if is_list else None)
-            if not element:
+            kind, _, element = types.get(name, "tensor()").removesuffix(")").partition("(")
+            if kind != "tensor":
                 copied[name] = [np.array(one) for one in value] if isinstance(value, list) else value
+            elif value is None:
+                return None
+            else:  # ORT takes nested lists too.
+                copied[name] = np.array(
+                    value, _NUMPY_NAMES.get(element, element) or None if isinstance(value, list) else None
+                )
         return copied
 
     def _recorded(self, session: Any) -> str:

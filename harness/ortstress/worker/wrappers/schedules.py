@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ortstress.protocol.schedules import Frame, Schedule, ScheduleStep, Stop
@@ -11,8 +13,10 @@ from ortstress.worker.wrappers.tracing import RETURNED, Trace, Write
 
 #: Writes of each call that are tried in pairs, with both calls stopped.
 _MOST_PAIRED = 4
+#: Enough to reach back to the check that the write depends on.
+_POINTS_BEFORE_A_WRITE = 5
 #: The longest history of a scene. It is long enough to fill the small caches whose evictions race.
-LONGEST_HISTORY = 8
+_LONGEST_HISTORY = 8
 _ACTIONS = {
     ("line", False): "is stopped before the line",
     ("run", False): "is stopped as it calls ORT",
@@ -31,23 +35,35 @@ def usual_scenes(samples: int, *, own_objects: bool, warm_up: bool) -> list[Sche
 def scenes_for_shared_state(samples: int, *, own_objects: bool, warm_up: bool) -> list[Schedule]:
     """Once a call is known to write: the same input twice, a hit in a cache, and the oldest entry of a full one."""
     other, last = 1 % samples, samples - 1
-    filled = [tuple(range(length)) for length in range(2, min(samples, LONGEST_HISTORY + 1))]
+    filled = [tuple(range(length)) for length in range(2, min(samples, _LONGEST_HISTORY + 1))]
     scenes = [((last,), 0, other), ((0,), 0, last), ((other,), 0, 0), ((), 0, 0), ((), last, 0), ((0,), last, 0)]
     scenes += [(history, 0, last) for history in filled]
     return [Schedule(*scene, own_objects) for scene in scenes if scene[0] or not warm_up]
 
 
-def around_writes(scene: Schedule, first: Trace, second: Trace) -> Iterator[Schedule]:
-    """The likeliest first: just after each write, just before it, and then with the second call stopped too."""
-    mine, theirs = (
-        list({(one.what, one.place): one for one in trace.writes[::-1]}.values()) for trace in (first, second)
+def _distinct_writes(trace: Trace) -> list[Write]:
+    """A loop's write counts once, at its first and at its last turn."""
+    by_place = defaultdict(list)
+    for write in trace.writes:
+        by_place[write.what, write.place].append(write)
+    return sorted(
+        {one for same in by_place.values() for one in (same[0], same[-1])}, key=lambda one: (one.next_point, one.what)
     )
-    mine, theirs = (sorted(writes, key=lambda one: one.next_point) for writes in (mine, theirs))
-    for offset in (0, -1):
-        yield from (replace(scene, stops=(first.stops[max(0, one.next_point + offset)],)) for one in mine)
-    for one in mine[:_MOST_PAIRED]:
-        for other in theirs[:_MOST_PAIRED]:
-            yield replace(scene, stops=(first.stops[max(0, one.next_point - 1)], second.stops[other.next_point]))
+
+
+def around_writes(scene: Schedule, first: Trace) -> list[Schedule]:
+    """The likeliest first: just after each write, and then just before it."""
+    points = [max(0, one.next_point + offset) for offset in (0, -1) for one in _distinct_writes(first)]
+    return [replace(scene, stops=(first.stops[at],)) for at in dict.fromkeys(points)]
+
+
+def with_both_stopped(scene: Schedule, first: Trace, second: Trace) -> list[Schedule]:
+    """The first call has passed its check, or is about to run its session, and the second is half-way through."""
+    mine = dict.fromkeys(first.stops[max(0, one.next_point - 1)] for one in _distinct_writes(first))
+    theirs = dict.fromkeys(second.stops[one.next_point] for one in _distinct_writes(second))
+    runs = [stop for stop in first.stops if stop.kind == "run" and not stop.after][:1]
+    pairs = itertools.product([*mine][:_MOST_PAIRED] + runs, [*theirs][:_MOST_PAIRED])
+    return [replace(scene, stops=pair) for pair in pairs]
 
 
 def everywhere(scene: Schedule, trace: Trace) -> list[Schedule]:
@@ -61,15 +77,19 @@ def everywhere(scene: Schedule, trace: Trace) -> list[Schedule]:
     return [replace(scene, stops=(trace.stops[point[-1]],)) for point in sorted(points)]
 
 
+def where_it_is_cold(scene: Schedule, cold: Trace, warm: Trace) -> list[Schedule]:
+    """Fresh objects are dear. A first call is special only in lines that it alone runs, and where it writes."""
+    writes, usual = [one.next_point for one in cold.writes], set(warm.stops)
+    setting_up = set(cold.stops[max(0, min(writes) - _POINTS_BEFORE_A_WRITE) : max(writes) + 1] if writes else ())
+    return [one for one in everywhere(scene, cold) if one.stops[0] not in usual or one.stops[0] in setting_up]
+
+
 def culprit(stop: Stop, first: Trace, second: Trace) -> Write | None:
-    """The first call's write that is nearest to its stop, and of those one that the second call makes too."""
+    """For the earliest stop that fails: the first call's write just before it, or one that it was about to make."""
     at, theirs = first.stops.index(stop), {one.what for one in second.writes}
-
-    def distance(write: Write) -> tuple[bool, bool, int]:
-        return write.what not in theirs, write.next_point > at, abs(write.next_point - at)
-
-    adjacent = [one for one in first.writes if one.next_point in (at, at + 1)]
-    return min(adjacent or first.writes, key=distance, default=None)
+    near = [one for one in first.writes if at <= one.next_point <= at + _POINTS_BEFORE_A_WRITE]
+    near = [one for one in near if one.next_point <= at + 1 or one.what in theirs]
+    return min(near, key=lambda one: (one.next_point > at + 1, one.what not in theirs, one.next_point), default=None)
 
 
 def unguarded_writes(schedule: Schedule, first: Trace, second: Trace) -> set[tuple[Frame, ...]]:
@@ -98,6 +118,8 @@ def steps_of(
     steps = [_stopped(0, stop, first)]
     if write and write.next_point <= at:
         steps.insert(0, ScheduleStep(0, f"writes {write.what}", (write.place,)))
+    elif not (write or second.writes) and at and (before := first.places[at - 1]):
+        steps.insert(0, ScheduleStep(0, "writes to something that Python cannot see into", (before,)))
     theirs = [one for one in second.writes if not write or one.what == write.what]
     steps += [ScheduleStep(1, f"writes {one.what}", (one.place,)) for one in theirs[:1] if not blocked]
     is_held = blocked or len(schedule.stops) > 1

@@ -64,11 +64,12 @@ class _Globals:
 
 
 class SharedState:
-    def __init__(self, call: Any) -> None:
+    def __init__(self, call: Any, written: set[str]) -> None:
+        """``written`` holds the paths of the holders that have ever changed, in any object, and is added to."""
+        self._written = written
         #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
         self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
         self._modules: set[int] = set()
-        #: The holders that have ever changed.
         self._restless: set[int] = set()
         self._add("self", call)
 
@@ -92,6 +93,7 @@ class SharedState:
             if changed:
                 self._holders[key] = path, holder, now
                 self._restless.add(key)
+                self._written.add(path)
                 is_container = isinstance(holder, (dict, list, deque))
                 written += [path] if is_container else [path + name for name in changed]
                 for name in changed:
@@ -109,6 +111,7 @@ class SharedState:
             except Exception:  # A proxy or a half-made object may raise anything when it is looked at.
                 continue
             self._holders[id(value)] = path, value, contents
+            self._restless.update([id(value)] if path in self._written else [])
             # ORT's Python objects are only handles, whose use the hooks report.
             if not type(value).__module__.startswith("onnxruntime."):
                 is_module = isinstance(value, _Globals)

@@ -9,7 +9,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, Literal
 
@@ -23,7 +23,7 @@ RETURNED = Stop("return", True, 0, 0)
 #: ORT's own Python code is one step, but for this method, which leaves a session without its inside for a while.
 _ORT_REBUILDS = "_reset_session"
 #: Looking at all shared state after each line may take this long in a call. Then only what has changed is looked at.
-_LOOKING_SECONDS = 0.15
+_LOOKING_SECONDS = 0.05
 
 
 class Tracer(Listener):
@@ -99,7 +99,20 @@ class Trace:
     stops: list[Stop] = field(default_factory=list)
     places: list[Frame | None] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
-    seconds: float = 0.0
+    #: A write was noticed late, and so has the wrong line. In the next trace it is watched for.
+    is_rough: bool = False
+
+    def adopt_writes_of(self, other: Trace) -> None:
+        """A line that wrote there did so here too, if only the value that was there already."""
+        positions, own = (
+            {stop: at for at, stop in enumerate(self.stops)},
+            {(one.what, one.place) for one in self.writes},
+        )
+        for write in other.writes:
+            at = positions.get(other.stops[write.next_point])
+            is_same_way = at and write.next_point and self.stops[at - 1] == other.stops[write.next_point - 1]
+            if at and is_same_way and (write.what, write.place) not in own:
+                self.writes.append(replace(write, next_point=at))
 
 
 class Watcher(Tracer):
@@ -134,7 +147,10 @@ class Watcher(Tracer):
     def _look(self, *, everywhere: bool) -> None:
         start, tracing = time.perf_counter(), sys.gettrace()
         sys.settrace(None)  # Looking may run the user's code, such as a property.
-        written = self._state.changes(everywhere=everywhere or self._looking < _LOOKING_SECONDS)
+        has_time = self._looking < _LOOKING_SECONDS
+        written = self._state.changes(everywhere=has_time)
+        if everywhere and not has_time and (late := self._state.changes(everywhere=True)):
+            written, self.trace.is_rough = written + late, True
         sys.settrace(tracing)
         self.trace.writes += [Write(what, self._line, len(self.trace.stops)) for what in written]
         self._looking += time.perf_counter() - start
