@@ -36,6 +36,11 @@ def _divided_by_rms(g: Graph, x: str) -> str:
     return g.op("Div", x, g.op("Sqrt", g.op("Add", mean_square, g.constant(1e-5))))
 
 
+def _layer_norm(g: Graph, x: str) -> str:
+    centred = g.op("Sub", x, g.op("ReduceMean", x, axes=[-1]))
+    return g.op("Add", g.op("Mul", _divided_by_rms(g, centred), g.weight([_WIDTH])), g.weight([_WIDTH]))
+
+
 def _quantised(g: Graph, x: str, scale: float) -> str:
     parameters = g.constant(scale), g.constant(128, np.uint8)
     return g.op("DequantizeLinear", g.op("QuantizeLinear", x, *parameters), *parameters)
@@ -49,8 +54,7 @@ def _quantised_weight(g: Graph, shape: list[int]) -> str:
 def layer_norm(g: Graph) -> None:
     x = _tokens(g)
     for _ in range(3):
-        centred = g.op("Sub", x, g.op("ReduceMean", x, axes=[-1]))
-        x = g.op("Add", g.op("Mul", _divided_by_rms(g, centred), g.weight([_WIDTH])), g.weight([_WIDTH]))
+        x = _layer_norm(g, x)
     g.output(x, 3, name="y")
 
 
@@ -150,12 +154,12 @@ def qdq_matmul(g: Graph) -> None:
     g.output(x, 3, name="y")
 
 
-@family.add("fused-attention", "BERT's attention layer spelled out, with its mask", opset=17)
+@family.add("fused-attention", "BERT's attention layer spelled out, with its mask", opset=12)
 def attention(g: Graph) -> None:
     heads, tokens = 4, growing("tokens", 48, 192)
-    x = g.op("LayerNormalization", g.input("x", [2, tokens, _WIDTH]), g.weight([_WIDTH]), g.weight([_WIDTH]))
+    x = _layer_norm(g, g.input("x", [2, tokens, _WIDTH]))
     mask = g.input("mask", [2, tokens], integers(1, 2), np.int64)
-    mask = g.cast(g.op("Unsqueeze", g.op("Unsqueeze", mask, g.ints([1])), g.ints([2])), np.float32)
+    mask = g.cast(g.op("Unsqueeze", g.op("Unsqueeze", mask, axes=[1]), axes=[2]), np.float32)
     mask = g.op("Mul", g.op("Sub", g.constant(1), mask), g.constant(-10000))
 
     def by_head(*order: int) -> str:
@@ -164,7 +168,7 @@ def attention(g: Graph) -> None:
     scores = g.op("Div", g.op("MatMul", by_head(0, 2, 1, 3), by_head(0, 2, 3, 1)), g.constant((_WIDTH // heads) ** 0.5))
     mixed = g.op("MatMul", g.op("Softmax", g.op("Add", scores, mask), axis=3), by_head(0, 2, 1, 3))
     y = _linear(g, g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), g.ints([0, 0, _WIDTH])))
-    g.output(g.op("LayerNormalization", g.op("Add", y, x), g.weight([_WIDTH]), g.weight([_WIDTH])), 3, name="y")
+    g.output(_layer_norm(g, g.op("Add", y, x)), 3, name="y")
 
 
 @family.add("fused-fast-gelu", "Gelu's approximation spelled out with Tanh")

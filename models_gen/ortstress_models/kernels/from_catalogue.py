@@ -31,6 +31,7 @@ class Harvest:
 @functools.cache
 def harvest() -> Harvest:
     found = Harvest(defaultdict(list), defaultdict(list))
+    behind_others = []
     for entry in written():
         built = entry.build(0)
         examples = examples_in(entry.name, built)
@@ -39,7 +40,10 @@ def harvest() -> Harvest:
                 found.examples[operator].append(example)
         for operator in {Operator(node.domain, node.op_type) for node in built.model.graph.node} - examples.keys():
             if operator.name in built.subject:
-                found.whole[operator].append(entry)
+                behind_others.append((operator, entry, len(built.subject) == 1))
+    for operator, entry, is_its_only_subject in behind_others:
+        if is_its_only_subject or operator not in found.examples:
+            found.whole[operator].append(entry)
     return found
 
 

@@ -32,7 +32,7 @@ def test_a_body_takes_the_place_of_its_node(node, answers):
 
 
 def test_a_node_of_a_body_is_bypassed_and_what_only_it_read_goes_too():
-    without = {change: model for change, model in reversed(list(with_a_node_bypassed(model_of(LOOP))))}
+    without = dict(reversed(list(with_a_node_bypassed(model_of(LOOP)))))
     assert answer(without["no Neg in a body"]) == (8 * X).tolist()
     assert answer(without["no Mul in a body"]) == (-X).tolist()
     (loop,) = without["no Mul in a body"].graph.node
