@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ortstress.cases.graphs.files import read_model
 from ortstress.cases.in_memory import Model, as_words
 from ortstress.cases.targets import resolve_targets
+from ortstress.config.command import command_for
 from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings, check_settings
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.wrappers import Function
+from ortstress.results.keeping import Keeper
 from ortstress.results.records import CaseResult, RunResult
-from ortstress.results.store import new_run_folder, save_result
-from ortstress.results.unfinished import Unfinished, take_over
+from ortstress.results.store import new_run_folder
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.campaign import Campaign
 from ortstress.search.experiments import Experiments
 from ortstress.search.jobs import Job, plan_jobs
+from ortstress.search.resuming import identity_of, resume
 from ortstress.search.sweep import SECONDS_PER_CASE, sweep
 from ortstress.search.wrappers.hunt import WrapperHunt
 
@@ -40,8 +40,6 @@ Pairs = Mapping[str, Any] | Sequence[str]
 
 #: Twenty models need longer than one.
 _CORE_SET_SECONDS = 60.0
-#: A result with so many cases that it takes this long to write is written only after this many times as much work.
-_SLOW_SAVE_SECONDS, _WORK_PER_SAVE = 0.02, 50
 
 
 def run(
@@ -119,11 +117,16 @@ class Run:
         self._slack, self._of_core_set = slack, of_core_set
         self._observer = observer or Silent()
         self._documenter: Documenter | None = None
-        self._unfinished: Unfinished | None = None
-        self._next_save = 0.0
+        self._keeper: Keeper | None = None
         self.jobs: list[Job] = []
-        self.result: RunResult | None = None
-        self.folder: Path | None = None
+
+    @property
+    def result(self) -> RunResult | None:
+        return self._keeper.result if self._keeper else None
+
+    @property
+    def folder(self) -> Path | None:
+        return self._keeper.folder if self._keeper and self._keeper.folder.is_dir() else None
 
     def execute(self, ready: WorkerPool | None = None) -> RunResult:
         """``ready`` is a pool whose worker has had a head start. It is used if it has the right runtime."""
@@ -142,69 +145,56 @@ class Run:
             workers.on_calls = self._observer.calling
             self.jobs = plan_jobs(workers, providers, targets, settings)
             stack.callback(self._remove_folder_if_empty)
-            if settings.op:
-                self._sweep()
-            else:
-                self._begin(settings, settings.time)
-                each = settings.time / len(self.jobs)
-                if models := self._after_the_wrappers(self.jobs, each):
-                    Campaign(
-                        models, each * len(models), self._observer, self._document, self._save, slack=self._slack
-                    ).run()
-            assert self.result is not None
-            self.result = replace(self.result, complete=True)
+            keeper = self._sweep() if settings.op else self._campaign()
+            keeper.result = replace(keeper.result, complete=True)
             self._save(now=True)
-        return self.result
+        return keeper.result
 
-    def _begin(self, settings: Settings, seconds: float, folder: Path | None = None) -> None:
+    def _begin(self, settings: Settings, seconds: float, folder: Path | None = None) -> Keeper:
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        self.folder = folder or new_run_folder(settings.out, started)
-        self.result = RunResult(
+        result = RunResult(
             environment=describe_environment(self.jobs[0].installation),
             started=started,
             seed=settings.seed,
             threads=settings.threads,
             time=seconds,
-            command=self._command(settings),
+            command=command_for(self._words(), settings),
         )
-        self._observer.started(self.result, len(self.jobs))
+        self._keeper = Keeper(folder or new_run_folder(settings.out, started), result)
+        self._observer.started(result, len(self.jobs))
+        return self._keeper
 
-    def _sweep(self) -> None:
-        """It goes on with an earlier one that the same command began, on the same build."""
+    def _words(self) -> list[str]:
+        return (
+            [job.target.name for job in self.jobs] if self._of_core_set else [os.fspath(one) for one, _ in self._asked]
+        )
+
+    def _campaign(self) -> Keeper:
+        keeper, each = self._begin(self._settings, self._settings.time), self._settings.time / len(self.jobs)
+        if models := self._after_the_wrappers(self.jobs, each):
+            Campaign(models, each * len(models), self._observer, self._document, self._save, slack=self._slack).run()
+        return keeper
+
+    def _sweep(self) -> Keeper:
         settings, is_limited = self._settings, "time" in self._settings.model_fields_set
-        only_ours = (
-            not any(isinstance(job.target.source, Path | Function) for job in self.jobs) and not settings.custom_ops
-        )
-        seed = settings.seed if "seed" in settings.model_fields_set else 0
-        build = (self.jobs[0].installation, describe_environment(self.jobs[0].installation).ortstress)
-        identity = repr((self._command(settings.model_copy(update={"seed": seed, "time": 1})), build))
-        earlier = take_over(settings.out, identity) if settings.resume and only_ours else None
-        stored = (
-            {(one.name, one.ep): one for one in earlier[1].cases if (one.name, one.ep) in earlier[2]} if earlier else {}
-        )
-        for job in self.jobs:
-            job.result = stored.get((job.target.name, job.provider.name))
-            job.is_done = job.result is not None
-            if earlier:
-                job.target = replace(
-                    job.target, settings=job.target.settings.model_copy(update={"seed": earlier[1].seed})
-                )
+        identity = identity_of(self.jobs, self._words(), settings)
+        earlier = resume(self.jobs, identity, settings)
         waiting = [job for job in self.jobs if not job.is_done]
         seconds = settings.time if is_limited else SECONDS_PER_CASE * len(waiting)
-        settings = settings.model_copy(update={"seed": earlier[1].seed}) if earlier else settings
-        self._begin(settings, seconds, earlier[0].folder if earlier else None)
-        assert self.folder is not None
-        self._unfinished = earlier[0] if earlier else Unfinished(self.folder, identity)
-        if stored:
-            self._observer.resumed(self.folder, list(stored.values()))
+        if earlier:
+            keeper = self._begin(settings.model_copy(update={"seed": earlier.seed}), seconds, earlier.folder)
+            self._observer.resumed(earlier.folder, earlier.done)
+        else:
+            keeper = self._begin(settings, seconds)
+        keeper.mark_as_unfinished(identity, earlier.lock if earlier else None)
         finished = False
         try:
             waiting = self._after_the_wrappers(waiting, settings.time)
             finished = sweep(waiting, seconds, self._observer, self._document, self._save, is_limited=is_limited)
         finally:
             self._save(now=True)
-            self._unfinished.close(finished=finished)
-            self._unfinished = None
+            keeper.unmark(finished=finished)
+        return keeper
 
     def _after_the_wrappers(self, jobs: Sequence[Job], seconds_each: float) -> list[Job]:
         """Hunts those, and returns the others."""
@@ -219,64 +209,28 @@ class Run:
             self._observer.finished(result)
         return [job for job in jobs if not isinstance(job.target.source, Function)]
 
-    def _command(self, settings: Settings) -> str:
-        named = [job.target.name for job in self.jobs] if self._of_core_set else [word for word, _ in self._asked]
-        return _command([os.fspath(word) for word in named], settings)
-
     def _document(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
         from ortstress.followup.document import Documenter  # Slow to load, and most runs find nothing.
 
-        assert self.result is not None
-        assert self.folder is not None
+        assert self._keeper is not None
         if not self._bundles:
             return case
         if self._documenter is None:
             self._documenter = Documenter(
-                self.result.environment,
-                self.folder,
+                self._keeper.result.environment,
+                self._keeper.folder,
                 workarounds=self._settings.workarounds,
                 one_for_each_cause=bool(self._settings.op),
             )
-            self._documenter.first = {one.cause: one for one in self.result.cases[::-1] if one.bundle}
+            self._documenter.first = {one.cause: one for one in self._keeper.result.cases[::-1] if one.bundle}
         self._save(now=True)
         return self._documenter(experiments, plan, case)
 
     def _save(self, *, now: bool = False) -> None:
-        assert self.result is not None
-        assert self.folder is not None
-        self.result, start = (
-            replace(self.result, cases=tuple(job.result for job in self.jobs if job.result)),
-            monotonic(),
-        )
-        if start < self._next_save and not now:
-            return
-        try:
-            save_result(self.folder, replace(self.result, problems=()))
-            self.result = replace(self.result, problems=())
-            if self._unfinished:
-                self._unfinished.note((job.target.name, job.provider.name) for job in self.jobs if job.is_done)
-        except OSError as error:
-            problem = f"could not write {self.folder}/result.json ({error.strerror}); it lacks the latest cases"
-            self.result = replace(self.result, problems=(problem,))
-        if (took := monotonic() - start) > _SLOW_SAVE_SECONDS:
-            self._next_save = monotonic() + _WORK_PER_SAVE * took
+        assert self._keeper is not None
+        cases = [(job.result, job.is_done) for job in self.jobs if job.result]
+        self._keeper.keep((case for case, _ in cases), (case for case, is_done in cases if is_done), now=now)
 
     def _remove_folder_if_empty(self) -> None:
-        if self.folder is not None and self.folder.is_dir() and not any(self.folder.iterdir()):
+        if self.folder is not None and not any(self.folder.iterdir()):
             self.folder.rmdir()
-            self.folder = None
-
-
-def _command(targets: Sequence[str], settings: Settings) -> str:
-    words = ["ortstress", "run", *targets]
-    for name, value in settings:
-        flag = f"--{name.replace('_', '-')}"
-        if name == "time":  # For a sweep, only one that was given is a deadline.
-            words += [flag, f"{value:g}s"] if not settings.op or name in settings.model_fields_set else []
-        elif isinstance(value, dict):
-            words += [word for key, text in value.items() for word in (flag, f"{key}={text}")] * (name != "inputs")
-        elif isinstance(value, tuple) and name != "inputs":
-            words += [word for item in value for word in (flag, str(item))]
-        elif isinstance(value, str | os.PathLike | int) and name not in ("out", "workarounds", "resume", "save_inputs"):
-            words += [flag, str(value)]
-    return shlex.join(words)

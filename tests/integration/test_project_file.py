@@ -65,3 +65,8 @@ def test_a_mistake_names_the_file(line, words, tmp_path):
     (tmp_path / "pyproject.toml").write_text(f"[tool.ortstress]\n{line}\n")
     with pytest.raises(SetupError, match=f"pyproject.toml.*{words}"):
         combine([], {}, tmp_path)
+
+
+def test_a_dotted_module_of_custom_operators_is_no_path(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.ortstress]\ncustom-ops = ["shop.operators", "lib.so"]')
+    assert combine([], {}, tmp_path)[1].custom_ops == (Path("shop.operators"), tmp_path / "lib.so")

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from pathlib import PurePath
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame, Schedule
 
 _FRAMES_SHOWN = 2
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
-_LAST_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (\S+)$', re.MULTILINE)
+_TRACEBACK_FRAME = re.compile(r'^  File "(?:.*[\\/])?(.+)", line (\d+), in (\S+)$', re.MULTILINE)
 _SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
 
 
@@ -26,15 +25,14 @@ def location_of(failure: Failure) -> str | None:
         return f"{summary[2]} ({summary[1]})"
     # Of a wrapper's schedule, the first call's write says more than where it was stopped.
     steps = sorted(failure.steps, key=lambda step: not (step.call == 0 and step.action.startswith("writes ")))
-    raised_at = _LAST_FRAME.findall(failure.stacks) if failure.symptom == "error" else []
-    return next((place(step.frames[0]) for step in steps if step.frames), None) or next(
-        (
-            f"{function} ({PurePath(file).name}:{line})"
-            for file, line, function in raised_at[::-1]
-            if "onnxruntime" not in file
-        ),
-        None,
-    )
+    stops = (place(step.frames[0]) for step in steps if step.frames)
+    return next(stops, None) or (_raised_at(failure.stacks) if failure.symptom == "error" else None)
+
+
+def _raised_at(traceback: str) -> str | None:
+    """The innermost frame that is not ORT's own."""
+    frames = [one for one in _TRACEBACK_FRAME.findall(traceback) if "onnxruntime_inference" not in one[0]]
+    return "{2} ({0}:{1})".format(*frames[-1]) if frames else None
 
 
 def schedule_columns(failure: Failure) -> list[tuple[str, str]]:

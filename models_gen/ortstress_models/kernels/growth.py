@@ -47,7 +47,7 @@ def indices(formal: str, sample: Array, axis: int, elements: int) -> Operand:
 
     def draw(rng: np.random.Generator, size: int, most: int) -> Array:
         rows = sample.shape[axis]
-        return np.take(sample, rng.integers(0, rows, rows * copies_at(size, elements, most)), axis)
+        return np.asarray(sample.take(rng.integers(0, rows, rows * copies_at(size, elements, most)), axis))
 
     return Operand(formal, sample, draw, frozenset([axis]), is_data=True)
 

@@ -56,7 +56,8 @@ def _keep_what_is_read(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> N
 def _hoisted(node: onnx.NodeProto, body: onnx.GraphProto, prefix: str, outer: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The body's weights are added to ``outer``."""
     body = copy.deepcopy(body)
-    own = [one.name for one in (*body.input, *body.initializer)] + [name for one in body.node for name in one.output]
+    own = [one.name for one in body.input] + [one.name for one in body.initializer]
+    own += [name for one in body.node for name in one.output]
     _rename(body, {name: prefix + name for name in own if name})
     outer.initializer.extend(body.initializer)
 
@@ -81,8 +82,10 @@ def _hoisted(node: onnx.NodeProto, body: onnx.GraphProto, prefix: str, outer: on
 
 def _rename(body: onnx.GraphProto, names: Mapping[str, str]) -> None:
     for graph in all_graphs(body):
-        for value in (*graph.input, *graph.output, *graph.initializer):
+        for value in (*graph.input, *graph.output):
             value.name = names.get(value.name, value.name)
+        for tensor in graph.initializer:
+            tensor.name = names.get(tensor.name, tensor.name)
         for node in graph.node:
             node.name = ""  # Two bodies may each have a node of one name.
             node.input[:] = [names.get(name, name) for name in node.input]
