@@ -119,3 +119,13 @@ def test_the_race_of_one_attribute_is_found_with_no_hint(tmp_path, release, stat
 def test_nearly_every_kernel_of_the_cpu_provider_runs(tmp_path):
     _, listing = cli_json("list", "--kernels", cwd=tmp_path)
     assert listing["covered"] >= 0.95 * listing["registered"]
+
+
+@pytest.mark.slow
+def test_a_guess_that_fails_alone_is_a_finding_only_when_it_is_named(tmp_path):
+    def verdicts(pattern):
+        result = ortstress.run(op=pattern, ort="1.32.0", scenario="values", out=tmp_path, workarounds=False)
+        return [case.verdict for case in result.cases]
+
+    assert verdicts("AttnLSTM/without-Q*") == ["unsupported"]
+    assert verdicts("AttnLSTM/without-QW") == ["serial-fault"]

@@ -99,7 +99,12 @@ def _cases(workers: WorkerPool, provider: Provider, pattern: str) -> list[Docume
     cases = []
     for target in operator_targets(workers, provider, check_settings({"op": pattern})):
         kernels = target.source.case.kernels if isinstance(target.source, KernelSource) else ()
-        cases.append({"name": target.name, "kernels": [kernel.type_names for kernel in kernels]})
+        cases.append(
+            {
+                "name": target.name,
+                "kernels": [kernel.type_names for kernel in kernels if kernel in kernel.definition.kernels],
+            }
+        )
     return cases
 
 

@@ -41,6 +41,8 @@ class KernelCase:
     sources: tuple[_Source, ...]
     #: Of the operator's cases, these are the ones that are meant to reach every kernel.
     is_for_coverage: bool = False
+    #: Somebody has asked for this very case, so a guess in it counts as valid.
+    is_vouched_for: bool = False
 
     @property
     def operator(self) -> Operator:
@@ -80,6 +82,8 @@ def cases_of(registry: Registry, operator: Operator) -> list[KernelCase]:
     ]
     newest = cases[-1]
     kernels = tuple(filter(_stands_for_its_width, newest.kernels)) or newest.kernels
+    # A variant may lack the optional input whose types a registration leaves open, and still runs that registration.
+    kernels += tuple(dict.fromkeys(one.definition.as_a_whole for one in kernels if one.definition.as_a_whole != one))
     return cases + [
         KernelCase(f"{operator}/{label}", newest.schema, kernels, tuple(sources))
         for label, sources in _variants(newest.schema, newest.sources)
@@ -97,11 +101,16 @@ def _plain(example: Example) -> _Source:
 def _sources(schema: Schema) -> tuple[_Source, ...]:
     """Those that fit this version. An operator of ORT's own may be called like the standard one of its name."""
     operator = schema.operator
-    tested = from_node_tests.test_names(operator) or from_node_tests.test_names(Operator("", operator.name))
+    written, catalogue = written_examples(schema), harvest().examples.get(operator, [])
+    namesake = Operator("", operator.name) if not (written or catalogue) else operator
+    tested = from_node_tests.test_names(operator) or from_node_tests.test_names(namesake)
     tests = [_Source(from_node_tests.as_written(one), functools.partial(from_node_tests.varied, one)) for one in tested]
-    tests = sorted(filter(_has_elements, tests), key=lambda source: len(_features(source.example, schema)))
-    written, catalogue = map(_plain, written_examples(schema)), map(_plain, harvest().examples.get(operator, ()))
-    sources = [*catalogue, *written, *tests] if operator.domain == "com.microsoft" else [*written, *tests, *catalogue]
+    tests = sorted(
+        filter(_has_elements, tests),
+        key=lambda one: (from_node_tests.is_large(one.example.label), len(_features(one.example, schema))),
+    )
+    own, harvested = map(_plain, written), map(_plain, catalogue)
+    sources = [*harvested, *own, *tests] if operator.domain == "com.microsoft" else [*own, *tests, *harvested]
     fitting = [source for source in sources if ported(source.example, schema)]
     return tuple(fitting or map(_plain, from_descriptions(schema)))
 
@@ -167,7 +176,7 @@ def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str,
         if formal.option == "Optional" and ("input", at) not in seen:
             if with_input(fitted[0][1], schema, at):
                 yield f"with-{formal.name}", changed(functools.partial(with_input, schema=schema, position=at))
-        elif formal.option == "Optional" and ("absent", at) not in seen:
+        elif formal.option == "Optional" and ("absent", at) not in seen and "body" not in schema.attributes:
             yield f"without-{formal.name}", changed(functools.partial(_without_input, at))
     if ("outputs", every_output) not in seen and schema.outputs[-1].option == "Optional":
         yield "all-outputs", changed(lambda example: replace(example, outputs=every_output))

@@ -43,6 +43,11 @@ def is_a_test(name: str) -> bool:
     return name in installed().names
 
 
+@functools.cache
+def is_large(name: str) -> bool:
+    return max(one.size for one in installed().load(name).values.values()) > _MOST_FOR_THE_REFERENCE
+
+
 def test_names(operator: Operator) -> list[str]:
     return _tests_by_operator().get(operator, [])
 

@@ -10,7 +10,7 @@ from ortstress_models.derived.derivation import values_like
 from ortstress_models.entry import SIZES
 from ortstress_models.kernels.example import Operand, constant
 from ortstress_models.kernels.types import carrier_of, dtype_of, element_name
-from ortstress_models.values import Array, Draw, integers
+from ortstress_models.values import Array, Draw
 
 #: Enough for a kernel's vectorised loop and its remainder.
 _TYPICAL_ELEMENTS = 200
@@ -32,12 +32,17 @@ def data(formal: str, sample: Array, axis: int | None, elements: int) -> Operand
     """Values like the sample's. ``elements`` is the size of the node's largest operand, so that all grow in step."""
     plain = sample.astype(dtype_of(carrier_of(element_name(sample.dtype))))
     is_flat = plain.dtype.kind == "f" and len(np.unique(plain)) == 1
-    values = integers(1, 5) if is_flat else values_like(plain) if plain.size else None
+    choices = np.arange(1, 5) if is_flat else np.unique(plain)
+    is_spread = plain.dtype.kind == "f" and np.isfinite(plain).all() and (plain != np.round(plain)).any()
 
     def draw(rng: np.random.Generator, size: int, most: int) -> Array:
         copies = copies_at(size, elements, most)
         shape = tuple(length * (copies if at == axis else 1) for at, length in enumerate(sample.shape))
-        return np.asarray(values(Draw(rng, shape, size)) if values else np.zeros(shape)).astype(sample.dtype)
+        if is_spread and not is_flat:
+            return values_like(plain)(Draw(rng, shape, size)).astype(sample.dtype)
+        # Only some of the sample's values, or every feed would have the same maximum.
+        some = rng.permutation(choices)[: max(2, len(choices) // 2)]
+        return np.asarray(rng.choice(some, shape) if some.size else np.zeros(shape)).astype(sample.dtype)
 
     return Operand(formal, sample, draw, frozenset(() if axis is None else [axis]), is_data=True)
 

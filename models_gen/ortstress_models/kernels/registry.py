@@ -87,9 +87,12 @@ class Definition:
     @property
     def kernels(self) -> list[Kernel]:
         choices = [(name, one) for name, types in self.types.items() if len(types) > 1 for one in types]
-        return [Kernel(self, (choice,)) for choice in choices] or [
-            Kernel(self, tuple((name, types[0]) for name, types in self.types.items()))
-        ]
+        return [Kernel(self, (choice,)) for choice in choices] or [self.as_a_whole]
+
+    @property
+    def as_a_whole(self) -> Kernel:
+        """Any of its kernels."""
+        return Kernel(self, tuple((name, types[0]) for name, types in self.types.items() if len(types) == 1))
 
 
 @dataclass(frozen=True)

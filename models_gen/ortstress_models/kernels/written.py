@@ -73,7 +73,9 @@ def _scan(schema: Schema) -> Iterator[Example]:
         return {"body": _body({"row": types[-1]}, {"row": types[-1]})}
 
     lengths = (None,) if schema.inputs[0].name == "sequence_lens" else ()
-    yield Example("rows", (*lengths, _data(_IMAGE, 1)), {"num_scan_inputs": 1}, typed_attributes=body)
+    yield Example(
+        "rows", (*lengths, growth.data("", _IMAGE, 1, 1 << 10)), {"num_scan_inputs": 1}, typed_attributes=body
+    )
 
 
 def _label_encoder(schema: Schema) -> Iterator[Example]:

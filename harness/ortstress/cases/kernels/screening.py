@@ -24,6 +24,7 @@ _SIZES = (TYPICAL_SIZE, TYPICAL_SIZE, TYPICAL_SIZE, 0)
 _MOST_TRIES, _MOST_ALIKE = 12, 5
 #: The arena hands out the same bytes in each call, which would hide an output that a kernel leaves unwritten.
 _NO_ARENA = {"enable_cpu_mem_arena": "False"}
+_DOUBTED = "with our guess, {} on one thread; if the model is valid, give --op this case's name to report it"
 _NO_EXAMPLE = "no example of this operator has a value of this type"
 
 
@@ -44,7 +45,7 @@ class Screened:
         for kernel, reason in self.left_out.items():
             by_reason[reason].append(kernel.type_names)
         return [
-            f"kernels: {'; '.join(kernel.type_names for kernel in self.ran)}",
+            f"kernels: {'; '.join(kernel.type_names for kernel in self.ran if kernel in kernel.definition.kernels)}",
             *(f"left out: {'; '.join(names)} ({reason})" for reason, names in by_reason.items()),
         ]
 
@@ -72,6 +73,9 @@ class _Screening:
         left_out = {one: [*self._complaints_of[one], _NO_EXAMPLE][0] for one in self._case.kernels if one not in ran}
         built = pack(self._registry, nodes, jitter=not (self._reads_values or self._fatal)) if nodes else None
         return Screened(built, ran, left_out, bool(self._fatal))
+
+    def _is_doubted(self, node: Node) -> bool:
+        return node.example.is_guessed and not self._case.is_vouched_for
 
     def _is_run(self, kernel: Kernel, nodes: Sequence[Node]) -> bool:
         return any(kernel.is_run_by(node.binding) for node in nodes)
@@ -101,7 +105,7 @@ class _Screening:
         """All at once where that works, as it mostly does."""
         if not nodes:
             return []
-        guessed = any(node.example.is_guessed for node in nodes)
+        guessed = any(map(self._is_doubted, nodes))
         reply = self._survey(pack(self._registry, nodes), self._sizes, **(_NO_ARENA if guessed else {}))
         if isinstance(reply, Surveyed):
             self._reads_values |= len(set(reply.answers[:-1])) > 1
@@ -111,14 +115,14 @@ class _Screening:
         if isinstance(reply, Refused):
             return [(nodes[0], _in_short(reply.message))]
         assert isinstance(reply, Death)
-        if nodes[0].example.is_guessed:
-            return [(nodes[0], f"with our guess, which may be invalid, {reply.failure.message}")]
+        if self._is_doubted(nodes[0]):
+            return [(nodes[0], _DOUBTED.format(reply.failure.message))]
         self._fatal += nodes
         return [(nodes[0], reply.failure.message)]
 
     def _objection(self, name: str, node: Node, reply: Surveyed) -> str | None:
-        if node.example.is_guessed and any(output.startswith(f"{name}.") for output in reply.unsteady):
-            return "with our guess, which may be invalid, an output does not repeat on one thread"
+        if self._is_doubted(node) and any(output.startswith(f"{name}.") for output in reply.unsteady):
+            return _DOUBTED.format("an output does not repeat")
         provider, ran = self._survey.session.provider, next((one for one in reply.nodes if one.name == name), None)
         if ran is None:
             # A provider that compiles gives the nodes new names, and the CPU would have shown this one's.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ortstress.cases.kernels.registry import operators_named, require_registry
@@ -33,7 +34,11 @@ def operator_targets(workers: WorkerPool, provider: Provider, settings: Settings
     for pattern, operators in named:
         found = []
         for operator in operators:
-            found += [Target(one.name, KernelSource(registry, one), settings) for one in cases_of(registry, operator)]
+            for case in cases_of(registry, operator):
+                is_named = case.name.partition("/")[2] == pattern.partition("/")[2]
+                found.append(
+                    Target(case.name, KernelSource(registry, replace(case, is_vouched_for=is_named)), settings)
+                )
             found += [Target(entry.name, entry, settings) for entry in graphs.get(operator, ())]
         targets |= {target.name: target for target in _narrowed(found, pattern)}
     return list(targets.values())
