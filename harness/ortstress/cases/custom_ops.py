@@ -33,5 +33,7 @@ def custom_ops_problem(files: Sequence[str], said: str) -> SetupError | None:
     if not any(file in said for file in files):
         return None
     if any(file.endswith(".py") and file in said for file in files):
-        return SetupError(f"--custom-ops: {said}. It must import in the interpreter that runs ORT.")
+        return SetupError(
+            f"--custom-ops: {said}. It must import in the interpreter that runs ORT, which --python chooses."
+        )
     return SetupError(f"ORT cannot load the library given with --custom-ops. Build it for this machine. {said}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -31,6 +32,10 @@ from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
 
 _ARRAY_FILES = (".npz", ".npy", ".json", ".pb")
+_FOREIGN_FRAME = re.compile(
+    r'^  File "(?:<|.*[\\/](?:ortstress[\\/]worker|onnxruntime|(?:python3[.\dt]+|Lib)(?![\\/]\w+-packages))[\\/]).*\n',
+    re.MULTILINE,
+)
 _STAND_IN = "input"
 
 
@@ -47,13 +52,17 @@ def ask_of_users_code(workers: WorkerPool, request: WrapperRequest[Reply | Refus
     """For their set-up, whose failures are no findings."""
     reply = workers.ask(request)
     if isinstance(reply, Death):
-        frames = reply.failure.stacks.partition("\n\nThread ")[0].splitlines()
-        theirs = "\n".join(line for line in frames if line.startswith("  File") and "ortstress" not in line)
-        details = f"{theirs}\n{reply.failure.log[-1500:]}".strip()
+        details = f"{users_frames(reply.failure.stacks)}\n{reply.failure.log[-1500:]}".strip()
         raise SetupError(
             f"While your code was setting up, {reply.failure.message}. Run it alone to see why.\n{details}"
         )
     return accepted(workers, reply)
+
+
+def users_frames(stacks: str) -> str:
+    """Each thread that is in their code, without our frames, ORT's and Python's own."""
+    threads = [_FOREIGN_FRAME.sub("", thread + "\n").strip() for thread in stacks.split("\n\n")]
+    return "\n\n".join(thread for thread in threads if '  File "' in thread)
 
 
 def accepted(workers: WorkerPool, reply: Reply | Refused) -> Reply:

@@ -70,6 +70,8 @@ def seconds_to_reach(wanted: float, scenario: Scenario, runs: Sequence[Evidence]
 
 def blind_spot(golden: GoldenReport) -> str | None:
     """Why no number of right answers would prove anything."""
+    if golden.unseen:
+        return golden.unseen
     if not golden.sensitive:
         return "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart"
     if golden.shifted:

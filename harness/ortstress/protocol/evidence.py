@@ -160,6 +160,8 @@ class GoldenReport:
     noise: dict[str, float] = field(default_factory=dict)
     #: Feeds of one shape and different data gave different outputs.
     sensitive: bool = True
+    #: Why not, where other inputs would not help.
+    unseen: str = ""
     #: Repeatable, but further from the single-threaded reference than rounding explains.
     shifted: bool = False
     call_seconds: float = 0.0

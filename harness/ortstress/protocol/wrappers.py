@@ -97,11 +97,15 @@ class RecordedSession:
 class WrapperGolden:
     report: GoldenReport
     samples: int = 0
-    #: Its answer depends on earlier calls.
-    stateful: bool = False
+    #: The parts of its result that depend on earlier calls.
+    history_parts: tuple[str, ...] = ()
     #: What a call leaves changed, each with the line that changes it.
     state: tuple[str, ...] = ()
     sessions: tuple[RecordedSession, ...] = ()
+
+    @property
+    def stateful(self) -> bool:
+        return bool(self.history_parts)
 
 
 @dataclass(frozen=True)

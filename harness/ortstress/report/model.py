@@ -90,7 +90,10 @@ class FindingGroup:
         names = list(dict.fromkeys(entry.case.name for entry in self.entries))
         releases = ", ".join(dict.fromkeys(entry.cell.release for entry in self.entries))
         models = ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more"
-        return f"{self.entries[0].case.verdict} in {models} on {releases}"
+        first = self.entries[0].case
+        return f"{first.verdict} in {models} on {releases}" + (
+            f", at {first.location}" if first.blame == "code" and first.location else ""
+        )
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def explain_case(case: CaseResult, *, verbose: bool = False) -> str:
     if case.operator:
         lines.append(("operator", case.operator))
     if case.left_out:
-        lines.append(("left out", f"{', '.join(case.left_out)}: not the same in two serial runs"))
+        lines.append(("left out", f"{', '.join(case.left_out)}: differs between serial runs"))
     lines += suspect_rows(case)
     lines += [("note", note) for note in case.notes]
     lines += workaround_rows(case.workarounds)

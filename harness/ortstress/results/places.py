@@ -9,6 +9,7 @@ from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame, Schedule
 
 _FRAMES_SHOWN = 2
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 _TRACEBACK_FRAME = re.compile(r'^  File "(?:.*[\\/])?(.+)", line (\d+), in (\S+)$', re.MULTILINE)
 _SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
@@ -16,7 +17,12 @@ _SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\
 
 def place(frame: Frame) -> str:
     where = frame.line or f"{_PYTHON_TAG.sub('', frame.library)}+{frame.offset:#x}"
-    return f"{frame.function.partition('(')[0] or frame.function} ({where})" if frame.function else where
+    if not frame.function:
+        return where
+    name = frame.function
+    while (shorter := _TEMPLATE_ARGUMENTS.sub("", name)) != name:
+        name = shorter
+    return f"{name.partition('(')[0] or name} ({where})"
 
 
 def location_of(failure: Failure) -> str | None:

@@ -147,12 +147,12 @@ class Worker:
 
     def log(self) -> str:
         """What ORT and its operators printed during the last request."""
-        size = self._log.seek(0, os.SEEK_END)
-        self._log.seek(0)
-        content = self._log.read(2 * _LOG_ENDS)
-        if size > len(content):
-            self._log.seek(size - _LOG_ENDS)
-            content = content[:_LOG_ENDS] + b"\n[...]\n" + self._log.read(_LOG_ENDS)
+        # Not through our own handle, whose position the worker's writes move.
+        with (self._folder / "log").open("rb") as log:
+            content = log.read(2 * _LOG_ENDS)
+            if (size := log.seek(0, os.SEEK_END)) > len(content) == 2 * _LOG_ENDS:
+                log.seek(size - _LOG_ENDS)
+                content = content[:_LOG_ENDS] + b"\n[...]\n" + log.read(_LOG_ENDS)
         return folded(re.sub(r"\x1b\[[0-9;]*m", "", content.decode(errors="replace")).strip())
 
     def resident_bytes(self) -> int:

@@ -6,7 +6,7 @@ import itertools
 import time
 from dataclasses import replace
 
-from ortstress.cases.wrapper import accepted
+from ortstress.cases.wrapper import accepted, users_frames
 from ortstress.config.settings import usable_cores
 from ortstress.judge.steps import Conditions
 from ortstress.protocol.evidence import Difference, Events, Evidence, GoldenReport
@@ -63,7 +63,7 @@ class WrapperExperiments:
         return replace(accepted(self._workers, reply), fresh_worker=fresh, wall_seconds=wall)
 
     def _of_death(self, death: Death, seconds: float) -> Evidence:
-        notebook, failure = self.notebook, death.failure
+        notebook, failure = self.notebook, replace(death.failure, stacks=users_frames(death.failure.stacks))
         if trying := notebook.trying:
             failure = replace(failure, schedule=trying.schedule, steps=trying.steps, shared_state=trying.shared_state)
             replace(notebook, trying=None).save(self._wrapper)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -56,12 +57,13 @@ class WrapperHunt:
         self._golden = self._experiments.goldens
         scenarios = wrapper_scenarios(self._settings.scenario, stateful=self._golden.stateful)
         self._plans = {one.name: Plan(one, SessionSpec(wrapper.scratch), self._settings.threads) for one in scenarios}
+        self._deciding = next(name for name in ("values", "streams", *self._plans) if name in self._plans)
 
     def run(self, on_finding: Callable[[CaseResult], None]) -> CaseResult:
         """``on_finding`` gets a finding before the slow part begins."""
         notes = self._saved_inputs()
         if self._golden.report.failure:
-            self._first_failure, plan = time.monotonic() - self._start, [*self._plans.values()][-1]
+            self._first_failure, plan = time.monotonic() - self._start, self._plans[self._deciding]
             failed = on_failed_golden_runs(plan, self._golden.report, self._experiments.conditions)
             if self._golden.stateful:
                 failed = replace(failed, reason="two objects disturb each other even on one thread: they share state")
@@ -102,8 +104,7 @@ class WrapperHunt:
 
     def _hunt(self) -> None:
         deadline = self._start + self._seconds * (1 - _SESSIONS_SHARE * bool(self._golden.sessions))
-        last = next(name for name in ("values", "streams", *self._plans) if name in self._plans)
-        for name, share in (*_TURNS, (last, 1.0)):
+        for name, share in (*_TURNS, (self._deciding, 1.0)):
             left, runs = deadline - time.monotonic(), self._runs.get(name, [])
             explored = runs[-1].exploration if runs else None
             is_done = name in self._settled or (explored and explored.finished) or (runs and left < _SHORTEST_TURN)
@@ -148,14 +149,19 @@ class WrapperHunt:
             self._job.target.name, ep, scenarios, ("values", "streams"), seconds=seconds, stateful=golden.stateful
         )
         misuse = [Suspect(place, f"misuse: {what}") for what, place in notebook.misuse.items()]
-        notes = [*notes, *(f"{one.reason} ({one.location})" for one in misuse if case.finding), *self._notes(ep)]
+        notes = [
+            *notes,
+            *(f"{one.reason} ({one.location})" for one in misuse if case.finding),
+            *self._notes(ep),
+            *_doubts(case),
+        ]
         return replace(
             case,
             first_failure_seconds=self._first_failure,
             noise=notebook.noise,
             left_out=tuple(sorted(notebook.left_out)),
             suspects=() if case.finding else (*case.suspects, *misuse),
-            location=case.location or (misuse[0].location if misuse and case.finding else None),
+            location=_waiting_at(case) or case.location or (misuse[0].location if misuse and case.finding else None),
             notes=tuple(notes),
         )
 
@@ -164,8 +170,9 @@ class WrapperHunt:
         if golden.stateful:
             state = f" Each call changes {', '.join(golden.state[:_MOST_NAMED])}." if golden.state else ""
             notes.append(
-                "the callable is stateful: its answer depends on earlier calls, so a lock would not make it safe to "
-                f"share. Use one object per stream, which is what was tested.{state}"
+                f"the callable is stateful: {', '.join(golden.history_parts[:_MOST_NAMED])} depends on earlier calls. "
+                f"Use one object per stream, which is what was tested.{state} If that part is only bookkeeping, return "
+                "the result without it, and a shared object is tested"
             )
         if self._given == 1 and golden.samples > 1:
             notes.append(f"there was one sample, so {golden.samples - 1} more were derived from its arrays")
@@ -176,3 +183,23 @@ class WrapperHunt:
         if settings.option or settings.ep_option or asked != {ep}:
             notes.append("your code opens its own sessions, so --ep, --option and --ep-option did not apply")
         return notes
+
+
+def _waiting_at(case: CaseResult) -> str | None:
+    """Where the threads of a hang stand says more than where one was stopped, and a crash may have no schedule."""
+    failure = case.finding.failure if case.finding else None
+    is_telling = failure and (failure.symptom == "hang" or (failure.symptom == "crash" and not failure.schedule))
+    frame = (
+        re.search(r'File "(?:.*[\\/])?(.+)", line (\d+) in (\S+)', failure.stacks) if failure and is_telling else None
+    )
+    return f"{frame[3]} ({frame[1]}:{frame[2]})" if frame else None
+
+
+def _doubts(case: CaseResult) -> list[str]:
+    """Findings that the user may have meant."""
+    failure = case.finding.failure if case.finding else None
+    if failure and failure.in_golden_runs and failure.symptom == "error":
+        return ["if this sample is meant to be refused, catch the error in your callable and return its message"]
+    if failure and failure.difference and re.fullmatch(r"is \d+, expected \d+", failure.difference.summary):
+        return [f"if {failure.difference.name} is a gauge, such as the length of a queue, return the result without it"]
+    return []

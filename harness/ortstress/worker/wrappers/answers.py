@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import enum
+import functools
 import inspect
 import re
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
+from concurrent.futures import Future
 from pathlib import PurePath
 from typing import Any
 
@@ -17,6 +20,7 @@ import numpy as np
 from ortstress.protocol.evidence import Difference
 from ortstress.protocol.wrappers import Notebook
 from ortstress.worker.compare import Tolerance, Value, describe, distance
+from ortstress.worker.wrappers.shared_state import fields_of
 
 #: A part's path, such as ``result[0]['score']``, to a copy of its value.
 Answer = dict[str, Any]
@@ -27,19 +31,44 @@ _DEEPEST = 12
 #: Relative differences that rounding explains, in float32 and wider on a CPU, and otherwise.
 _ROUNDING, _COARSE_ROUNDING = 1e-4, 2e-2
 _NOISE_MARGIN = 8
+#: An array that is random by less than this is still compared, with the margin above on top.
+_LARGEST_DITHER = 0.03
 #: A lone number this large that moves a little is a clock.
 _CLOCK_READING = 1e5
 
 
 def finished(result: Any) -> Any:
-    """A generator or coroutine does its work only as it is consumed, which must be part of the call."""
-    if inspect.iscoroutine(result):
-        return finished(asyncio.run(result))
+    """A generator, future or coroutine does its work only as it is consumed, which must be part of the call."""
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        result = asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop()).result()
+    if isinstance(result, Future):
+        result = result.result()
     return list(result) if isinstance(result, Iterator) else result
 
 
-def answer_of(result: Any) -> Answer:
-    return dict(_parts(result, "result", ()))
+async def _awaited(result: Any) -> Any:
+    return [one async for one in result] if inspect.isasyncgen(result) else await result
+
+
+_loop_lock = threading.Lock()
+
+
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, as in a server. asyncio's locks do not work between loops."""
+    with _loop_lock:
+        return _started_loop()
+
+
+@functools.cache
+def _started_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
+    return loop
+
+
+def answer_of(result: Any, arguments: Any) -> Answer:
+    """A call that returns nothing has its answer in what it was given."""
+    return dict(_parts(arguments, "arguments", ()) if result is None else _parts(result, "result", ()))
 
 
 def _parts(value: Any, path: str, holders: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
@@ -87,8 +116,8 @@ def _items(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield from ((f"{path}[{at}]", item) for at, item in enumerate(ordered))
     elif dataclasses.is_dataclass(value):
         yield from ((f"{path}.{one.name}", getattr(value, one.name)) for one in dataclasses.fields(value))
-    elif getattr(value, "__dict__", None) and not callable(value):
-        yield from ((f"{path}.{name}", item) for name, item in list(vars(value).items()))
+    elif (fields := fields_of(value)) and not callable(value):
+        yield from ((f"{path}.{name}", item) for name, item in fields.items())
     else:
         yield path, re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
@@ -109,7 +138,11 @@ class Comparer:
     def learn_from(self, first: Answer, second: Answer) -> None:
         """Two serial runs that nothing should tell apart."""
         for path in self.beyond_rounding(first, second):
-            self._notebook.left_out.add(family_of(path))
+            gap = _gap(first.get(path), second.get(path))
+            if gap < _LARGEST_DITHER and first[path].size > _LONGEST_RECORD:
+                allow_rounding(self._notebook, path, gap)
+            else:
+                self._notebook.left_out.add(family_of(path))
 
     def beyond_rounding(self, first: Answer, second: Answer) -> list[str]:
         """The parts that differ. Those that differ only by rounding are allowed to from now on."""

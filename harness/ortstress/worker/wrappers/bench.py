@@ -105,15 +105,17 @@ class Bench:
     ) -> Answer | BaseException:
         positional, keywords = arguments_of(self.samples[sample])
 
+        given = (*positional, *keywords.values())
+
         def call() -> Any:
             with lock or contextlib.nullcontext():
                 self.misuse.new_call()
                 result = finished(target(*positional, **keywords))
-                return answer_of(result) if copies else result
+                return answer_of(result, given) if copies else result
 
         try:
             result = tracer.follow(call) if tracer else call()
-            answer: Answer = result if copies else answer_of(result)
+            answer: Answer = result if copies else answer_of(result, given)
         except (Exception, SystemExit) as error:
             return error
         return answer

@@ -18,6 +18,8 @@ from ortstress.worker.wrappers.bench import Bench, Golden, raised
 #: A stream goes over the samples again and again while that is quick, as state may show only after some calls.
 _STREAM_SECONDS, _LONGEST_STREAM = 0.04, 200
 _FEWEST_SAMPLES = 3
+#: So few numbers that differ between serial runs may be timings. More are the answer itself.
+_FEW = 16
 #: Enough for a timing in whole milliseconds to move.
 _PAUSE, _PAUSING_SECONDS = 0.003, 0.06
 
@@ -40,14 +42,28 @@ def make_golden_runs(bench: Bench, seconds: float) -> WrapperGolden:
     bench.wrapper.golden_file.write_bytes(pickle.dumps(golden, PICKLE_PROTOCOL))
     bench.save_notebook()
     answers = [answer for _, answer in golden.streams[0]] if golden.streams else []
+    unseen = _mostly_left_out(answers[0], bench.notebook.left_out) if answers else ""
     report = GoldenReport(
         runs.calls,
         failure,
-        sensitive=any(bench.comparer.wrong_parts(answers[0], other) for other in answers[1:]),
+        sensitive=not unseen and any(bench.comparer.wrong_parts(answers[0], other) for other in answers[1:]),
+        unseen=unseen,
         call_seconds=golden.slowest_call,
         load_seconds=golden.make_seconds,
     )
-    return WrapperGolden(report, golden.samples, golden.stateful, runs.state, bench.recorder.sessions())
+    return WrapperGolden(report, golden.samples, runs.history_parts, runs.state, bench.recorder.sessions())
+
+
+def _mostly_left_out(answer: Answer, left_out: set[str]) -> str:
+    """What remains of it may be only an echo of the input."""
+    gone = {family_of(path): part.size for path, part in answer.items() if family_of(path) in left_out}
+    kept = [part.size for path, part in answer.items() if family_of(path) not in left_out]
+    if not gone or (kept and max(gone.values()) <= max(*kept, _FEW)):
+        return ""
+    return (
+        f"{', '.join(sorted(gone))} differs between serial runs, which leaves too little to compare; "
+        "seed it, or return the parts that repeat"
+    )
 
 
 class _GoldenRuns:
@@ -56,6 +72,7 @@ class _GoldenRuns:
         self._golden = bench.golden = Golden()
         self.calls = 0
         self.state: tuple[str, ...] = ()
+        self.history_parts: tuple[str, ...] = ()
 
     def make(self, seconds: float) -> None:
         bench, golden = self._bench, self._golden
@@ -69,8 +86,9 @@ class _GoldenRuns:
         # Backwards, and its first sample twice, so that each sample meets another history.
         backward = self._stream([golden.samples - 1, *(golden.samples - 1 - sample for sample in order)])
         golden.streams.append(backward)
-        self._leave_out_counters(forward, backward)
-        golden.stateful = bool(self._depending_on_history(forward + backward))
+        if varying := self._depending_on_history(forward + backward):
+            self.history_parts = tuple(sorted(varying - self._leave_out_bookkeeping(varying)))
+        golden.stateful = bool(self.history_parts)
         if golden.stateful:
             self._find_the_state()
             self._alternate_two_objects()
@@ -117,20 +135,19 @@ class _GoldenRuns:
         )
         return {family_of(path) for paths in differing for path in paths}
 
-    def _leave_out_counters(self, forward: Stream, backward: Stream) -> None:
-        """Bookkeeping, such as a request's number or whether a cache hit, beside an answer that history does not touch.
+    def _leave_out_bookkeeping(self, varying: set[str]) -> set[str]:
+        """Such as a request's number, or whether a cache hit: other samples in the same order give the same.
 
-        A lone number or word is that when it counts calls whatever they send, or when it is only ever yes or no.
+        It counts as that only beside an answer that depends on the input and not on the history.
         """
-        comparer, calls = self._bench.comparer, forward + backward
-        varying = self._depending_on_history(calls)
-        pairs = zip(forward, backward)
-        by_input = {family_of(path) for (_, one), (_, other) in pairs for path in comparer.wrong_parts(one, other)}
-        parts = [(family_of(path), part) for _, answer in calls for path, part in answer.items()]
-        wide = {name for name, part in parts if part.size != 1}
-        not_flags = {name for name, part in parts if part.dtype != bool}
-        if by_input - varying:
-            self._bench.notebook.left_out |= varying - wide - (by_input & not_flags)
+        comparer, last, by_input = self._bench.comparer, self._golden.samples - 1, set[str]()
+        for stream in list(self._golden.streams):
+            mirrored = self._stream([last - sample for sample, _ in stream])
+            for (_, one), (_, other) in zip(stream, mirrored):
+                by_input.update(map(family_of, comparer.wrong_parts(one, other)))
+        bookkeeping = varying - by_input if by_input - varying else set()
+        self._bench.notebook.left_out |= bookkeeping
+        return bookkeeping
 
     def _find_the_state(self) -> None:
         (target,) = self._bench.fresh_objects(1)

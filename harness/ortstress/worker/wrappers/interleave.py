@@ -15,7 +15,7 @@ from ortstress.protocol.wrappers import CallWrapper
 from ortstress.worker.wrappers import schedules
 from ortstress.worker.wrappers.bench import Bench, Client, Outcome, clients_for
 from ortstress.worker.wrappers.duet import Duet, Played
-from ortstress.worker.wrappers.tracing import Trace, Watcher
+from ortstress.worker.wrappers.tracing import Pathfinder, Trace, Tracer
 
 #: Objects that take longer to make are used for many trials, except where a fresh one is the point.
 _CHEAP_OBJECT = 0.02
@@ -94,16 +94,31 @@ class _Explorer:
     def _batches(self) -> Iterator[list[Schedule]]:
         """Scenes are watched only as they are needed, so that an easy race is found at once."""
         golden = self._bench.golden
-        choices = {"own_objects": self._plan.scenario.sharing != "shared", "warm_up": self._plan.warm_up}
-        usual = schedules.usual_scenes(golden.samples, **choices)
+        casting = schedules.Casting(
+            golden.samples,
+            self._unlikeness,
+            own_objects=self._plan.scenario.sharing != "shared",
+            warm_up=self._plan.warm_up,
+        )
+        usual = casting.usual()
         for scene in usual:
             yield schedules.around_writes(scene, self._watch(scene)[0])
         warm = self._traces[usual[0]][0]
         lines = schedules.everywhere(usual[0], warm)
         lines += [one for scene in usual[1:] for one in schedules.where_it_is_cold(scene, self._traces[scene][0], warm)]
         self._so_far = replace(self._so_far, planned=self._so_far.planned | {*lines})
-        more = schedules.scenes_for_shared_state(golden.samples, **choices) if not golden.stateful else []
-        more = [one for one in dict.fromkeys(more) if one not in usual and self._writes[bool(one.history)]]
+        branches = [] if golden.stateful else casting.for_other_branches(self._paths(usual[0]))
+        for scene in (branches := [one for one in dict.fromkeys(branches) if one not in usual]):
+            if self._is_late():
+                return
+            first, second = self._watch(scene)
+            yield schedules.around_writes(scene, first)
+            known = {one.stops for one in lines}
+            lines += [one for one in schedules.everywhere(scene, first) if second.writes or one.stops not in known]
+        more = [] if golden.stateful else casting.for_shared_state()
+        more = [
+            one for one in dict.fromkeys(more) if one not in (*usual, *branches) and self._writes[bool(one.history)]
+        ]
         for scene in usual:
             pairs = schedules.with_both_stopped(scene, *self._traces[scene])
             if scene.history or golden.make_seconds < _CHEAP_OBJECT:
@@ -119,8 +134,26 @@ class _Explorer:
             is_urgent = not first.writes and len(every_line) < _FEW_LINES
             lines += [] if is_urgent else every_line
             yield every_line if is_urgent else schedules.around_writes(scene, first)
-        self._so_far = replace(self._so_far, watched=frozenset([()]))
-        yield lines + [one for scene in more for one in schedules.with_both_stopped(scene, *self._traces[scene])]
+        is_whole = not any(trace.leaves_its_thread for traces in self._traces.values() for trace in traces)
+        self._so_far = replace(self._so_far, watched=frozenset([()]), whole=is_whole)
+        yield lines + [
+            one for scene in (*branches, *more) for one in schedules.with_both_stopped(scene, *self._traces[scene])
+        ]
+
+    def _unlikeness(self, first: int, second: int) -> int:
+        answers = self._bench.golden.streams[0]
+        return len(self._bench.comparer.wrong_parts(answers[first][1], answers[second][1]))
+
+    def _paths(self, scene: Schedule) -> list[set[int]]:
+        """The lines that each sample runs on an object that has been used."""
+        samples = range(self._bench.golden.samples)
+        client, finders = (
+            self._ready(replace(scene, history=(samples[-1],)), exactly=False)[0],
+            [Pathfinder() for _ in samples],
+        )
+        for sample, finder in enumerate(finders):
+            self._alone(0, client, sample, finder)
+        return [finder.places for finder in finders]
 
     def _watch(self, scene: Schedule) -> tuple[Trace, Trace]:
         scene = replace(scene, stops=())
@@ -140,8 +173,8 @@ class _Explorer:
                 break
         return watcher.trace
 
-    def _alone(self, thread: int, client: Client, sample: int, watcher: Watcher | None = None) -> None:
-        if failure := self._judged(self.duet.threads[thread].submit(client.send, sample, watcher).result()):
+    def _alone(self, thread: int, client: Client, sample: int, tracer: Tracer | None = None) -> None:
+        if failure := self._judged(self.duet.threads[thread].submit(client.send, sample, tracer).result()):
             raise _CannotWatchError(failure.message or "its answer is wrong")
 
     def _judged(self, outcome: Outcome) -> Failure | None:

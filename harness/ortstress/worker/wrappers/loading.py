@@ -72,7 +72,7 @@ class UsersCode:
         """Import the user's own modules again. Installed libraries keep their state until the worker ends."""
         if not self._can_import_anew:
             return
-        own = {name: sys.modules.pop(name) for name in list(sys.modules) if self._is_own(name)}
+        own = {name: sys.modules.pop(name) for name in list(filter(self._is_own, list(sys.modules)))}
         try:
             self.module = self.load(self._wrapper.make)
         except UsersError:  # Some modules can run only once, as when they register a metric or a plugin.
@@ -96,12 +96,15 @@ class UsersCode:
 
     def _is_own(self, name: str) -> bool:
         module = sys.modules[name]
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if name in self._older_modules or not isinstance(file, str):
+        if name in self._older_modules or not isinstance(module, ModuleType):
             return False
-        return module is self.module or (
+        file = vars(module).get("__file__")
+        if file is None:  # A folder without __init__.py, which would keep its old modules as attributes.
+            file = next((f"{folder}/.py" for folder in vars(module).get("__path__", ())), "")
+        is_theirs = (
             file.endswith(".py") and not is_installed(file) and not file.startswith((STANDARD_FOLDER, OUR_FOLDER))
         )
+        return module is self.module or is_theirs
 
 
 def _import_module(name: str) -> ModuleType:
@@ -124,6 +127,8 @@ def _import_file(file: Path) -> ModuleType:
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
     name = ".".join(names)
+    if len(names) > 1 and "." not in file.stem:
+        return importlib.import_module(name.removesuffix(".__init__"))
     if getattr(sys.modules.get(name), "__file__", str(file)) != str(file) or "." in file.stem:
         name = f"users_{file.stem.replace('.', '_')}"  # As for a file of theirs that is called tokenize.py.
     if name in sys.modules:

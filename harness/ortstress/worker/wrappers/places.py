@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import os
 import re
 from types import FrameType
@@ -49,3 +50,7 @@ def where(frame: FrameType) -> Frame:
 
 def is_a_librarys(place: Frame) -> bool:
     return bool(place.library)
+
+
+def is_a_with_statement(frame: FrameType) -> bool:
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")

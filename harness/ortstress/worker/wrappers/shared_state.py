@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import threading
 import zlib
 from collections import deque
@@ -18,7 +17,9 @@ _MOST_HOLDERS, _MOST_ITEMS = 5000, 500
 #: Of a larger array, evenly spread elements are enough to see it rewritten.
 _MOST_ELEMENTS = 1 << 14
 _PLAIN = (str, bytes, int, float, complex, type(None))
-_NEVER_SHARED_DATA = (ModuleType, BuiltinFunctionType, threading.local, threading.Thread, logging.Logger)
+_NEVER_SHARED_DATA = (ModuleType, BuiltinFunctionType, threading.local, threading.Thread)
+#: What changes inside their objects is made to be shared.
+_GUARD_THEMSELVES = ("thread", "threading", "queue", "concurrent", "asyncio", "logging", "pathlib")
 _ABSENT = object()
 
 
@@ -41,21 +42,15 @@ def _contents(holder: Any) -> dict[str, Any]:
         return _contents(holder.numpy()) if holder.is_tensor() and holder.device_name() == "cpu" else {}
     if kind.__module__ == "torch":
         return {"": getattr(holder, "_version", None)}
-    slots = [name for one in kind.__mro__ for name in _names(vars(one).get("__slots__", ()))]
-    fields = {name: getattr(holder, name, None) for name in slots} | dict(_own_fields(holder))
-    dot = "" if isinstance(holder, _Globals) else "."
-    return {f"{dot}{name}": item for name, item in fields.items() if not str(name).startswith("__")}
+    fields, dot = (holder.names, "") if isinstance(holder, _Globals) else (fields_of(holder), ".")
+    return {f"{dot}{name}": item for name, item in list(fields.items()) if not str(name).startswith("__")}
 
 
-def _names(slots: Any) -> tuple[str, ...]:
-    return (slots,) if isinstance(slots, str) else tuple(slots)
-
-
-def _own_fields(holder: Any) -> Any:
-    try:
-        return holder.names if isinstance(holder, _Globals) else vars(holder)
-    except TypeError:
-        return {}
+def fields_of(value: Any) -> dict[str, Any]:
+    declared = (vars(kind).get("__slots__", ()) for kind in type(value).__mro__)
+    slots = [name for names in declared for name in ([names] if isinstance(names, str) else names)]
+    own = getattr(value, "__dict__", None)
+    return {**{name: getattr(value, name, None) for name in slots if not name.startswith("__")}, **(own or {})}
 
 
 class _Globals:
@@ -70,6 +65,7 @@ class SharedState:
         #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
         self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
         self._modules: set[int] = set()
+        self._containers: set[str] = set()
         self._restless: set[int] = set()
         self._add("self", call)
 
@@ -83,6 +79,9 @@ class SharedState:
         known = self._holders.get(id(value))
         return known[0] if known else None
 
+    def is_a_container(self, path: str) -> bool:
+        return path in self._containers
+
     def changes(self, *, everywhere: bool) -> list[str]:
         """The paths of what was written. Unless ``everywhere``, only where something has been written before."""
         written = []
@@ -95,6 +94,7 @@ class SharedState:
                 self._restless.add(key)
                 self._written.add(path)
                 is_container = isinstance(holder, (dict, list, deque))
+                self._containers.update([path] if is_container else [])
                 written += [path] if is_container else [path + name for name in changed]
                 for name in changed:
                     self._add(path + name, now.get(name))
@@ -104,7 +104,8 @@ class SharedState:
         waiting = deque([(path, value)])
         while waiting and len(self._holders) < _MOST_HOLDERS:
             path, value = waiting.popleft()
-            if id(value) in self._holders or isinstance(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
+            is_guarded = type(value).__module__.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES
+            if id(value) in self._holders or is_guarded or isinstance(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
                 continue
             try:
                 contents, reached = _contents(value), list(_also_reached(path, value))

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from ortstress.protocol.schedules import Frame, Stop
 from ortstress.worker.wrappers.ort_hooks import Listener, listening
-from ortstress.worker.wrappers.places import is_users, users_frame, where
+from ortstress.worker.wrappers.places import is_a_with_statement, is_users, users_frame, where
 from ortstress.worker.wrappers.shared_state import SharedState
 
 #: The caller has the result, and has not read it yet.
@@ -92,6 +92,8 @@ class Write:
     place: Frame
     #: The position in the trace of the first switch point after it.
     next_point: int
+    #: One step that the interpreter or a lock on the same line guards, such as an append.
+    is_atomic: bool = False
 
 
 @dataclass
@@ -101,6 +103,8 @@ class Trace:
     writes: list[Write] = field(default_factory=list)
     #: A write was noticed late, and so has the wrong line. In the next trace it is watched for.
     is_rough: bool = False
+    #: Another thread ran ORT for it, and cannot be stopped.
+    leaves_its_thread: bool = False
 
     def adopt_writes_of(self, other: Trace) -> None:
         """A line that wrote there did so here too, if only the value that was there already."""
@@ -122,13 +126,21 @@ class Watcher(Tracer):
         super().__init__()
         self._state, self._looking, self._line = state, 0.0, Frame("", 0)
         self._places: dict[int, Frame] = {}
+        self._is_with = False
         self.trace = Trace()
+
+    @contextlib.contextmanager
+    def running(self, session: Any, feed: Callable[[], dict[str, Any]], binding: Any) -> Iterator[None]:
+        self.trace.leaves_its_thread |= threading.get_ident() != self._thread
+        with super().running(session, feed, binding):
+            yield
 
     def at(self, stop: Stop, frame: FrameType | None) -> None:
         self._look(everywhere=stop.kind != "line")
         if frame and stop.place not in self._places:
             self._places[stop.place] = where(users_frame(frame))
         self._line = self._places.get(stop.place, self._line)
+        self._is_with = frame is not None and is_a_with_statement(frame)
         self.trace.stops.append(stop)
         self.trace.places.append(self._places.get(stop.place))
 
@@ -152,8 +164,22 @@ class Watcher(Tracer):
         if everywhere and not has_time and (late := self._state.changes(everywhere=True)):
             written, self.trace.is_rough = written + late, True
         sys.settrace(tracing)
-        self.trace.writes += [Write(what, self._line, len(self.trace.stops)) for what in written]
+        self.trace.writes += [
+            Write(what, self._line, len(self.trace.stops), self._state.is_a_container(what) or self._is_with)
+            for what in written
+        ]
         self._looking += time.perf_counter() - start
+
+
+class Pathfinder(Tracer):
+    """Records only where a call goes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: set[int] = set()
+
+    def at(self, stop: Stop, frame: FrameType | None) -> None:
+        self.places.add(stop.place)
 
 
 class Dawdler(Tracer):
