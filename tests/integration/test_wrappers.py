@@ -50,6 +50,19 @@ def test_a_module_of_a_package_named_in_pyproject(project):
     assert [(case["name"], case["verdict"]) for case in result["cases"]] == [("shop.serve:make", "clean")]
 
 
+@pytest.mark.parametrize("has_init", [True, False])
+def test_modules_in_a_folder_are_imported_anew(project, has_init):
+    (project / "shop").mkdir()
+    shutil.move(project / "app.py", project / "shop" / "parts.py")
+    (project / "shop" / "serve.py").write_text(
+        "from shop import parts\nmake, samples = parts.lazy_global, parts.samples"
+    )
+    if has_init:
+        (project / "shop" / "__init__.py").write_text("from .serve import make")
+    (case,) = ortstress.run("shop/serve.py:make", workarounds=False, **QUICK).cases
+    assert (case.verdict, case.finding.failure.shared_state[0]) == ("race", "_loaded")
+
+
 def test_a_function_and_its_samples_can_be_given_themselves(assert_thread_safe, project):
     (case,) = assert_thread_safe(make_doubler, inputs=[1, (2, 3), {"number": 5}, "text"], out=project, **QUICK).cases
     assert case.name == "test_wrappers.py:make_doubler"

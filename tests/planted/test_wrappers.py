@@ -45,7 +45,12 @@ def marked_line(name):
         ("CheckThenAct", "self.cache", None),
         ("LastAnswer", "self.key", None),
         ("HomeMadeLock", "self.busy", None),
-        ("SwitchesProviders", "self.session._sess", None),
+        ("OnlySomeSamples", "self.flipped", None),
+        ("FewAnswers", "self.score", None),
+        ("SaysWhereFrom", "self.key", None),
+        ("DitheredInSlots", "self.padded", None),
+        ("FillsItsArgument", "self.padded", None),
+        ("SwitchesProviders", "self.session._sess", "set_providers"),
         ("StreamingWithSharedScratch", "StreamingWithSharedScratch.scratch", None),
     ],
 )
@@ -59,7 +64,17 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
 
 
 @pytest.mark.parametrize(
-    "name", ["OwnBinding", "LockedBinding", "OutputPerThread", "LockedSetUp", "StateInLocals", "SoundCache"]
+    "name",
+    [
+        "OwnBinding",
+        "LockedBinding",
+        "OutputPerThread",
+        "LockedSetUp",
+        "StateInLocals",
+        "SoundCache",
+        "Asynchronous",
+        "ReturnsAFuture",
+    ],
 )
 def test_a_correct_twin_is_clean(project, name):
     case = hunt(name)
@@ -81,7 +96,7 @@ def test_only_the_remedies_that_work_are_offered(project, name, helping):
     assert f"app.py:{marked_line(name)})" in case.location
 
 
-def test_the_hammer_alone_finds_a_race_and_names_misuse(project):
+def test_the_hammer_alone_finds_a_race(project):
     case = hunt("SharedInput", scenario="values")
     assert (case.verdict, case.blame, case.symptom) == ("race", "code", "wrong-output")
 
@@ -97,6 +112,23 @@ def test_a_stateful_callable_is_tested_with_an_object_per_stream(project):
     assert (case.verdict, case.stateful) == ("clean", True)
     assert "one object per stream" in case.reason
     assert "self.state (app.py:" in case.notes[0]
+
+
+def test_a_flag_that_follows_the_input_is_state_and_no_bookkeeping(project):
+    case = hunt("SeesARise")
+    assert (case.stateful, case.left_out) == (True, ())
+
+
+def test_a_changed_input_is_named_as_misuse(project):
+    (project / "late.py").write_text(
+        "from app import *\n"
+        "class make(SharedInput):\n"
+        "    def __call__(self, x):\n"
+        "        return self.session.run(None, {'x': np.add(x, 0, out=self.padded)})[0]\n"
+    )
+    (case,) = ortstress.run("late.py:make", time=1, seed=1, workarounds=False).cases
+    assert case.verdict == "race"
+    assert any("an input is changed while a run" in note for note in case.notes)
 
 
 def test_state_that_all_objects_share_is_a_serial_fault(project):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -66,16 +66,18 @@ class Progress(Silent):
         detailed = [
             case for case in result.cases if self._verbose or len(result.cases) == 1 or case.verdict in FINDINGS
         ]
-        for group in _by_cause(detailed):
+        for group in _grouped(detailed, lambda case: case.cause):
             if self._total > 1:
                 self._console.print("", case_line(group[0]), sep="\n")
             if details := explain_case(group[0], verbose=self._verbose):
                 self._console.print(details)
             if group[1:]:
                 self._console.print(printable(f"  likewise    {', '.join(case.name for case in group[1:])}"))
-        for case in result.cases:
-            if case.suspects and case not in detailed:
-                self._console.print("", printable(f"{case.name} on {case.ep}"), layout(suspect_rows(case)), sep="\n")
+        suspected = [case for case in result.cases if case.suspects and case not in detailed]
+        for group in _grouped(suspected, lambda case: (case.ep, *(one.location for one in case.suspects))):
+            more = f" and {count(len(group) - 1, 'more case')}" if group[1:] else ""
+            heading = printable(f"{group[0].name} on {group[0].ep}{more}")
+            self._console.print("", heading, layout(suspect_rows(group[0])), sep="\n")
         stopped = "" if result.complete else f"; stopped early, with {self._total - len(result.cases)} not judged"
         calls = count(sum(case.calls for case in result.cases), "call")
         self._console.print(f"\n{tally(result.cases)}: {calls} in {time.monotonic() - self._start:.1f} s{stopped}")
@@ -94,8 +96,8 @@ def case_line(case: CaseResult) -> Text:
     return Text.assemble(verdict, printable(f"{case.name} on {case.ep}").ljust(34), "  ", short)
 
 
-def _by_cause(cases: list[CaseResult]) -> list[list[CaseResult]]:
+def _grouped(cases: list[CaseResult], key: Callable[[CaseResult], object]) -> list[list[CaseResult]]:
     groups = defaultdict(list)
     for case in cases:
-        groups[case.cause].append(case)
+        groups[key(case)].append(case)
     return list(groups.values())

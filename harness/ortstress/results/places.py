@@ -29,8 +29,16 @@ def location_of(failure: Failure) -> str | None:
     """Where the race is: the stop of a schedule, or what a sanitizer reported."""
     if summary := _SANITIZER_SUMMARY.search(failure.log):
         return f"{summary[2]} ({summary[1]})"
-    # Of a wrapper's schedule, the first call's write says more than where it was stopped.
-    steps = sorted(failure.steps, key=lambda step: not (step.call == 0 and step.action.startswith("writes ")))
+    # Of a wrapper's schedule, a write says more than a stop. The second call's does only if it was stopped there.
+    calls = range(len(failure.schedule.stops) if failure.schedule else 0)
+    writes = [
+        step for call in calls for step in failure.steps if step.call == call and step.action.startswith("writes ")
+    ]
+    steps = (
+        (*writes, *failure.steps)
+        if failure.schedule and _what_is_shared(failure.schedule) == "object"
+        else failure.steps
+    )
     stops = (place(step.frames[0]) for step in steps if step.frames)
     return next(stops, None) or (_raised_at(failure.stacks) if failure.symptom == "error" else None)
 

@@ -151,7 +151,11 @@ def _classifiers(**attributes: Any) -> list[Example]:
 
 
 def _generators(schema: Schema) -> Iterator[Example]:
-    beams = (_fixed([2], np.int32), _fixed([1], np.int32)) if schema.operator.name == "BeamSearch" else ()
+    beams = (
+        (_fixed([2], np.int32), _fixed([1], np.int32), _fixed([1], np.float32))
+        if schema.operator.name == "BeamSearch"
+        else ()
+    )
     prompt = growth.data("", np.array([[2, 5, 9, 12]], np.int32), 0, 1 << 12)  # A token costs far more than an element.
     lengths = _either(np.array([7], np.int32), np.array([6], np.int32)), _fixed([1], np.int32)
     yield _one("gpt", prompt, *lengths, *beams, decoder=_gpt(), eos_token_id=1, pad_token_id=0, model_type=0)

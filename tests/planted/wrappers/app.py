@@ -1,10 +1,12 @@
 """Wrappers with a planted fault, and their correct twins. A comment marks the line that a finding must name."""
 
+import asyncio
 import dataclasses
 import itertools
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -105,7 +107,7 @@ class SharedInput(Plain):
         self.padded = np.zeros((8, WIDTH), np.float32)
 
     def __call__(self, x):
-        self.padded[: len(x)] = x  # SharedInput
+        self.padded[: len(x)] = x  # SharedInput DitheredInSlots FillsItsArgument
         return self.session.run(None, {"x": self.padded})[0]
 
 
@@ -180,7 +182,7 @@ class LastAnswer(Plain):
 
     def __call__(self, x):
         if x.tobytes() != self.key:
-            self.key = x.tobytes()  # LastAnswer
+            self.key = x.tobytes()  # LastAnswer SaysWhereFrom
             self.value = super().__call__(x)
         return self.value
 
@@ -268,3 +270,72 @@ class StreamingInTheClass(Plain):
 class IgnoresItsInput(Plain):
     def __call__(self, x):
         return super().__call__(np.ones_like(x))
+
+
+class OnlySomeSamples(Plain):
+    """Neither the first sample nor the last takes the branch."""
+
+    def __call__(self, x):
+        if not any(np.array_equal(x, middle) for middle in list(samples())[2:4]):
+            return super().__call__(x)
+        self.flipped = -x  # OnlySomeSamples
+        return super().__call__(self.flipped)
+
+
+class FewAnswers(Plain):
+    """Only one sample gets the other answer."""
+
+    def __call__(self, x):
+        self.score = float(np.abs(x - list(samples())[3]).max())  # FewAnswers
+        return "known" if self.score == 0 else "new"
+
+
+class SaysWhereFrom(LastAnswer):
+    def __call__(self, x):
+        return {"source": "cache" if x.tobytes() == self.key else "model", "y": super().__call__(x)}
+
+
+class Slotted:
+    __slots__ = ("y",)
+
+    def __init__(self, y):
+        self.y = y
+
+
+class DitheredInSlots(SharedInput):
+    def __call__(self, x):
+        return Slotted(super().__call__(x) + np.random.default_rng().random(x.shape, np.float32) / 1e4)
+
+
+class FillsItsArgument(SharedInput):
+    def __call__(self, x):
+        x[:] = super().__call__(x)
+
+
+class SeesARise(Plain):
+    level = 0.0
+
+    def __call__(self, x):
+        before, self.level = self.level, float(super().__call__(x)[0, 0])
+        return {"level": self.level, "is_rising": self.level > before}
+
+
+class Asynchronous(Plain):
+    def __init__(self):
+        super().__init__()
+        self.lock = asyncio.Lock()
+
+    async def __call__(self, x):
+        async with self.lock:
+            self.x = x
+            await asyncio.sleep(0)
+            return Plain.__call__(self, self.x)
+
+
+class ReturnsAFuture(Plain):
+    def __init__(self):
+        super().__init__()
+        self.pool = ThreadPoolExecutor(2)
+
+    def __call__(self, x):
+        return self.pool.submit(Plain.__call__, self, x)
