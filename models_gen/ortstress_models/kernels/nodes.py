@@ -61,6 +61,8 @@ def nodes_for(kernel: Kernel, example: Example) -> Iterator[Node]:
         input_types = tuple(_input_type(formal, chosen, own) if formal and one else "" for formal, one in inputs)
         of_inputs = {formal.type: one for (formal, _), one in zip(inputs, input_types, strict=True) if formal and one}
         output_types = tuple((of_inputs | chosen).get(one.type, "") if one else "" for one in outputs)
+        if example.outer and not output_types[0]:
+            output_types = ("tensor(float)", *output_types[1:])
         has_text = [one is not None and one.sample.dtype.kind in "OU" for _, one in inputs]
         if any(text and element_of(one) != "string" for text, one in zip(has_text, input_types, strict=True)):
             continue

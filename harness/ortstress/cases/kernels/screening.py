@@ -25,6 +25,8 @@ _MOST_TRIES, _MOST_ALIKE = 12, 5
 #: The arena hands out the same bytes in each call, which would hide an output that a kernel leaves unwritten.
 _NO_ARENA = {"enable_cpu_mem_arena": "False"}
 _DOUBTED = "with our guess, {} on one thread; if the model is valid, give --op this case's name to report it"
+#: The ORT under test may have a type or a schema that the installed onnx has never heard of.
+_CANNOT_BUILD, _UNBUILT = (KeyError, ValueError), "the installed onnx package cannot build this node: {}"
 _NO_EXAMPLE = "no example of this operator has a value of this type"
 
 
@@ -89,7 +91,7 @@ class _Screening:
                 continue
             if self._is_run(kernel, list(proposed)):
                 still_open[kernel] = candidates
-            elif node := next(candidates, None):
+            elif node := self._next(kernel, candidates):
                 still_open[kernel] = candidates
                 proposed.update(dict.fromkeys(node.forms(), kernel))
         for node, complaint in self._complaints(list(proposed)):
@@ -101,12 +103,22 @@ class _Screening:
                     still_open.pop(proposed[node], None)
         return {} if self._fatal else still_open
 
+    def _next(self, kernel: Kernel, candidates: Iterator[Node]) -> Node | None:
+        try:
+            return next(candidates, None)
+        except _CANNOT_BUILD as error:
+            self._complaints_of[kernel].append(_UNBUILT.format(error))
+            return None
+
     def _complaints(self, nodes: list[Node]) -> list[tuple[Node, str | None]]:
         """All at once where that works, as it mostly does."""
         if not nodes:
             return []
         guessed = any(map(self._is_doubted, nodes))
-        reply = self._survey(pack(self._registry, nodes), self._sizes, **(_NO_ARENA if guessed else {}))
+        try:
+            reply = self._survey(pack(self._registry, nodes), self._sizes, **(_NO_ARENA if guessed else {}))
+        except _CANNOT_BUILD as error:
+            reply = Refused(_UNBUILT.format(error))
         if isinstance(reply, Surveyed):
             self._reads_values |= len(set(reply.answers[:-1])) > 1
             return [(node, self._objection(node_name(at, node), node, reply)) for at, node in enumerate(nodes)]
