@@ -105,14 +105,17 @@ def _sources(schema: Schema) -> tuple[_Source, ...]:
     namesake = Operator("", operator.name) if not (written or catalogue) else operator
     tested = from_node_tests.test_names(operator) or from_node_tests.test_names(namesake)
     tests = [_Source(from_node_tests.as_written(one), functools.partial(from_node_tests.varied, one)) for one in tested]
-    tests = sorted(
-        filter(_has_elements, tests),
-        key=lambda one: (from_node_tests.is_large(one.example.label), len(_features(one.example, schema))),
-    )
+    tests = sorted(filter(_has_elements, tests), key=lambda one: _how_unusual(one.example, schema))
     own, harvested = map(_plain, written), map(_plain, catalogue)
     sources = [*harvested, *own, *tests] if operator.domain == "com.microsoft" else [*own, *tests, *harvested]
     fitting = [source for source in sources if ported(source.example, schema)]
     return tuple(fitting or map(_plain, from_descriptions(schema)))
+
+
+def _how_unusual(example: Example, schema: Schema) -> tuple[bool, int, int]:
+    """The plainest example stands for the operator, but not one that is so plain as to be a special case."""
+    vectors = sum(one.sample.ndim < 2 for one in example.operands[:2] if one)
+    return from_node_tests.is_large(example.label), len(_features(example, schema)), vectors
 
 
 def _has_elements(source: _Source) -> bool:
