@@ -54,7 +54,8 @@ def second_opinion(python, *words):
 )
 def test_the_verdict_is_that_of_plain_threads(requirements, module, make, samples, shared, tmp_path):
     python = interpreter(requirements)
-    time = "400s" if (module, shared) == ("ocr", None) else "60s"
+    # A finding ends the run early, but each crash on the way costs another import of torch.
+    time = "400s" if shared or module == "ocr" else "60s"
     words = [f"{module}.py:{make}", "--inputs", f"{module}.py:{samples}", "--python", python, "--time", time]
     (case,) = cli_json("run", *words, "--seed", 1, "--out", tmp_path, cwd=FOLDER)[1]["cases"]
     print(case["reason"], case["location"], case["first_failure_seconds"], case["notes"], case["workarounds"])
