@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from onnx import numpy_helper
 
-from ortstress_models.kernels.example import Example, formal_at
+from ortstress_models.kernels.example import Example, Operand, constant, formal_at
 from ortstress_models.kernels.registry import Binding, Kernel, Parameter, Schema
 from ortstress_models.kernels.types import converted, dtype_of, element_name, element_number, element_of
 
 #: Attributes that choose the type of an output.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _SECOND_CHOICES = 2
+_NARROW_FLOATS = ("float8", "float4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,17 @@ def nodes_for(kernel: Kernel, example: Example) -> Iterator[Node]:
             attributes |= _choosing(schema, element_of(output_types[0]), attributes)
         elif outputs[0] and output_types[0] and "output_dtype" in attributes:
             attributes["output_dtype"] = element_number(element_of(output_types[0]))
-        yield Node(schema, replace(example, attributes=attributes), binding, input_types, output_types)
+        operands = tuple(_valid_in(type_, *one) for type_, one in zip(input_types, inputs, strict=True))
+        yield Node(
+            schema, replace(example, operands=operands, attributes=attributes), binding, input_types, output_types
+        )
+
+
+def _valid_in(type_: str, formal: Parameter | None, operand: Operand | None) -> Operand | None:
+    """Quantising to a narrow float takes no zero point but 0."""
+    if formal and operand and formal.name.endswith("zero_point") and element_of(type_).startswith(_NARROW_FLOATS):
+        return constant(operand.formal, np.zeros_like(operand.sample))
+    return operand
 
 
 def _likeliest(allowed: tuple[str, ...], own: str | None, principal: str) -> list[str]:

@@ -48,3 +48,11 @@ def test_a_provider_without_a_list_gets_a_node_for_control_flow():
 def test_data_that_becomes_whole_numbers_holds_no_zero_and_a_parameter_keeps_its_value():
     assert converted(np.float32([0, -0.01, np.nan, 1e30]), "uint8", is_data=True).min() > 0
     assert converted(np.int64([-1, 2**63 - 1]), "int32", is_data=False).tolist() == [-1, 2**31 - 1]
+
+
+def test_a_narrow_float_gets_a_zero_point_of_zero(registry):
+    case = next(one for one in cases_of(registry, Operator("", "DequantizeLinear")) if one.name.endswith("opset-19"))
+    nodes = [next(case.candidates(kernel)) for kernel in case.kernels]
+    is_zero = {node.input_types[2]: not node.example.operands[2].sample.any() for node in nodes}
+    assert is_zero["tensor(float8e5m2)"]
+    assert not is_zero["tensor(uint8)"]
