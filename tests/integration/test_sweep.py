@@ -129,3 +129,10 @@ def test_a_guess_that_fails_alone_is_a_finding_only_when_it_is_named(tmp_path):
 
     assert verdicts("AttnLSTM/without-Q*") == ["unsupported"]
     assert verdicts("AttnLSTM/without-QW") == ["serial-fault"]
+
+
+@pytest.mark.slow
+def test_a_guess_that_the_cpu_rejects_is_left_out_where_the_provider_does_not_check_it(tmp_path):
+    result = ortstress.run(op="FusedMatMul/trans*", ep="openvino", ort="1.24.1", scenario="values", out=tmp_path)
+    case = next(one for one in result.cases if one.name.endswith("transA=1"))
+    assert (case.verdict, case.reason) == ("unsupported", "MatMul dimension mismatch")

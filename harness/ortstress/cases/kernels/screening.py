@@ -6,10 +6,10 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ortstress.cases.kernels.surveyor import Surveyor
-from ortstress.protocol.plan import CPU
+from ortstress.protocol.plan import CPU, SessionSpec
 from ortstress.protocol.replies import Refused, Surveyed
 from ortstress.runtime.supervisor import Death
 from ortstress_models import TYPICAL_SIZE, BuiltModel
@@ -27,6 +27,7 @@ _NO_ARENA = {"enable_cpu_mem_arena": "False"}
 _DOUBTED = "with our guess, {} on one thread; if the model is valid, give --op this case's name to report it"
 #: The ORT under test may have a type or a schema that the installed onnx has never heard of.
 _CANNOT_BUILD, _UNBUILT = (KeyError, ValueError), "the installed onnx package cannot build this node: {}"
+_FROM_A_KERNEL = "Status Message: "
 _NO_EXAMPLE = "no example of this operator has a value of this type"
 
 
@@ -116,7 +117,7 @@ class _Screening:
             return []
         guessed = any(map(self._is_doubted, nodes))
         try:
-            reply = self._survey(pack(self._registry, nodes), self._sizes, **(_NO_ARENA if guessed else {}))
+            reply = self._survey_of(pack(self._registry, nodes), guessed)
         except _CANNOT_BUILD as error:
             reply = Refused(_UNBUILT.format(error))
         if isinstance(reply, Surveyed):
@@ -131,6 +132,15 @@ class _Screening:
             return [(nodes[0], _DOUBTED.format(reply.failure.message))]
         self._fatal += nodes
         return [(nodes[0], reply.failure.message)]
+
+    def _survey_of(self, built: BuiltModel, guessed: bool) -> Surveyed | Refused | Death:
+        """A provider that compiles may not check its inputs, so the CPU's kernel says whether a guess is valid."""
+        reply = self._survey(built, self._sizes, **(_NO_ARENA if guessed else {}))
+        if guessed and self._registry.is_assumed and isinstance(reply, Surveyed):
+            on_cpu = replace(self._survey, session=SessionSpec(self._survey.session.model))(built, self._sizes)
+            if isinstance(on_cpu, Refused) and _FROM_A_KERNEL in on_cpu.message:
+                return on_cpu
+        return reply
 
     def _objection(self, name: str, node: Node, reply: Surveyed) -> str | None:
         if self._is_doubted(node) and any(output.startswith(f"{name}.") for output in reply.unsteady):
@@ -152,7 +162,7 @@ class _Screening:
 
 def _in_short(message: str) -> str:
     """Without the parts that differ between kernels which fail for one reason."""
-    text = message.rpartition("Status Message: ")[2].rpartition(" failed:")[2].rpartition(" was false. ")[2]
+    text = message.rpartition(_FROM_A_KERNEL)[2].rpartition(" failed:")[2].rpartition(" was false. ")[2]
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |This is an invalid model\. |\S*/\S+\.(cc|h):\d+ ", "", text)
     text = re.sub(r"^\w+\.(cc|h):\d+ \S+ |\s*\([A-Z]\w+\d+\w*[.\w]*\)|\"[A-Z]\w+\d+_[.\w]*\"", "", text)
     return " ".join(text.split())[:300] or " ".join(message.split())[-300:]
