@@ -45,6 +45,7 @@ def test_an_operator_s_cases_are_those_listed_and_are_clean(tmp_path):
     assert all(case["switch_points"]["tried"] for case in result["cases"])
 
 
+@pytest.mark.slow
 def test_one_cause_has_one_bundle(tmp_path):
     cases = ["ScatterND/scatter-nd-add", "ScatterND/scatter-nd-mul"]
     result = ortstress.run(op=cases, scenario="intra-op", time=120, seed=1, out=tmp_path, workarounds=False)

@@ -72,8 +72,8 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
         "LockedSetUp",
         "StateInLocals",
         "SoundCache",
-        "Asynchronous",
-        "ReturnsAFuture",
+        pytest.param("Asynchronous", marks=pytest.mark.slow),
+        pytest.param("ReturnsAFuture", marks=pytest.mark.slow),
     ],
 )
 def test_a_correct_twin_is_clean(project, name):

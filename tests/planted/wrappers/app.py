@@ -77,7 +77,7 @@ class SharedOutput(Plain):
         out, binding = self.buffer(), self.session.io_binding()
         binding.bind_cpu_input("x", x)
         binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
-        self.session.run_with_iobinding(binding)  # SharedOutput ReturnsItsBuffer
+        self.session.run_with_iobinding(binding)  # SharedOutput
         return out.copy()
 
 
@@ -98,7 +98,7 @@ class ReturnsItsBuffer(SharedOutput):
     def __call__(self, x):
         with self.lock:
             super().__call__(x)
-        return self.out
+        return self.out  # ReturnsItsBuffer
 
 
 class SharedInput(Plain):
