@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ortstress
+from ortstress.results.explain import explain_case
 from support import save_model
 
 APP = Path(__file__).parent / "wrappers" / "app.py"
@@ -38,6 +39,7 @@ def marked_line(name):
     [
         ("SharedBinding", "self.binding", "one IOBinding"),
         ("SharedOutput", "self.out", None),
+        ("ReturnsItsBuffer", "self.out", None),
         ("SharedInput", "self.padded", None),
         ("LazySetUp", "self.session", None),
         ("lazy_global", "_loaded", None),
@@ -94,6 +96,11 @@ def test_only_the_remedies_that_work_are_offered(project, name, helping):
     case = hunt(name, workarounds=True)
     assert {one.name for one in case.workarounds if one.outcome == "helps"} == helping
     assert f"app.py:{marked_line(name)})" in case.location
+
+
+def test_an_error_that_quotes_a_whole_input_is_cut_in_print_and_whole_in_the_result(project):
+    case = hunt("CheckThenAct")
+    assert len(case.finding.failure.message) > 2000 > max(map(len, explain_case(case).splitlines()))
 
 
 def test_the_hammer_alone_finds_a_race(project):

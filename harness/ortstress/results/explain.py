@@ -14,6 +14,7 @@ from ortstress.wording import count, one_in, printable
 _WORKAROUND_LABELS = {"helps": "workaround", "fails": "no help"}
 _LOG_LINES = 6
 _STACK_LINES = 14
+_LONGEST_LINE = 1000
 
 
 def headline(case: CaseResult) -> str:
@@ -132,7 +133,7 @@ def failure_rows(
     if failure.operator:
         rows.append(("node", f"{failure.operator} {failure.node!r}" if failure.node else failure.operator))
     if not failure.difference:
-        rows.append((failure.symptom, failure.message.strip()))
+        rows.append((failure.symptom, "\n".join(map(_cut, failure.message.strip().splitlines()))))
     if failure.shared_state:
         rows.append(("shared", ", ".join(failure.shared_state)))
     if failure.schedule and with_schedule:
@@ -199,6 +200,12 @@ def _element(element: Element) -> str:
     return f"{list(element.index)} is {element.seen}, expected {element.expected}"
 
 
+def _cut(line: str) -> str:
+    """An error may quote a whole input. Both ends are kept, since ORT puts the cause last."""
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} ... {line[-half:]}"
+
+
 def _shortened(text: str, most: int) -> str:
-    lines = [line for line in text.splitlines() if line.strip()]
+    lines = [_cut(line) for line in text.splitlines() if line.strip()]
     return "\n".join(lines[:most] + ([f"... and {len(lines) - most} more lines in the result"] if lines[most:] else []))

@@ -69,12 +69,10 @@ def _what_is_shared(schedule: Schedule) -> str:
 
 def history_sentence(failure: Failure) -> str:
     assert failure.schedule is not None
-    history = ", ".join(map(str, failure.schedule.history))
-    return (
-        f"after a call for each of the inputs {history}"
-        if history
-        else f"in a fresh {_what_is_shared(failure.schedule)}"
-    )
+    history = failure.schedule.history
+    if len(history) > 1:
+        return f"after a call for each of the inputs {', '.join(map(str, history))}"
+    return f"after a call for input {history[0]}" if history else f"in a fresh {_what_is_shared(failure.schedule)}"
 
 
 def schedule_text(failure: Failure) -> str:

@@ -21,6 +21,7 @@ from ortstress.worker.wrappers.tracing import Pathfinder, Trace, Tracer
 _CHEAP_OBJECT = 0.02
 #: So few switch points are tried at once, even where nothing points to one of them.
 _FEW_LINES = 30
+_SECONDS_FOR_A_SURE_SCHEDULE = 2.0
 _REPEATS, _REPEATING_SECONDS = 6, 1.0
 #: A trial, and the calls after it that show what it left behind.
 _CALLS_IN_A_TRIAL = 2
@@ -47,11 +48,15 @@ class _Explorer:
     def __init__(self, bench: Bench, asked: CallWrapper) -> None:
         self._bench, self._asked, self._plan = bench, asked, asked.plan
         self._start, self._calls = time.perf_counter(), 0
+        self._deadline = self._start + asked.seconds
         self._so_far = asked.explored or Exploration()
         self._traces: dict[Schedule, tuple[Trace, Trace]] = {}
         self._clients: list[Client] = []
         #: Whether a call of a fresh object, and of a used one, has been seen to write.
         self._writes = [False, False]
+        #: In the last trial the second call waited for the first, and then ran beside it. Such a failure may not repeat.
+        self._ran_freely = False
+        self._by_luck: tuple[Schedule, Failure] | None = None
         self.duet = Duet(bench)
 
     def run(self) -> Evidence:
@@ -64,14 +69,27 @@ class _Explorer:
             if known.stops[0] in self._watch(known)[0].stops and (failure := self._attempt(known, exactly=True)):
                 return self._failed(known, failure)
         self._so_far = replace(self._so_far, histories=1)
+        try:
+            found = self._search() or self._by_luck
+        except _CannotWatchError:  # A failure may have left damage behind.
+            if not (found := self._by_luck):
+                raise
+        return self._failed(*found) if found else self._evidence()
+
+    def _search(self) -> tuple[Schedule, Failure] | None:
+        """A schedule that fails for sure. One that took luck is only kept, as a later one often shows the same race."""
         for batch in self._batches():
             self._so_far = replace(self._so_far, planned=self._so_far.planned | {*batch})
             for schedule in batch:
                 if schedule in self._so_far.tried or schedule in self._so_far.missed or self._is_late():
                     continue
-                if failure := self._attempt(schedule):
-                    return self._failed(*self._earliest(schedule, failure))
-        return self._evidence()
+                failure = self._attempt(schedule)
+                if failure and not self._ran_freely:
+                    return self._earliest(schedule, failure)
+                if failure and not self._by_luck:
+                    self._by_luck = schedule, failure
+                    self._deadline = max(self._deadline, time.perf_counter() + _SECONDS_FOR_A_SURE_SCHEDULE)
+        return None
 
     def _earliest(self, schedule: Schedule, failure: Failure) -> tuple[Schedule, Failure]:
         """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
@@ -81,7 +99,7 @@ class _Explorer:
         with contextlib.suppress(_CannotWatchError):
             while fails - passes > 1 and len(schedule.stops) == 1:
                 earlier = replace(schedule, stops=(stops[at],))
-                if found := self._attempt(earlier):
+                if (found := self._attempt(earlier)) and not self._ran_freely:
                     fails, schedule, failure = at, earlier, found
                 else:
                     passes = at
@@ -89,7 +107,7 @@ class _Explorer:
         return schedule, failure
 
     def _is_late(self) -> bool:
-        return time.perf_counter() - self._start > self._asked.seconds and bool(self._so_far.tried)
+        return time.perf_counter() > self._deadline and bool(self._so_far.tried)
 
     def _batches(self) -> Iterator[list[Schedule]]:
         """Scenes are watched only as they are needed, so that an easy race is found at once."""
@@ -210,6 +228,7 @@ class _Explorer:
         self._bench.save_notebook()
         calls = list(zip(clients, (schedule.first, schedule.second)))
         played = self.duet.play(calls, schedule.stops)
+        self._ran_freely = played.blocked
         failure = self._first_failure(schedule, played, calls)
         if failure and not played.reached[0]:
             raise _CannotWatchError(failure.message or "its answer is wrong")
