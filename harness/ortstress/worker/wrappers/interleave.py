@@ -54,7 +54,7 @@ class _Explorer:
         self._clients: list[Client] = []
         #: Whether a call of a fresh object, and of a used one, has been seen to write.
         self._writes = [False, False]
-        #: In the last trial the second call waited for the first, and then ran beside it. Such a failure may not repeat.
+        #: In the last trial the second call waited for the first, and then ran beside it, so a failure took luck.
         self._ran_freely = False
         self._by_luck: tuple[Schedule, Failure] | None = None
         self.duet = Duet(bench)
