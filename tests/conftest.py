@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,14 @@ def rig(tmp_path_factory):
     from cuda_rig import Rig
 
     return Rig.build(tmp_path_factory.mktemp("cuda-rig"))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The planted wrappers and their model, in the current folder."""
+    from support import PLANTED_WRAPPERS, save_model
+
+    shutil.copy(PLANTED_WRAPPERS, tmp_path)
+    save_model(tmp_path / "model.onnx", "g (float[n,64] x) => (float[n,64] y) { y = Tanh(x) }")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

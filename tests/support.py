@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PLANTED_WRAPPERS = ROOT / "tests" / "planted" / "wrappers" / "app.py"
 
 needs_interleaver = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the interleaving is chosen on Linux x86-64 only"

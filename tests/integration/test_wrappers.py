@@ -9,19 +9,10 @@ import pytest
 
 import ortstress
 import planted
-from support import ROOT, cli, cli_json, needs_interleaver, save_model
+from support import ROOT, cli, cli_json, needs_interleaver
 
-APP = ROOT / "tests" / "planted" / "wrappers" / "app.py"
 QUICK = {"time": 0.3, "scenario": "interleave", "seed": 1}
 ROWS = [np.full((8, 64), number, np.float32) for number in (0.25, 0.5, 1)]
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    shutil.copy(APP, tmp_path)
-    save_model(tmp_path / "model.onnx", "g (float[n,64] x) => (float[n,64] y) { y = Tanh(x) }")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 def make_doubler():

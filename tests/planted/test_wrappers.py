@@ -1,24 +1,12 @@
 """Wrappers with a planted fault must be caught at the right line, and their correct twins must pass."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 import ortstress
 from ortstress.results.explain import explain_case
-from support import save_model
+from support import PLANTED_WRAPPERS
 
-APP = Path(__file__).parent / "wrappers" / "app.py"
 LOCK, OWN_OBJECT = "a lock around each call", "an object per thread"
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    shutil.copy(APP, tmp_path)
-    save_model(tmp_path / "model.onnx", "g (float[n,64] x) => (float[n,64] y) { y = Tanh(x) }")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 def hunt(name, **keywords):
@@ -30,7 +18,7 @@ def hunt(name, **keywords):
 
 
 def marked_line(name):
-    lines = APP.read_text().splitlines()
+    lines = PLANTED_WRAPPERS.read_text().splitlines()
     return next(number for number, line in enumerate(lines, 1) if name in line.partition("#")[2].split())
 
 

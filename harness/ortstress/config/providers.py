@@ -10,16 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.plan import CPU, CUDA_GRAPH, Scenario, SessionSpec
+from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU, CPU_ROUNDING, CUDA_GRAPH, Scenario, SessionSpec
 from ortstress.protocol.replies import Installation
 
 Options = Mapping[str, str]
 #: Input name to the shapes that it takes in a case, smallest first.
 Shapes = Mapping[str, Sequence[tuple[int, ...]]]
-
-#: The relative difference between float32 golden runs that counts as rounding: a thousand units in the last place on
-#: the CPU, and more on accelerators, which compute in TF32 or float16 and may pick another algorithm in each session.
-_CPU_ROUNDING, _ACCELERATOR_ROUNDING = 1e-4, 2e-2
 
 
 def _directml_forbids(scenario: Scenario, _: Options) -> str | None:
@@ -66,7 +62,7 @@ class Provider:
     package: str | None
     device: str = "cpu"
     helpers: tuple[str, ...] = ()
-    rounding: float = _ACCELERATOR_ROUNDING
+    rounding: float = ACCELERATOR_ROUNDING
     #: Session options that it requires.
     session_options: Options = field(default_factory=dict)
     #: Provider options that depend on the case. The user's win.
@@ -91,7 +87,7 @@ class Provider:
 
     @property
     def rounding_varies(self) -> bool:
-        return self.rounding > _CPU_ROUNDING
+        return self.rounding > CPU_ROUNDING
 
     def session(self, model: str, options: Options, provider_options: Options) -> SessionSpec:
         return SessionSpec(
@@ -131,7 +127,7 @@ _NOT_ON_DNNL = (
 PROVIDERS = {
     provider.name: provider
     for provider in (
-        Provider("cpu", CPU, "onnxruntime", rounding=_CPU_ROUNDING, on_host=True),
+        Provider("cpu", CPU, "onnxruntime", rounding=CPU_ROUNDING, on_host=True),
         Provider(
             "cuda",
             "CUDAExecutionProvider",
@@ -158,7 +154,7 @@ PROVIDERS = {
             "dnnl",
             "DnnlExecutionProvider",
             None,
-            rounding=_CPU_ROUNDING,
+            rounding=CPU_ROUNDING,
             on_host=True,
             threads_variable="OMP_NUM_THREADS",
             core_changes=dict.fromkeys(_NOT_ON_DNNL),

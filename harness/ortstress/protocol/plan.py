@@ -9,6 +9,9 @@ from typing import Literal
 from ortstress.protocol.schedules import Schedule
 
 CPU = "CPUExecutionProvider"
+#: The relative difference between float32 golden runs that counts as rounding: a thousand units in the last place on
+#: the CPU, and more on accelerators, which compute in TF32 or float16 and may pick another algorithm in each session.
+CPU_ROUNDING, ACCELERATOR_ROUNDING = 1e-4, 2e-2
 INTRA_OP = "intra_op_num_threads"
 #: Options of ours begin with this. They arrange how sessions are made, and never change an answer.
 OURS = "ortstress."

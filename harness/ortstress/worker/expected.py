@@ -16,7 +16,7 @@ from ortstress.worker.feed_files import Feed, load_arrays, save_arrays
 #: Stands for an output that a call did not ask for.
 NOT_ASKED = Ellipsis
 #: Millions of calls will reach further into the noise than the few that it was measured on.
-_NOISE_MARGIN = 8
+NOISE_MARGIN = 8
 
 
 @dataclass
@@ -56,7 +56,7 @@ class ExpectedOutputs:
     def allow_rounding(self, position: int, noise: float) -> None:
         """Let an output differ by more than the relative ``noise`` that was seen in it."""
         floats = [part for row in self.values for part in row[position].parts if part.dtype.kind == "f"]
-        bound = _NOISE_MARGIN * max(noise, float(np.finfo(floats[0].dtype).eps))
+        bound = NOISE_MARGIN * max(noise, float(np.finfo(floats[0].dtype).eps))
         self.tolerances[position] = replace(self.tolerances[position], bound=bound)
 
     def noise(self) -> dict[str, float]:

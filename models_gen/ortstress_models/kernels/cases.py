@@ -23,6 +23,7 @@ _MOST_TYPES = 8
 _WIDTHS = tuple(f"tensor({name})" for name in ("uint8", "float16", "float", "int64", "string"))
 #: How many other examples a changed attribute or input is tried on, as it may need another to be set.
 _BASES = 4
+_SET_BY_THE_TYPE = ("to", "dtype", "output_dtype")
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,6 @@ class KernelCase:
     is_for_coverage: bool = False
     #: Somebody has asked for this very case, so a guess in it counts as valid.
     is_vouched_for: bool = False
-
-    @property
-    def operator(self) -> Operator:
-        return self.schema.operator
 
     def candidates(self, kernel: Kernel) -> Iterator[Node]:
         """Nodes that should run this kernel, the best first. Only the provider can say which of them does."""
@@ -127,7 +124,7 @@ def _features(example: Example, schema: Schema) -> set[Hashable]:
     features: set[Hashable] = {("outputs", example.outputs), ("in place", bool(example.in_place))}
     for name, value in example.attributes.items():
         known = schema.attributes.get(name)
-        if known and value != known.default and name not in ("to", "dtype", "output_dtype"):
+        if known and value != known.default and name not in _SET_BY_THE_TYPE:
             is_choice = isinstance(value, bytes | str) or (
                 name.endswith(("bits", "level", "mode")) and known.kind == "INT"
             )
@@ -149,13 +146,13 @@ def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str,
         return
     seen = _features(fitted[0][1], schema)
     # The richest first, so that few cases show everything. Each written one is there for a reason.
-    for source, example in sorted(fitted[1:], key=lambda pair: -len(_features(pair[1], schema))):
+    ranked = sorted(((source, one, _features(one, schema)) for source, one in fitted), key=lambda row: -len(row[2]))
+    for source, example, features in ranked:
         is_written = not from_node_tests.is_a_test(example.label)
-        if not example.is_guessed and (is_written or not _features(example, schema) <= seen):
-            seen |= _features(example, schema)
+        if source is not sources[0] and not example.is_guessed and (is_written or not features <= seen):
+            seen |= features
             yield example.label, [source]
-    richest = [source for source, _ in sorted(fitted, key=lambda pair: -len(_features(pair[1], schema)))]
-    bases = [sources[0], *(one for one in richest if one is not sources[0])][:_BASES]
+    bases = [sources[0], *(one for one, _, _ in ranked if one is not sources[0])][:_BASES]
 
     every_output = (True,) * len(schema.outputs)
 
@@ -170,7 +167,7 @@ def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str,
         return [_Source(base.example, functools.partial(forms, base)) for base in bases]
 
     for attribute in schema.attributes.values():
-        is_shown = attribute.name in seen or attribute.required or attribute.name in ("to", "dtype", "output_dtype")
+        is_shown = attribute.name in seen or attribute.required or attribute.name in _SET_BY_THE_TYPE
         for value in () if is_shown else other_values(attribute):
             if (attribute.name, value) not in seen and not any(_is_of(attribute.name, value, one) for one in seen):
                 text = value.decode() if isinstance(value, bytes) else value

@@ -101,10 +101,6 @@ class Kernel:
     types: tuple[tuple[str, str], ...]
 
     @property
-    def operator(self) -> Operator:
-        return self.definition.schema.operator
-
-    @property
     def versions(self) -> str:
         first, last = self.definition.first, self.definition.last
         return f"{first}+" if last is None else str(first) if first == last else f"{first}-{last}"

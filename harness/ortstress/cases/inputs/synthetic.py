@@ -15,11 +15,9 @@ _KERNEL_SIZES = (0, TYPICAL_SIZE - 1, TYPICAL_SIZE + 2, SIZES - 1)
 
 
 def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: np.random.Generator) -> Pool:
-    first = trial(built.make_feed(rng, TYPICAL_SIZE))
-    if isinstance(first.outcome, Death):
-        return Pool([first], [])  # The feed is valid, so this is a fault, and the golden runs will report it.
+    first = _first_trial(built, trial, rng)
     if not first.accepted:
-        raise UnsupportedError(first.complaint)
+        return Pool([first], [])
     typical = TYPICAL_SIZE
     while typical and allowance.is_slow(first) and (smaller := trial(built.make_feed(rng, typical - 1))).accepted:
         typical, first = typical - 1, smaller
@@ -31,13 +29,19 @@ def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: n
 
 def kernel_pool(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Pool:
     """As few as the scenes of the interleaving detector need, and one that is large enough for ORT's own threads."""
-    first = trial(built.make_feed(rng, TYPICAL_SIZE))
-    if isinstance(first.outcome, Death):
-        return Pool([first], [])
+    first = _first_trial(built, trial, rng)
     if not first.accepted:
-        raise UnsupportedError(first.complaint)
+        return Pool([first], [])
     values = fill([first], _KERNEL_VALUES, lambda: built.make_feed(rng, TYPICAL_SIZE), trial)
     return _with_shapes(values, [trial(built.make_feed(rng, size)) for size in _KERNEL_SIZES], trial)
+
+
+def _first_trial(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Tried:
+    """The feed is valid, so one that kills the worker is a fault, and the golden runs will report it."""
+    first = trial(built.make_feed(rng, TYPICAL_SIZE))
+    if not first.accepted and not isinstance(first.outcome, Death):
+        raise UnsupportedError(first.complaint)
+    return first
 
 
 def _with_shapes(values: list[Tried], shapes: list[Tried], trial: Trial) -> Pool:

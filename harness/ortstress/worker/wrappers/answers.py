@@ -18,8 +18,10 @@ from typing import Any
 import numpy as np
 
 from ortstress.protocol.evidence import Difference
+from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU_ROUNDING
 from ortstress.protocol.wrappers import Notebook
 from ortstress.worker.compare import Tolerance, Value, describe, distance
+from ortstress.worker.expected import NOISE_MARGIN
 from ortstress.worker.wrappers.shared_state import fields_of
 
 #: A part's path, such as ``result[0]['score']``, to a copy of its value.
@@ -28,10 +30,7 @@ Answer = dict[str, Any]
 #: A longer list of numbers is one part, like an array. In a shorter one, each may mean something else.
 _LONGEST_RECORD = 8
 _DEEPEST = 12
-#: Relative differences that rounding explains, in float32 and wider on a CPU, and otherwise.
-_ROUNDING, _COARSE_ROUNDING = 1e-4, 2e-2
-_NOISE_MARGIN = 8
-#: An array that is random by less than this is still compared, with the margin above on top.
+#: An array that is random by less than this is still compared, with the usual margin on top.
 _LARGEST_DITHER = 0.03
 #: A lone number this large that moves a little is a clock.
 _CLOCK_READING = 1e5
@@ -178,11 +177,11 @@ class Comparer:
         return family in self._notebook.left_out or _gap(right, other) <= self._notebook.noise.get(family, 0.0)
 
     def _rounding(self, part: Any) -> float:
-        return _COARSE_ROUNDING if self._on_a_device or part.dtype == np.float16 else _ROUNDING
+        return ACCELERATOR_ROUNDING if self._on_a_device or part.dtype == np.float16 else CPU_ROUNDING
 
 
 def allow_rounding(notebook: Notebook, path: str, noise: float) -> None:
-    bound = _NOISE_MARGIN * max(noise, float(np.finfo(np.float32).eps))
+    bound = NOISE_MARGIN * max(noise, float(np.finfo(np.float32).eps))
     notebook.noise[family_of(path)] = max(bound, notebook.noise.get(family_of(path), 0.0))
 
 

@@ -49,14 +49,14 @@ class _Hammer:
                 self._round(threads)
                 for thread, outcome in self._failed:
                     if not bench.is_only_timing(outcome) and (failure := bench.failure_of(outcome)):
-                        evidence = Evidence.of_failure(replace(failure, thread=thread), self._events, self._seconds)
-                        return replace(
-                            evidence, profiled_calls=sum(self._calls), overlapped_calls=sum(self._overlapped)
-                        )
+                        failure = replace(failure, thread=thread)
+                        return self._with_overlap(Evidence.of_failure(failure, self._events, self._seconds))
                 self._failed.clear()
                 if self._is_over():
-                    calls, overlapped = sum(self._calls), sum(self._overlapped)
-                    return Evidence(self._events, self._seconds, profiled_calls=calls, overlapped_calls=overlapped)
+                    return self._with_overlap(Evidence(self._events, self._seconds))
+
+    def _with_overlap(self, evidence: Evidence) -> Evidence:
+        return replace(evidence, profiled_calls=sum(self._calls), overlapped_calls=sum(self._overlapped))
 
     @property
     def _events(self) -> Events:
