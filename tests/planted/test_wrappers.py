@@ -4,6 +4,7 @@ import pytest
 
 import ortstress
 from ortstress.results.explain import explain_case
+from ortstress.search.wrappers import remedies
 from support import PLANTED_WRAPPERS
 
 LOCK, OWN_OBJECT = "a lock around each call", "an object per thread"
@@ -77,13 +78,22 @@ def test_a_correct_twin_is_clean(project, name):
     [
         ("LazySetUp", {LOCK, OWN_OBJECT, "one call before the threads start"}),
         ("lazy_global", {LOCK, "one call before the threads start"}),
-        ("ReturnsItsBuffer", {"a lock, and a copy of the result made inside it", OWN_OBJECT}),
     ],
 )
 def test_only_the_remedies_that_work_are_offered(project, name, helping):
     case = hunt(name, workarounds=True)
     assert {one.name for one in case.workarounds if one.outcome == "helps"} == helping
     assert f"app.py:{marked_line(name)})" in case.location
+
+
+def test_a_lock_is_not_offered_for_a_buffer_that_escapes_it_however_short_the_trial(project, monkeypatch):
+    monkeypatch.setattr(remedies, "_MOST_SECONDS", 0)
+    case = hunt("ReturnsItsBuffer", workarounds=True)
+    assert {one.name: one.outcome for one in case.workarounds} == {
+        LOCK: "fails",
+        "a lock, and a copy of the result made inside it": "helps",
+        OWN_OBJECT: "helps",
+    }
 
 
 def test_an_error_that_quotes_a_whole_input_is_cut_in_print_and_whole_in_the_result(project):

@@ -80,5 +80,7 @@ def on_remedy(name: str, finding: ScenarioResult, explored: Evidence, hammered: 
         )
     tried = len(explored.exploration.tried) if explored.exploration else 0
     is_proved = bool(tried) if finding.schedule else hammered.calls >= calls_to_prove_a_remedy(finding)
-    evidence = f"no failure in {count(tried, 'schedule')} and {count(hammered.calls, 'hammered call')}"
+    planned = len(explored.exploration.planned) if explored.exploration else 0
+    share = f"{tried:,} of " if tried < planned else ""
+    evidence = f"no failure in {share}{count(planned, 'schedule')} and {count(hammered.calls, 'hammered call')}"
     return Workaround(name, "helps" if is_proved else "unproven", evidence, calls)

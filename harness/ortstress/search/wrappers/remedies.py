@@ -12,7 +12,8 @@ from ortstress.protocol.plan import Plan
 from ortstress.results.records import ScenarioResult, Workaround
 from ortstress.search.wrappers.experiments import WrapperExperiments
 
-#: For each detector: enough for this many objects and calls, within these bounds.
+#: The hammer gets enough for this many objects and calls, within these bounds. The schedules end by themselves, and get
+#: the most: a remedy that only moves the race may pass all but the last of them.
 _ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 6, 1.0, 10.0
 
 
@@ -22,7 +23,7 @@ def try_remedies(experiments: WrapperExperiments, plan: Plan, finding: ScenarioR
 
     def tried(name: str, changed: Plan, *, copies: bool = False) -> Workaround:
         exploring = replace(changed, scenario=replace(changed.scenario, detector="interleave"))
-        explored = experiments.run(exploring, seconds, copies=copies, repeats=False)
+        explored = experiments.run(exploring, _MOST_SECONDS, copies=copies, repeats=False)
         age = changed.scenario.age if changed.scenario.detector == "hammer" else SCENARIOS["values"].age
         hammering = replace(changed, scenario=replace(changed.scenario, detector="hammer", age=age), schedule=None)
         enough = Events(calls_to_prove_a_remedy(finding))

@@ -15,7 +15,7 @@ from ortstress.protocol.wrappers import CallWrapper
 from ortstress.worker.wrappers import schedules
 from ortstress.worker.wrappers.bench import Bench, Client, Outcome, clients_for
 from ortstress.worker.wrappers.duet import Duet, Played
-from ortstress.worker.wrappers.tracing import Pathfinder, Trace, Tracer
+from ortstress.worker.wrappers.tracing import RETURNED, Pathfinder, Trace, Tracer
 
 #: Objects that take longer to make are used for many trials, except where a fresh one is the point.
 _CHEAP_OBJECT = 0.02
@@ -65,7 +65,7 @@ class _Explorer:
             return self._control(replace(known, stops=()))
         if known and not self._asked.explored:
             known = replace(known, own_session=self._plan.scenario.sharing != "shared")
-            known = replace(known, history=known.history or (known.first,) * self._plan.warm_up)
+            known = self._under_the_lock(replace(known, history=known.history or (known.first,) * self._plan.warm_up))
             if known.stops[0] in self._watch(known)[0].stops and (failure := self._attempt(known, exactly=True)):
                 return self._failed(known, failure)
         self._so_far = replace(self._so_far, histories=1)
@@ -79,8 +79,7 @@ class _Explorer:
     def _search(self) -> tuple[Schedule, Failure] | None:
         """A schedule that fails for sure. One that took luck is only kept, as a later one often shows the same race."""
         for batch in self._batches():
-            self._so_far = replace(self._so_far, planned=self._so_far.planned | {*batch})
-            for schedule in batch:
+            for schedule in self._planned(batch):
                 if schedule in self._so_far.tried or schedule in self._so_far.missed or self._is_late():
                     continue
                 failure = self._attempt(schedule)
@@ -90,6 +89,15 @@ class _Explorer:
                     self._by_luck = schedule, failure
                     self._deadline = max(self._deadline, time.perf_counter() + _SECONDS_FOR_A_SURE_SCHEDULE)
         return None
+
+    def _planned(self, batch: Sequence[Schedule]) -> list[Schedule]:
+        planned = [self._under_the_lock(one) for one in batch]
+        self._so_far = replace(self._so_far, planned=self._so_far.planned | {*planned})
+        return planned
+
+    def _under_the_lock(self, schedule: Schedule) -> Schedule:
+        """With a lock around each call, the other can get in only once the first has returned."""
+        return replace(schedule, stops=(RETURNED,)) if self._plan.scenario.locked else schedule
 
     def _earliest(self, schedule: Schedule, failure: Failure) -> tuple[Schedule, Failure]:
         """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
@@ -124,7 +132,7 @@ class _Explorer:
         warm = self._traces[usual[0]][0]
         lines = schedules.everywhere(usual[0], warm)
         lines += [one for scene in usual[1:] for one in schedules.where_it_is_cold(scene, self._traces[scene][0], warm)]
-        self._so_far = replace(self._so_far, planned=self._so_far.planned | {*lines})
+        self._planned(lines)
         branches = [] if golden.stateful else casting.for_other_branches(self._paths(usual[0]))
         for scene in (branches := [one for one in dict.fromkeys(branches) if one not in usual]):
             if self._is_late():
