@@ -137,3 +137,13 @@ def test_a_guess_that_the_cpu_rejects_is_left_out_where_the_provider_does_not_ch
     result = ortstress.run(op="FusedMatMul/trans*", ep="openvino", ort="1.24.1", scenario="values", out=tmp_path)
     case = next(one for one in result.cases if one.name.endswith("transA=1"))
     assert (case.verdict, case.reason) == ("unsupported", "MatMul dimension mismatch")
+
+
+@pytest.mark.slow
+@needs_interleaver
+@pytest.mark.parametrize(("release", "is_taken"), [("1.24.1", False), ("1.32.0", True)])
+def test_a_routine_behind_a_session_option_counts_only_where_the_option_has_an_effect(tmp_path, release, is_taken):
+    name = "MatMulNBits/4-bit-int8-compute-force-fp32"
+    (case,) = ortstress.run(op=name, ort=release, scenario="interleave", out=tmp_path).cases
+    assert case.verdict == ("clean" if is_taken else "unsupported")
+    assert ("mlas.qnbit.force_fp32 changes no bit" in case.reason) != is_taken

@@ -140,7 +140,7 @@ def prepare(
 def _screened(source: KernelSource, survey: Surveyor) -> tuple[BuiltModel, list[str]]:
     screened = screen(source.case, source.registry, survey)
     if screened.built is None:
-        raise UnsupportedError(next(iter(screened.left_out.values())))
+        raise UnsupportedError(screened.why_none_ran)
     return screened.built, screened.notes()
 
 

@@ -14,6 +14,7 @@ from ortstress_models.kernels.example import Example, ported
 from ortstress_models.kernels.from_catalogue import harvest
 from ortstress_models.kernels.from_schema import from_descriptions, other_values, with_input
 from ortstress_models.kernels.nodes import Node, nodes_for
+from ortstress_models.kernels.packed_weights import packed_examples
 from ortstress_models.kernels.registry import Kernel, Operator, Registry, Schema
 from ortstress_models.kernels.types import element_name
 from ortstress_models.kernels.written import written_examples
@@ -81,9 +82,10 @@ def cases_of(registry: Registry, operator: Operator) -> list[KernelCase]:
     kernels = tuple(filter(_stands_for_its_width, newest.kernels)) or newest.kernels
     # A variant may lack the optional input whose types a registration leaves open, and still runs that registration.
     kernels += tuple(dict.fromkeys(one.definition.as_a_whole for one in kernels if one.definition.as_a_whole != one))
+    packed = [(one.label, [_plain(one)]) for one in packed_examples(operator.name) if ported(one, newest.schema)]
     return cases + [
         KernelCase(f"{operator}/{label}", newest.schema, kernels, tuple(sources))
-        for label, sources in _variants(newest.schema, newest.sources)
+        for label, sources in (*_variants(newest.schema, newest.sources), *packed)
     ]
 
 

@@ -58,6 +58,8 @@ class Example:
     outer: tuple[Operand, ...] = ()
     #: Further attributes, from the types of the inputs, of the outer values and of the first output.
     typed_attributes: Callable[[list[str]], Mapping[str, Any]] | None = None
+    #: Session options that send the kernel down a branch of its own.
+    options: Mapping[str, str] = field(default_factory=dict)
     #: Nobody vouches that it is valid, so a failure on one thread may be its own fault.
     is_guessed: bool = False
 

@@ -60,7 +60,8 @@ def pack(registry: Registry, nodes: Sequence[Node], *, jitter: bool = False) -> 
         size = int(rng.integers(1, SIZES - 1)) if jitter and size == TYPICAL_SIZE else size
         return {name: draw(rng, size) for name, draw in graph.drawers.items()}
 
-    return BuiltModel(model, make_feed, graph.in_place, (schema.operator.name,), options=_AS_WRITTEN)
+    options = {**_AS_WRITTEN, **nodes[0].example.options}
+    return BuiltModel(model, make_feed, graph.in_place, (schema.operator.name,), options=options)
 
 
 def _standard_opset(registry: Registry, schema: Schema, helpers: set[tuple[str, str]]) -> int:

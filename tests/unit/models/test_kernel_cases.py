@@ -1,6 +1,9 @@
 """The nodes that are proposed for kernels, against the installed ORT's own lists."""
 
+import re
+
 import numpy as np
+import onnxruntime
 import pytest
 
 from ortstress.worker import registry as listed
@@ -56,3 +59,19 @@ def test_a_narrow_float_gets_a_zero_point_of_zero(registry):
     is_zero = {node.input_types[2]: not node.example.operands[2].sample.any() for node in nodes}
     assert is_zero["tensor(float8e5m2)"]
     assert not is_zero["tensor(uint8)"]
+
+
+@pytest.mark.parametrize("operator", ["MatMulNBits", "QMoE", "GatherBlockQuantized"])
+def test_packed_weights_run_in_every_width(registry, operator):
+    cases = [one for one in cases_of(registry, Operator("com.microsoft", operator)) if re.search(r"/\d-bit", one.name)]
+    assert {one.name.partition("/")[2][0] for one in cases} >= set("248")
+    for case in cases:
+        kernels = [one for one in case.kernels if re.match(r"T1?=(float16|uint8)\b", one.type_names)]
+        built, rng = (
+            pack(registry, [next(node for one in kernels for node in case.candidates(one))]),
+            np.random.default_rng(0),
+        )
+        session = onnxruntime.InferenceSession(built.model.SerializeToString())
+        first, second = (session.run(None, built.make_feed(rng, TYPICAL_SIZE))[0] for _ in range(2))
+        assert np.isfinite(first).all(), case.name
+        assert (first != second).any(), case.name

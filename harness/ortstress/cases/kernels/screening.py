@@ -28,6 +28,7 @@ _DOUBTED = "with our guess, {} on one thread; if the model is valid, give --op t
 #: The ORT under test may have a type or a schema that the installed onnx has never heard of.
 _CANNOT_BUILD, _UNBUILT = (KeyError, ValueError), "the installed onnx package cannot build this node: {}"
 _FROM_A_KERNEL = "Status Message: "
+_IGNORED = "{} changes no bit of the answer here, so its routine is not taken"
 _NO_EXAMPLE = "no example of this operator has a value of this type"
 
 
@@ -40,6 +41,11 @@ class Screened:
     left_out: dict[Kernel, str] = field(default_factory=dict)
     #: The model is only the one node that crashed or hung.
     is_fatal: bool = False
+
+    @property
+    def why_none_ran(self) -> str:
+        """What the provider said tells more than a type that the example lacks."""
+        return min(self.left_out.values(), key=lambda reason: reason == _NO_EXAMPLE)
 
     def notes(self) -> list[str]:
         if self.is_fatal:
@@ -71,11 +77,24 @@ class _Screening:
         }
         while waiting:
             waiting = self._try_the_next_of_each(waiting)
+        if not self._fatal and (ignored := self._ignored_options()):
+            return Screened(left_out=dict.fromkeys(self._case.kernels, _IGNORED.format(ignored)))
         nodes = self._fatal[:1] or self._taken
         ran = [kernel for kernel in self._case.kernels if self._is_run(kernel, self._taken)]
         left_out = {one: [*self._complaints_of[one], _NO_EXAMPLE][0] for one in self._case.kernels if one not in ran}
         built = pack(self._registry, nodes, jitter=not (self._reads_values or self._fatal)) if nodes else None
         return Screened(built, ran, left_out, bool(self._fatal))
+
+    def _ignored_options(self) -> str:
+        """ORT accepts any option, and says nothing of one that a release, a provider or a processor has no use for."""
+        options = self._taken[0].example.options if self._taken else {}
+        if not options:
+            return ""
+        built = pack(self._registry, self._taken)
+        plain = replace(built, options={key: value for key, value in built.options.items() if key not in options})
+        replies = [self._survey(one, self._sizes) for one in (built, plain)]
+        answers = [one.answers for one in replies if isinstance(one, Surveyed)]
+        return ", ".join(options) if len(answers) == 2 and answers[0] == answers[1] else ""
 
     def _is_doubted(self, node: Node) -> bool:
         return node.example.is_guessed and not self._case.is_vouched_for
