@@ -49,6 +49,7 @@ RACES = [
     race("narrow-window", ["Window"], ["wrong-output"], 100),
     race("race-under-noise", ["RaceUnderNoise"], ["wrong-output"], 20 * MICROSECOND),
     race("intra-op", ["IntraOp"], ["wrong-output"], 20 * MICROSECOND),  # Needs ORT 1.17; correct before that.
+    replace(race("parallel-packing", ["ParallelPacking"], ["wrong-output"], 200 * MICROSECOND), rarity=10),
     race("pair", ["PairLeft", "PairRight"], ["wrong-output"], 20 * MICROSECOND),
     race("per-call-parameter", ["PerCallParameter"], ["wrong-output"], 2 * MICROSECOND, held_out=True),
     race("shape-cache", ["ShapeCache"], ["wrong-output"], 50 * MICROSECOND, held_out=True),
@@ -75,6 +76,7 @@ HARMLESS_WRITES = [
     look_alike("plain-counter", "PlainCounter", "clean"),
     look_alike("guarded-counters", "GuardedCounters", "clean"),
     look_alike("same-value", "SameValue", "clean"),
+    look_alike("same-pointer", "SamePointer", "clean"),
     look_alike("spin-lock", "SpinLock", "clean"),
     look_alike("ticket-lock", "TicketLock", "clean"),
     look_alike("condition-wait", "ConditionWait", "clean"),

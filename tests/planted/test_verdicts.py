@@ -19,6 +19,7 @@ SCENARIOS = {
     "shared-static": "per-thread",
     "narrow-window": "native",
     "intra-op": "intra-op",
+    "parallel-packing": "cold-intra-op",
     "fails-on-denormals": "edges",
     "broken-by-rejection": "invalid-input",
     "drained-by-rejections": "invalid-input",
@@ -49,6 +50,7 @@ def assert_right(case, subject):
 #: Each of these repeats a mechanism or a symptom that another subject has.
 SLOW = ("lazy-static", "lock-order", "regrown-buffer", "narrow-window", "pair", "slow", "rarely-broken", "sticky-fault")
 SLOW += ("hangs-eventually", "drained-by-rejections", "released-workspace", "one-bit", "fails-on-denormals")
+SLOW += ("parallel-packing",)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_each_subject_gets_its_verdict(judged, name):
     if subject.verdict == "race":
         assert case.finding.control.failures == 0
         assert case.finding.episodes >= 2
-        assert case.finding.inside_operator == (name == "intra-op")
+        assert case.finding.inside_operator == (name in ("intra-op", "parallel-packing"))
         assert 0 < case.first_failure_seconds <= case.seconds
     if subject.symptoms in ({"crash"}, {"hang"}):
         # Python's account of a crash can break off after its first line.
@@ -104,4 +106,5 @@ UNAIDED = ("shared-descriptor", "intra-op", "sticky-fault")
     "name", [pytest.param(name, marks=[] if name in UNAIDED else pytest.mark.slow) for name in planted.SUBJECTS]
 )
 def test_each_subject_gets_its_verdict_with_no_hint(judged, name):
-    assert_right(judged(name, time=20), planted.SUBJECTS[name])
+    seconds = 60 if name == "parallel-packing" else 20  # It shows in one session of ten, and sessions are dear.
+    assert_right(judged(name, time=seconds), planted.SUBJECTS[name])

@@ -64,7 +64,9 @@ class ScenarioRun:
             self.plan = replace(self.plan, schedule=run.failure.schedule)
         elif run.exploration and run.exploration.finished:
             self.settled = self.result()
-        if self.plan.scenario.one_caller and not self.failed and not self.runs[0].split_calls:
+        scenario = self.plan.scenario
+        # The profiler does not show what ORT's threads do while a session is made.
+        if scenario.one_caller and scenario.age == "warm" and not self.failed and not self.runs[0].split_calls:
             self.settled = self.result()  # ORT decides by size whether to start its threads, so it never will.
 
     def result(self, *, hunt_is_over: bool = False) -> ScenarioResult:

@@ -162,7 +162,7 @@ class _Hammer:
 
     def _cold_sessions(self) -> None:
         one_round = self._scenario.age == "fresh-process"
-        convoy = 1 if one_round else strides.convoy_length(self._expected.load_seconds)
+        convoy = 1 if one_round else strides.convoy_length(self._plan, self._expected.load_seconds)
         self._rounds.start_clock()
         for number in itertools.count():
             with self._new_threads() as threads:

@@ -21,12 +21,14 @@ _STRIDES_PREPARED = 61
 _CONVOY, _CONVOY_SECONDS = 8, 0.01
 
 
-def convoy_length(load_seconds: float) -> int:
+def convoy_length(plan: Plan, load_seconds: float) -> int:
     """How many fresh sessions one round's threads go through, all in the same order.
 
     The leader is held up by each session's first call, so the others catch up, and meet it more closely than a
-    barrier can release them.
+    barrier can release them. One caller has nobody to meet, and the waiting sessions' threads would spin beside it.
     """
+    if plan.scenario.one_caller:
+        return 1
     return int(min(_CONVOY, 1 + _CONVOY_SECONDS / max(load_seconds, 1e-4)))
 
 

@@ -27,6 +27,13 @@ static const char *same_value(Kernel *kernel, Call *call) {
     return NULL;
 }
 
+/* As a kernel that hands its helper the session's allocator in every call. */
+static const char *same_pointer(Kernel *kernel, Call *call) {
+    Kernel *volatile *owner = kernel->state;
+    *owner = kernel;
+    return (*owner)->operator ? NULL : "no operator";
+}
+
 typedef struct {
     atomic_int busy;
     Scratch scratch;
@@ -112,6 +119,7 @@ const Operator HARMLESS_WRITES[] = {
     {"PlainCounter", plain_counter, sizeof(long)},
     {"GuardedCounters", guarded_counters, 2 * sizeof(long)},
     {"SameValue", same_value, sizeof(float)},
+    {"SamePointer", same_pointer, sizeof(Kernel *)},
     {"SpinLock", spin_lock, sizeof(Guarded)},
     {"TicketLock", ticket_lock, sizeof(Queued)},
     {"ConditionWait", condition_wait, sizeof(Guarded)},

@@ -183,6 +183,36 @@ static const char *intra_op(Kernel *kernel, Call *call) {
     return NULL;
 }
 
+typedef struct {
+    atomic_bool is_packed;
+    volatile uint8_t bits;
+} PackedWeight;
+
+static void pack_bit(void *opaque, size_t bit) {
+    Kernel *kernel = opaque;
+    PackedWeight *weight = kernel->state;
+    lock_if_fixed(kernel);
+    uint8_t before = weight->bits;
+    work_for(kernel->window_ns);
+    weight->bits = before | 1 << bit;
+    unlock_if_fixed(kernel);
+}
+
+static void multiply_tile(void *unused, size_t tile) { work_for(20000); }
+
+/* The tasks that pack a weight share its bytes. That happens once in a session, and in few are the tasks apart. */
+static const char *parallel_packing(Kernel *kernel, Call *call) {
+    PackedWeight *weight = kernel->state;
+    pthread_mutex_lock(&kernel->second_lock);
+    if (!weight->is_packed && one_in(kernel->rarity)) parallel_for(kernel, call, pack_bit, TASKS, kernel);
+    else if (!weight->is_packed) weight->bits = UINT8_MAX;
+    weight->is_packed = true;
+    pthread_mutex_unlock(&kernel->second_lock);
+    parallel_for(kernel, call, multiply_tile, TASKS, NULL);
+    scale_output(call, (float)weight->bits / UINT8_MAX);
+    return NULL;
+}
+
 /* Two operators guard one buffer, each with a lock of its own, so either is safe without the other. */
 static pthread_mutex_t left_lock = PTHREAD_MUTEX_INITIALIZER, right_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -213,6 +243,7 @@ const Operator RACES[] = {
     {"Window", window, sizeof(_Atomic float)},
     {"RaceUnderNoise", race_under_noise, sizeof(_Atomic float)},
     {"IntraOp", intra_op},
+    {"ParallelPacking", parallel_packing, sizeof(PackedWeight)},
     {"PairLeft", pair_left},
     {"PairRight", pair_right},
     {NULL},

@@ -162,7 +162,7 @@ def _calls(manifest: Manifest, case: Case, plan: Plan, golden: GoldenRuns) -> di
         "SHARES": share_out(feeds.group(scenario.inputs) if expected else range(len(feeds.files)), threads),
         "EQUAL_SHARES": share_out(feeds.values, threads),
         "STRIDE": int(max(2, min(calls, _SHORT_LIVED_CALLS if scenario.short_lived_threads else _STRIDE_CALLS))),
-        "CONVOY": convoy_length(timing.load_seconds),
+        "CONVOY": convoy_length(plan, timing.load_seconds),
         "CALL_SECONDS": round(timing.call_seconds, 6),
         "PATIENCE": math.ceil(max(MIN_PATIENCE, patience) * slowdown),
         "NOISE": _noise(expected) if expected else {},

@@ -22,7 +22,7 @@ from typing import Any
 
 KINDS = {"read": 1, "write": 2, "lock": 3, "unlock": 4}
 #: Flags of an event.
-SWAP, COUNTER, SHARED_LOCK, PRIVATE_LOCK, IN_HEAP, MAY_BE_A_STORE = 1, 2, 4, 8, 16, 32
+SWAP, COUNTER, SHARED_LOCK, PRIVATE_LOCK, IN_HEAP, MAY_BE_A_STORE, SAME_POINTER = 1, 2, 4, 8, 16, 32, 64
 WORD = 8
 Stack = c_uint64 * 24
 #: A call that takes this many times as long as it did alone is waiting for the other.

@@ -19,7 +19,7 @@ from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import interleaving
-from ortstress.worker.interleave.interleaving import KINDS, Child, Trial
+from ortstress.worker.interleave.interleaving import KINDS, SAME_POINTER, Child, Trial
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.sessions import create_session
 
@@ -142,12 +142,15 @@ class Stage:
         )
 
     def second_writes_there_too(self, schedule: Schedule) -> bool:
-        """Alone, two calls take the same slot of a table. Side by side, an atomic counter may give each its own."""
+        """Alone, two calls take the same slot of a table. Side by side, an atomic counter may give each its own.
+
+        Storing the very pointer that the first call stored, to something of the session's, does not count.
+        """
         trial, calls = self._job(schedule, (), record="write")
         self._run([(trial, calls)], [schedule])
         stop, writes = schedule.stops[0], [one for one in trial.recorded() if one.kind == KINDS["write"]]
         at = next((at for at, one in enumerate(writes) if (one.place, one.nth) == (stop.place, stop.nth)), len(writes))
-        return any(one.address == writes[at].address for one in writes[at + 1 :])
+        return any(one.address == writes[at].address and not one.flags & SAME_POINTER for one in writes[at + 1 :])
 
     def _job(self, schedule: Schedule, words: Iterable[int], record: str = "") -> tuple[Trial, list[tuple[int, int]]]:
         seconds = self.expected.seconds[schedule.first] + self.expected.seconds[schedule.second]

@@ -99,6 +99,8 @@ static void on_step(void) {
         const uint8_t *now = (uint8_t *)event->address;
         event->before = step.before[0], event->after = now[0];
         for (event->size = step.room; event->size > 1 && now[event->size - 1] == step.before[event->size - 1];) event->size--;
+        bool is_a_word = event->address % sizeof(uintptr_t) == 0;
+        if (is_a_word && !memcmp(now, step.before, step.room) && in_main_heap(*(uintptr_t *)now)) event->flags |= SAME_POINTER;
     }
     if (!step.stays_open) close_pages();
     if (event) stop_if_chosen(event, true);
