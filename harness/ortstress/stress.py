@@ -54,8 +54,8 @@ def _models(config: pytest.Config, providers: list[str]) -> Iterator[object]:
 def _operators(config: pytest.Config, providers: list[str]) -> Iterator[object]:
     """Only the ORT under test knows which it has."""
     from ortstress.cases.kernels.registry import operators_named, require_registry
-    from ortstress.config.providers import find_provider, locate
-    from ortstress.runtime.installation import inspect, require_ort
+    from ortstress.config.providers import find_provider
+    from ortstress.runtime.installation import require_located
     from ortstress.runtime.interpreters import choose_runtime
     from ortstress.runtime.pool import WorkerPool
 
@@ -65,9 +65,7 @@ def _operators(config: pytest.Config, providers: list[str]) -> Iterator[object]:
         with WorkerPool(
             choose_runtime(config.getoption("ortstress_ort"), python and Path(python), [provider])
         ) as workers:
-            installation = inspect(workers, [provider])
-            require_ort(workers, installation)
-            provider = locate(provider, installation)
+            provider, _ = require_located(workers, provider)
             registry = require_registry(workers, provider)
         named = {}
         for operators, slash, cases in (pattern.partition("/") for pattern in patterns):

@@ -143,3 +143,17 @@ def test_the_ort_format(name, random_outputs, workers, tmp_path):
     options.optimized_model_filepath = str(tmp_path / "model.ort")
     onnxruntime.InferenceSession(miniature(name, tmp_path), options)
     assert prepared(workers, tmp_path / "model.ort").feeds.random_outputs == random_outputs
+
+
+@pytest.mark.parametrize("narrow", ["INT2", "UINT2", "INT4", "FLOAT8E8M0", "FLOAT8E5M2"])
+def test_a_type_that_numpy_lacks_is_carried_in_a_wider_one(narrow, workers, tmp_path):
+    x = onnx.helper.make_tensor_value_info("x", getattr(onnx.TensorProto, narrow), ["n", 8])
+    y = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["n", 8])
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Cast", ["x"], ["y"], to=1)], "g", [x], [y])
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 25)], ir_version=13),
+        path := tmp_path / "m.onnx",
+    )
+    case = prepared(workers, path)
+    session = onnxruntime.InferenceSession(case.session.model)
+    assert len({session.run(None, feed)[0].tobytes() for feed in feeds_of(case)}) > 1

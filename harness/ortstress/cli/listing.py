@@ -61,13 +61,10 @@ def list_(
 
 
 def _started(workers: WorkerPool, provider: Provider) -> tuple[Provider, str]:
-    """The provider as this installation has it, and the release."""
-    from ortstress.config.providers import locate
-    from ortstress.runtime.installation import inspect, require_ort, require_provider
+    """The provider, once it is known to work, and the release."""
+    from ortstress.runtime.installation import require_located, require_provider
 
-    installation = inspect(workers, [provider])
-    require_ort(workers, installation)
-    provider = locate(provider, installation)
+    provider, installation = require_located(workers, provider)
     require_provider(workers, provider, {})
     return provider, str(installation.onnxruntime)
 
@@ -97,7 +94,7 @@ def _cases(workers: WorkerPool, provider: Provider, pattern: str) -> list[Docume
     if registry is None or not registry.operators(pattern.partition("/")[0]):
         raise SetupError(f"No model matches {pattern!r}, and no operator does. `ortstress list` shows the models.")
     cases = []
-    for target in operator_targets(workers, provider, check_settings({"op": pattern})):
+    for target in operator_targets(registry, workers, provider, check_settings({"op": pattern})):
         kernels = target.source.case.kernels if isinstance(target.source, KernelSource) else ()
         cases.append(
             {

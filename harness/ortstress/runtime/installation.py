@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from ortstress.config.providers import Provider
+from ortstress.config.providers import Provider, locate
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Accepted, Installation
 from ortstress.protocol.requests import Inspect, Try
@@ -50,6 +50,13 @@ def require_ort(workers: WorkerPool, installation: Installation) -> None:
             f"{workers.runtime.python} cannot load ONNX Runtime ({installation.problem}). "
             "Install it there with `pip install onnxruntime`, or add --ort latest."
         )
+
+
+def require_located(workers: WorkerPool, provider: Provider) -> tuple[Provider, Installation]:
+    """The provider as this interpreter's ORT has it."""
+    installation = inspect(workers, [provider])
+    require_ort(workers, installation)
+    return locate(provider, installation), installation
 
 
 def require_provider(workers: WorkerPool, provider: Provider, provider_options: Mapping[str, str]) -> None:

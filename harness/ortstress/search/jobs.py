@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ortstress.cases.case import Case
+from ortstress.cases.kernels.registry import require_registry
 from ortstress.cases.kernels.selection import operator_targets
 from ortstress.cases.prepare import prepare
 from ortstress.cases.saved_inputs import folder_for, save_inputs
@@ -75,7 +76,8 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     for provider in providers:
         # A wrapper chooses its own provider, and so is one case.
         own = [one for one in targets if provider is providers[0] or not isinstance(one.source, Function)]
-        named = {one.name: one for one in (*on_provider(own, provider), *operator_targets(workers, provider, run))}
+        of_operators = operator_targets(require_registry(workers, provider), workers, provider, run) if run.op else []
+        named = {one.name: one for one in (*on_provider(own, provider), *of_operators)}
         jobs += [Job(one, provider, workers, installation, options[id(one.settings)]) for one in named.values()]
     if run.shard:
         shard = parse_shard(run.shard, "--shard")

@@ -8,16 +8,13 @@ import onnx
 from onnx import TensorProto, helper
 
 from ortstress.cases.graphs.walk import all_graphs
+from ortstress_models.kernels.types import carrier_of, element_number
 
 #: Types that the Python binding cannot pass, and a type that holds each of their values exactly.
-_CARRIERS: dict[int, int] = {
-    TensorProto.BFLOAT16: TensorProto.FLOAT,
-    TensorProto.FLOAT8E4M3FN: TensorProto.FLOAT,
-    TensorProto.FLOAT8E4M3FNUZ: TensorProto.FLOAT,
-    TensorProto.FLOAT8E5M2: TensorProto.FLOAT,
-    TensorProto.FLOAT8E5M2FNUZ: TensorProto.FLOAT,
-    TensorProto.INT4: TensorProto.INT8,
-    TensorProto.UINT4: TensorProto.UINT8,
+_CARRIERS = {
+    number: element_number(carrier_of(name.lower()))
+    for name, number in TensorProto.DataType.items()
+    if ("FLOAT" in name or "INT" in name) and carrier_of(name.lower()) != name.lower()
 }
 
 

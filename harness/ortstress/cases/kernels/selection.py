@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from ortstress.cases.kernels.registry import operators_named, require_registry
+from ortstress.cases.kernels.registry import operators_named
 from ortstress.cases.kernels.surveyor import Surveyor
 from ortstress.cases.kernels.whole_graphs import whole_graphs
 from ortstress.cases.targets import KernelSource, Target
@@ -16,6 +16,7 @@ from ortstress.errors import SetupError
 from ortstress.protocol.plan import CPU
 from ortstress.runtime.pool import WorkerPool
 from ortstress_models.kernels.cases import cases_of
+from ortstress_models.kernels.registry import Registry
 
 
 def surveyor_for(workers: WorkerPool, provider: Provider, settings: Settings) -> Surveyor:
@@ -23,11 +24,8 @@ def surveyor_for(workers: WorkerPool, provider: Provider, settings: Settings) ->
     return Surveyor(workers, session, workers.new_folder())
 
 
-def operator_targets(workers: WorkerPool, provider: Provider, settings: Settings) -> list[Target]:
+def operator_targets(registry: Registry, workers: WorkerPool, provider: Provider, settings: Settings) -> list[Target]:
     """A pattern names operators, and after a slash some of their cases."""
-    if not settings.op:
-        return []
-    registry = require_registry(workers, provider)
     named = [(pattern, operators_named(registry, pattern.partition("/")[0], provider)) for pattern in settings.op]
     graphs = whole_graphs(registry, surveyor_for(workers, provider, settings)).entries
     targets: dict[str, Target] = {}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ortstress.cases.case import NO_PORTS, Case
 from ortstress.cases.prepare import LoadFailedError
-from ortstress.config.providers import Provider, find_provider, locate, wheel_for
+from ortstress.config.providers import Provider, find_provider, wheel_for
 from ortstress.config.scenarios import SCENARIOS
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.followup.bundle.read import Bundle
@@ -18,7 +18,7 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.protocol.plan import CPU, Feeds, Plan
 from ortstress.protocol.replies import Refused
 from ortstress.protocol.requests import Describe
-from ortstress.runtime.installation import inspect, require_ort, require_provider
+from ortstress.runtime.installation import require_located, require_provider
 from ortstress.runtime.interpreters import Runtime, choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.options import checked_attributes
@@ -68,9 +68,8 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     When loading is the bundle's own failure and it is still there, this raises ``LoadFailedError``.
     """
     manifest, asked = bundle.manifest, where.provider(bundle)
-    installation = inspect(workers, [asked])
-    require_ort(workers, installation)
-    provider, folder = locate(asked, installation), workers.new_folder()
+    provider, installation = require_located(workers, asked)
+    folder = workers.new_folder()
     own_options = manifest.provider_options if provider.ort_name == manifest.provider else {}
     provider_options = {key: str(folder) if value == "." else value for key, value in own_options.items()}
     if provider.ort_name != CPU:

@@ -65,12 +65,10 @@ class Recorder(Listener):
 
     def _recorded(self, session: Any) -> str:
         source, entries, libraries = session._ortstress_opened
-        name = Path(source).name if isinstance(source, str) else f"in-memory-{hashlib.sha256(source).hexdigest()[:6]}"
-        if isinstance(source, bytes):
-            file = self._folder / f"{name}.{'ort' if source[4:8] == b'ORTM' else 'onnx'}"
-            if not file.exists():
-                file.write_bytes(source)
-            source = str(file)
+        if isinstance(source, bytes):  # Saved once, as the model may be large.
+            source = self._saved_model(source)
+            vars(session)["_ortstress_opened"] = source, entries, libraries
+        name = Path(source).stem if Path(source).parent == self._folder else Path(source).name
         options, defaults = session.get_session_options(), ort.SessionOptions()
         chosen = {key: getattr(options, key) for key in _ATTRIBUTES if getattr(options, key) != getattr(defaults, key)}
         providers = [one for one in session.get_providers() if one != "AzureExecutionProvider"]
@@ -87,6 +85,13 @@ class Recorder(Listener):
             folder.mkdir(exist_ok=True)
             self._sessions[repr(spec)] = RecordedSession(name, spec, str(folder), 0)
         return repr(spec)
+
+    def _saved_model(self, model: bytes) -> str:
+        suffix = "ort" if model[4:8] == b"ORTM" else "onnx"
+        file = self._folder / f"in-memory-{hashlib.sha256(model).hexdigest()[:6]}.{suffix}"
+        if not file.exists():
+            file.write_bytes(model)
+        return str(file)
 
     def _save(self, key: str, feed: dict[str, Any]) -> None:
         recorded = self._sessions[key]
