@@ -56,6 +56,15 @@ def marian(folder):
     write(folder, node, (TensorProto.STRING, [1]), (TensorProto.INT64, ["n"]), [np.array([text]) for text in texts])
 
 
+def roberta(folder):
+    """A batch of two texts, of which the shorter is padded."""
+    tokens = ("<s>", "<pad>", "</s>", "<unk>", "\u0120", *string.ascii_lowercase, "ab")
+    settings = {"vocab": json.dumps({token: number for number, token in enumerate(tokens)}), "merges": "a b"}
+    node = helper.make_node("RobertaTokenizer", ["x"], ["ids", "mask", "y"], domain=DOMAIN, **settings)
+    batches = (("the cat", "a"), ("one two", "six ten"), ("a dog", "it barks"), ("go", "red fox"))
+    write(folder, node, (TensorProto.STRING, [2]), (TensorProto.INT64, [2, "n", 2]), map(np.array, batches))
+
+
 if __name__ == "__main__":
-    for make in (trie, marian):
+    for make in (trie, marian, roberta):
         make(Path(sys.argv[1], make.__name__))
