@@ -1,9 +1,12 @@
 """The interleaving detector on races that luck does not find, and on correct code that looks like them."""
 
 import re
+import shlex
+import sys
 
 import pytest
 
+import ortstress
 import planted
 from ortstress.api import Run
 from ortstress.config.settings import check_settings
@@ -69,3 +72,11 @@ def test_the_arenas_tensors_and_statics_that_are_set_up_once_are_not_shared_memo
     for case in Run([(name, settings) for name in ("conv-2d", "gqa-rotary")], settings).execute().cases:
         assert (case.verdict, case.suspects) == ("clean", ())
         assert case.switch_points.total < 100
+
+
+def test_a_launcher_that_sets_its_own_library_path_still_gets_the_detector(tmp_path):
+    launcher = tmp_path / "python"
+    launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH=/nowhere exec {shlex.quote(sys.executable)} "$@"\n')
+    launcher.chmod(0o755)
+    (case,) = ortstress.run("op-add", python=launcher, scenario="interleave", time=120, out=tmp_path).cases
+    assert (case.verdict, case.switch_points.tried > 0) == ("clean", True)

@@ -28,8 +28,9 @@ def why_not_here(installation: Installation) -> str | None:
 
 def preloading_environment() -> dict[str, str]:
     library = Path(str(native_library("interleave")))
-    # By name and search path, since LD_PRELOAD splits a path at its spaces.
-    preload = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
+    # LD_PRELOAD splits a path at its spaces. A name needs the search path, which a launcher script may replace.
+    by_name = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
+    preload = by_name if " " in str(library) else {"LD_PRELOAD": str(library)}
     environment = {name: ":".join(filter(None, (ours, os.environ.get(name)))) for name, ours in preload.items()}
     return {**environment, "LD_BIND_NOW": "1"}  # Looking a symbol up late writes to a library's statics.
 

@@ -32,7 +32,7 @@ _HELD_SECONDS = 0.01
 
 def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
     if not interleaving.start(arena=asked.plan.session.has_arena):
-        reason = "our library is not loaded, or this interpreter does not use glibc's allocator"
+        reason = "our library is not loaded (--python must pass LD_PRELOAD on), or the allocator is not glibc's"
         return Evidence(exploration=Exploration(obstacle=reason))
     known, start = asked.plan.schedule, time.perf_counter()
     if known and _fits(known, asked) and not asked.explored:
