@@ -77,3 +77,5 @@ def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_pa
     assert by_worker <= by_script, by_worker - by_script
     assert all(line.startswith("main: ") for line in by_script - by_worker), by_script - by_worker
     assert by_worker or plan.session.through_c
+    if plan.session.shares:  # What a process can set up only once must also suit the control.
+        assert subprocess.run([*command, "--serial"], env=os.environ).returncode == 0

@@ -266,8 +266,11 @@ else:
     else:
         golden, on_error = golden_runs(), 1  # From here on, an exception is the failure.
         if given.SHARING == "pool":
-            with ThreadPoolExecutor(1 if args.serial else given.SESSIONS) as openers:
-                pool = list(openers.map(lambda number: open_session(number=number), range(given.SESSIONS)))
+            if given.SESSIONS > 1:
+                with ThreadPoolExecutor(1 if args.serial else given.SESSIONS) as openers:
+                    pool = list(openers.map(lambda number: open_session(number=number), range(given.SESSIONS)))
+            else:
+                pool = [open_session()]
             shared: Any = pooled([given.make_call(caller(session, number)) for number, session in enumerate(pool)])
         elif given.SHARING == "shared":
             shared = open_session()

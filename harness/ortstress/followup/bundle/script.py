@@ -59,7 +59,9 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
     control = replace(plan, session=spec).control().session
     difference = manifest.finding.failure.difference if manifest.finding.failure else None
     # Golden runs with ORT's threads could be wrong too. They are needed only to see a difference of rounding size.
-    reference = spec if difference and difference.slight else spec.without_ort_threads()
+    # A process has one global pool, of one size, and then takes no session without it.
+    keeps_threads = (difference and difference.slight) or "thread-pool" in spec.shares
+    reference = spec if keeps_threads else spec.without_ort_threads()
     settings |= {
         "IN_CONTROL": _changes(spec, control),
         "IN_GOLDEN_RUNS": _changes(spec, replace(reference, provider_options=spec.unarranged().provider_options)),
