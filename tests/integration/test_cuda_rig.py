@@ -184,7 +184,8 @@ def test_the_device_id_reaches_the_bundle(run, tmp_path):
 def test_the_stress_suite_runs_to_its_end_with_its_subjects_on_cuda(rig, tmp_path):
     done, cases = stress_suite(rig, tmp_path)
     assert (done.returncode, len(cases)) == (1, 20), done.stdout
-    assert {case["verdict"] for case in cases} == {"inconclusive"}
+    # The rig's device memory holds nothing, so a trip count that is bound there comes back as zero.
+    assert {case["verdict"] for case in cases if case["name"] != "control-loop"} == {"inconclusive"}
     assert all(case["calls"] and case["placement"][CUDA] for case in cases)
     assert {case["stands_for"] for case in cases} == {"LSTM", "ConvTranspose", None}
 

@@ -89,7 +89,7 @@ def test_the_edges_of_an_index_fit_its_type(workers, tmp_path):
     graph = "g (uint8[n] ids) => (float[n, 8] y) { at = Cast <to = 7> (ids) y = Gather(table, at) }"
     onnx.save(build(graph, {"table": (1000, 8)}), tmp_path / "m.onnx")
     case = prepared(workers, tmp_path / "m.onnx")
-    edges = feeds_of(replace(case, feeds=with_edge_feeds(workers, case, case.session)), "shapes")[2:]
+    edges = feeds_of(replace(case, feeds=with_edge_feeds(workers, case, case.session, has_noise=False)), "shapes")[2:]
     assert [(len(feed["ids"]), set(feed["ids"])) for feed in edges[:1]] == [(0, set())]
     assert [set(feed["ids"]) for feed in edges[-2:]] == [{0}, {254}]
 

@@ -92,6 +92,12 @@ def test_an_input_that_gets_a_left_over_answer_is_not_dropped_as_a_repeat(judged
     assert_right(case, planted.SUBJECTS["left-over-output"])
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_rounding_that_overflows_beside_the_largest_float_is_no_fault(judged, seed):
+    case = judged("rounding-noise", scenario="edges", time=0.3, seed=seed)
+    assert (case.finding, case.calls > 0) == (None, True)
+
+
 def test_too_few_invalid_calls_to_drain_a_pool_are_not_clean(judged):
     assert judged("drained-by-rejections", scenario="invalid-input", time=0.01).verdict in (
         "serial-fault",

@@ -102,7 +102,11 @@ class ScenarioRun:
 
     def _begin(self) -> ScenarioResult | None:
         if self.plan.scenario.edges and not self.experiments.case.has_edges:
-            feeds = with_edge_feeds(self.experiments.workers, self.experiments.case, self.plan.session)
+            noise = self.experiments.golden(self.plan.session).report.noise
+            has_noise = bool(noise) or self.experiments.conditions.rounding_varies
+            feeds = with_edge_feeds(
+                self.experiments.workers, self.experiments.case, self.plan.session, has_noise=has_noise
+            )
             if feeds is None:
                 return not_applicable(self.name, "the model takes none of our edge inputs")
             self.experiments = self.experiments.with_feeds(feeds)

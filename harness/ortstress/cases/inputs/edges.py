@@ -24,7 +24,7 @@ _MOST_CANDIDATES = 12
 _ORDINARY_FEEDS = 2
 
 
-def with_edge_feeds(workers: WorkerPool, case: Case, session: SessionSpec) -> Feeds | None:
+def with_edge_feeds(workers: WorkerPool, case: Case, session: SessionSpec, *, has_noise: bool) -> Feeds | None:
     """Some of the case's feeds, and the edges that the model does not reject. A crash is no rejection."""
     assert case.hints is not None
     ordinary = [case.feeds.files[number] for number in case.feeds.values[:_ORDINARY_FEEDS]]
@@ -33,7 +33,9 @@ def with_edge_feeds(workers: WorkerPool, case: Case, session: SessionSpec) -> Fe
         tried = trial(feed, bounded=True)
         # An extreme value may rightly make a call very long, or very large.
         crashed = isinstance(tried.outcome, Death) and tried.outcome.failure.symptom == "crash"
-        edges += [tried.file] * (tried.accepted or crashed)
+        # Beside the largest float, rounding decides whether a result overflows, so no answer there is the right one.
+        is_comparable = not (has_noise and _holds_the_largest_float(feed))
+        edges += [tried.file] * ((tried.accepted and is_comparable) or crashed)
         if isinstance(tried.outcome, Death):
             break
     if trial.rejected and not case.provider.on_host:
@@ -41,6 +43,11 @@ def with_edge_feeds(workers: WorkerPool, case: Case, session: SessionSpec) -> Fe
     files = (*ordinary, *edges)
     values, every = tuple(range(len(ordinary))), tuple(range(len(files)))
     return replace(case.feeds, files=files, values=values, shapes=every, invalid=()) if edges else None
+
+
+def _holds_the_largest_float(feed: Feed) -> bool:
+    floats = (one for one in feed.values() if isinstance(one, np.ndarray) and one.dtype.kind == "f")
+    return any((np.abs(one) == np.finfo(one.dtype).max).any() for one in floats)
 
 
 def _edges(feed: Feed, case: Case, hints: Hints) -> Iterator[Feed]:
