@@ -112,5 +112,6 @@ UNAIDED = ("shared-descriptor", "intra-op", "sticky-fault")
     "name", [pytest.param(name, marks=[] if name in UNAIDED else pytest.mark.slow) for name in planted.SUBJECTS]
 )
 def test_each_subject_gets_its_verdict_with_no_hint(judged, name):
-    seconds = 60 if name == "parallel-packing" else 20  # It shows in one session of ten, and sessions are dear.
+    # One shows in a session of ten, and the other's calls take 30 ms, so 20 s do not go far into the rarer scenarios.
+    seconds = 60 if name in ("parallel-packing", "rarely-broken") else 20
     assert_right(judged(name, time=seconds), planted.SUBJECTS[name])

@@ -74,6 +74,8 @@ _BY_DEFAULT = {
             options={"enable_cpu_mem_arena": "False"},
             weight=0.9,
         ),
+        Scenario("nested", "one session, many callers, and ORT's own threads", inputs="large", intra_op=_INTRA_OP),
+        Scenario("invalid-input", "one more caller sends input that the model rejects", meanwhile="invalid-input"),
         Scenario(
             "cold-intra-op",
             "one caller of fresh sessions, whose weights ORT's own threads have just packed",
@@ -82,8 +84,6 @@ _BY_DEFAULT = {
             one_caller=True,
             intra_op=_INTRA_OP,
         ),
-        Scenario("nested", "one session, many callers, and ORT's own threads", inputs="large", intra_op=_INTRA_OP),
-        Scenario("invalid-input", "one more caller sends input that the model rejects", meanwhile="invalid-input"),
         Scenario("iobinding", "an IOBinding per thread", call="iobinding", inputs="shapes", weight=_MINOR),
         Scenario(
             "device-outputs", "an IOBinding per thread, with outputs on the device", call="device-outputs", on_gpu=True
