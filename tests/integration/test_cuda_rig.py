@@ -184,8 +184,10 @@ def test_the_device_id_reaches_the_bundle(run, tmp_path):
 def test_the_stress_suite_runs_to_its_end_with_its_subjects_on_cuda(rig, tmp_path):
     done, cases = stress_suite(rig, tmp_path)
     assert (done.returncode, len(cases)) == (1, 20), done.stdout
-    # The rig's device memory holds nothing, so a trip count that is bound there comes back as zero.
-    assert {case["verdict"] for case in cases if case["name"] != "control-loop"} == {"inconclusive"}
+    # The rig's device memory holds nothing, so a count or a length that is bound there comes back as zero.
+    failed = {(one["name"], one["verdict"]) for case in cases for one in case["scenarios"] if one["failure"]}
+    assert failed <= {(name, "serial-fault") for name in ("device-buffers", "chained", "no-sync", "cuda-graph")}
+    assert {case["verdict"] for case in cases} - {"serial-fault"} == {"inconclusive"}
     assert all(case["calls"] and case["placement"][CUDA] for case in cases)
     assert {case["stands_for"] for case in cases} == {"LSTM", "ConvTranspose", None}
 
