@@ -87,7 +87,7 @@ def next_step(
     if not controls:
         return RunControl(longest)
     if not repeated:
-        since = hunts[hunts.index(failed[0]) + 1 :]
+        since = hunts[_first_failed(hunts) + 1 :]
         if sum(hunt.seconds for hunt in since) > max(_GIVE_UP_SECONDS, _GIVE_UP_FACTOR * _until_first(hunts)):
             return _out_of_time(failed, done.calls, repeated=False)
         return HuntAgain(_hunt_seconds(hunts))
@@ -138,9 +138,12 @@ def _cheapest(
     return cost(best), best > 0
 
 
+def _first_failed(hunts: Sequence[Evidence]) -> int:
+    return next(position for position, hunt in enumerate(hunts) if hunt.failure)
+
+
 def _until_first(hunts: Sequence[Evidence]) -> float:
-    first = next(position for position, hunt in enumerate(hunts) if hunt.failure)
-    return sum(hunt.seconds for hunt in hunts[: first + 1])
+    return sum(hunt.seconds for hunt in hunts[: _first_failed(hunts) + 1])
 
 
 def _hunt_seconds(hunts: Sequence[Evidence]) -> float:
@@ -161,6 +164,12 @@ def _detail(failure: Failure) -> tuple[bool, int, int]:
     return failure.operator is not None, len(failure.steps), len(failure.stacks)
 
 
+def _behind_the_rate(hunts: Sequence[Evidence]) -> Sequence[Evidence]:
+    """A schedule's rate is that of its own trials. The turns before it was found tried other schedules."""
+    first = _first_failed(hunts)
+    return hunts[first:] if hunts[first].independent_failures else hunts
+
+
 def _result(
     plan: Plan, ruling: Ruling, hunts: Sequence[Evidence], controls: Sequence[Evidence], conditions: Conditions
 ) -> ScenarioResult:
@@ -170,7 +179,8 @@ def _result(
     telling = in_control or [one for one in failures if not one.in_golden_runs] or failures
     # Python reads the stacks of a crash while the other threads run on, and can stop short.
     failure = max((one for one in telling if one.symptom == telling[0].symptom), key=_detail)
-    calls, failed_calls = sum(hunt.calls for hunt in hunts), sum(hunt.failures for hunt in hunts)
+    rated = _behind_the_rate(hunts)
+    calls, failed_calls = sum(hunt.calls for hunt in rated), sum(hunt.failures for hunt in rated)
     control = Control(
         sum(one.calls for one in controls), sum(one.failures for one in controls), sum(one.seconds for one in controls)
     )
@@ -194,7 +204,7 @@ def _result(
         failures=failed_calls,
         rate_interval=rate_interval(failed_calls, calls),
         episodes=len(failures),
-        calls_to_failure=max(1, _total(hunts).calls // _failures(hunts)),
+        calls_to_failure=max(1, _total(rated).calls // _failures(rated)),
         seconds_to_failure=sum(hunt.seconds_exposed for hunt in hunts) / len(failures),
         failure=failure,
         control=control,

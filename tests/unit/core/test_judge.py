@@ -14,6 +14,8 @@ from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain
 from ortstress.judge.unfailed import without_failure
 from ortstress.protocol.evidence import Difference, Events, Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan, SessionSpec
+from ortstress.protocol.schedules import Schedule
+from ortstress.results.explain import rate_sentence
 from ortstress.results.records import CaseResult, Control, ScenarioResult, SwitchPoints, untested
 from support import ROOT
 
@@ -105,6 +107,20 @@ def test_a_control_with_the_calls_but_not_the_disturbances_is_too_short():
     controls = [passing(10**5, disturbances=400, sessions=1000)] * 2
     assert judged(hunts, controls, 0).verdict == "inconclusive"
     assert judged(hunts, [passing(10**5, disturbances=10**5, sessions=1000)] * 2, 0).verdict == "race"
+
+
+@pytest.mark.parametrize("earlier_turns", [[], [passing(149)], [passing(149), passing(80)]])
+def test_a_schedule_s_rate_is_the_same_in_whichever_turn_it_was_found(earlier_turns):
+    scheduled = replace(WRONG, schedule=Schedule((), 0, 1, own_session=False))
+    trials = failing(12, 6, scheduled, independent_failures=True)
+    result = judged([*earlier_turns, trials, trials], [long_control()] * 2)
+    assert (result.verdict, result.calls_to_failure) == ("race", 2)
+    assert rate_sentence(result) == "12 of 12 trials of this schedule, in 2 separate workers"
+
+
+def test_the_hammer_s_rate_includes_the_turns_that_passed():
+    result = judged([passing(1000), *[failing(10)] * 3], [long_control()] * 2)
+    assert (result.verdict, result.failures, result.calls) == ("race", 3, 1030)
 
 
 def test_many_failures_in_one_worker_count_once():
