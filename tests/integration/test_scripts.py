@@ -1,4 +1,4 @@
-"""For every scenario, a bundle's script asks the same things of ORT as the worker does."""
+"""For every scenario, a bundle's script asks the same things of ORT as the worker does, even with no time at all."""
 
 import os
 import shutil
@@ -62,14 +62,14 @@ def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_pa
         experiments = Experiments(workers, case, 1)
         experiments.golden(plan.session)
         record.write_text("")
-        assert experiments.run(plan, 0.2).failure is None
+        assert experiments.run(plan, 0).failure is None
         by_worker = set(record.read_text().splitlines())
         finding = ScenarioResult(scenario.name, "race", "", "error", failure=Failure("error", ""))
         reproducer = Reproducer(experiments, plan, finding, describe_environment(job.installation))
         write_bundle(reproducer, tmp_path / "bundle.zip", try_it=False, own=False)
     shutil.unpack_archive(tmp_path / "bundle.zip", tmp_path / "bundle")
     record.write_text("")
-    command = [python, tmp_path / "bundle" / "repro.py", "--seconds", "0.2"]
+    command = [python, tmp_path / "bundle" / "repro.py", "--seconds", "0"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ)
     assert done.returncode == 0, done.stderr
     by_script = set(record.read_text().splitlines())

@@ -18,7 +18,7 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -45,7 +45,7 @@ if given.SCHEDULE:
         os.environ.update(LD_BIND_NOW="1", OPENBLAS_NUM_THREADS="1")
 if not args.child:  # ORT runs in a child process, so that a crash is reported too.
     if given.AGE == "fresh-process":
-        status, end = PASSED, time.monotonic() + args.seconds
+        end, status = time.monotonic() + args.seconds, subprocess.call([sys.executable, *sys.argv, "--child"])
         while status == PASSED and time.monotonic() < end:  # Only the first calls of a process can fail.
             status = subprocess.call([sys.executable, *sys.argv, "--child"])
     else:
@@ -146,6 +146,12 @@ def check(number: int, outputs: Sequence[Any]) -> None:
                 compare(seen_part, expected_part, name, where)
 
 
+def until(end: float) -> Iterator[None]:
+    yield  # At least once, as setting up may have taken all the time.
+    while time.monotonic() < end:
+        yield
+
+
 def in_turn(call: Call, number: int) -> tuple[int, Sequence[Any]]:
     with turn:
         return number, call(feeds[number])
@@ -180,7 +186,7 @@ def keep_calling(thread: int, start: threading.Barrier) -> None:
         with setting_up:
             call = given.make_call(caller(session, thread))
     start.wait()
-    while time.monotonic() < end:
+    for _ in until(end):
         for number, outputs in [in_turn(call, n) for n in random.choices(given.SHARES[thread], k=given.STRIDE)]:
             check(number, outputs)
         faulthandler.dump_traceback_later(given.PATIENCE, exit=True)
@@ -228,6 +234,7 @@ def keep_disturbing(disturb: Callable[[], object]) -> None:
     while True:
         with turn:
             disturb()
+        disturbed.set()
         time.sleep(0.0002)
 
 
@@ -256,8 +263,7 @@ else:
             check(*answer)
     elif given.AGE == "fresh-session":
         golden, on_error = golden_runs(), 1  # From here on, an exception is the failure.
-        end = time.monotonic() + args.seconds
-        while time.monotonic() < end:  # Only a session's first calls can fail.
+        for _ in until(time.monotonic() + args.seconds):  # Only a session's first calls can fail.
             fresh, answers = [open_session() for _ in range(given.CONVOY)], []
             shares = random.choice([given.SHARES, given.EQUAL_SHARES])
             together(first_calls)
@@ -276,8 +282,11 @@ else:
             shared = open_session()
         if given.MEANWHILE != "nothing":
             bystander = Bystander(shared, [*map(load, given.DISTURBING_INPUTS)], given.CALL_SECONDS, open_another)
+            disturbed = threading.Event()
             threading.Thread(target=keep_disturbing, args=[given.make_disturbance(bystander)], daemon=True).start()
         setting_up, end = threading.Lock(), time.monotonic() + args.seconds
-        while time.monotonic() < end:
+        for _ in until(end):
             together(keep_calling)
+        if given.MEANWHILE != "nothing":
+            disturbed.wait()
 os._exit(PASSED)
