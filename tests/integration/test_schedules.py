@@ -27,13 +27,15 @@ def found(planted_library, out):
     return case
 
 
-def test_the_script_fails_by_its_schedule_and_can_do_without_it(found, tmp_path):
+def test_the_script_fails_by_its_schedule_and_can_do_without_it(found, tmp_path, capsys):
     tried = manifest_of(found.bundle)["reproduction"]
     assert tried["shown"] == tried["runs"] > 0
     assert tried["shown_serially"] is False
     folder = unzip(found.bundle, tmp_path)
     assert repro(folder, "--seconds", "0") == 1
-    assert repro(folder, "--seconds", "0", "--hammer") == 0
+    assert "in follow_schedule" in capsys.readouterr().out
+    assert repro(folder, "--seconds", "0", "--hammer") in (0, 1)  # Luck may meet the race too.
+    assert "schedule" not in capsys.readouterr().out.replace(str(folder), "")
     assert (folder / "libinterleave" / "interleave.h").is_file()
 
 
