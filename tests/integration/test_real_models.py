@@ -1,6 +1,7 @@
 """Real models, as a user would run them. Set REAL_MODELS to a folder to keep them somewhere else."""
 
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -18,7 +19,7 @@ from support import ortstress_command
 
 pytestmark = pytest.mark.slow
 
-#: On two cores, their calls are too slow for half a minute to buy a verdict.
+#: On two cores, their calls are so slow that a verdict takes minutes.
 SLOW_CALLS = ("kokoro", "whisper-encoder")
 
 
@@ -29,8 +30,12 @@ def models(pytestconfig):
 
 @pytest.mark.parametrize("name", real_models.MODELS)
 def test_a_real_model_needs_no_flags(name, models, tmp_path):
-    (case,) = ortstress.run(real_models.fetch(name, models), time=30, seed=1, out=tmp_path).cases
-    assert case.verdict == "clean" or (name in SLOW_CALLS and "give this case about --time" in case.reason)
+    model = real_models.fetch(name, models)
+    (case,) = ortstress.run(model, time=30, seed=1, out=tmp_path).cases
+    advised = re.search(r"give this case about --time (\d+)s", case.reason)
+    if advised and name not in SLOW_CALLS:
+        (case,) = ortstress.run(model, time=int(advised[1]), seed=1, out=tmp_path).cases
+    assert case.verdict == "clean" or (name in SLOW_CALLS and advised), case.reason
     assert any("random" in note for note in case.notes) == real_models.MODELS[name].has_random_operators
 
 
