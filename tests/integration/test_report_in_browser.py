@@ -35,7 +35,7 @@ def test_filters_narrow_the_grid_and_a_case_opens_its_finding(page, tmp_path):
     page.select_option("#kind", "new")
     assert page.locator(f"{ROWS} th").all_inner_texts() == ["gqa-rotary", "second"]
     page.locator(f"{ROWS} a").last.click()
-    assert page.locator("#f1 .caller:visible").count() == 4
+    assert page.locator("#f1 .thread:visible").count() == 4
     assert page.locator("#f1 .profile i").first.is_visible()
     page.select_option("#release", "1.32.0")
     assert page.locator(ROWS).count() == 0
