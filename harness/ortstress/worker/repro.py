@@ -31,6 +31,13 @@ from ortstress.worker.feed_files import load_feed
 from ortstress.worker.interleave import interleaving
 from ortstress.worker.sessions import create_session
 
+
+def until(end: float) -> Iterator[None]:
+    yield  # At least once, as setting up may have taken all the time.
+    while time.monotonic() < end:
+        yield
+
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--serial", action="store_true", default=given.SERIAL_FAULT)
 parser.add_argument("--seconds", type=float, default=given.SECONDS)
@@ -45,9 +52,10 @@ if given.SCHEDULE:
         os.environ.update(LD_BIND_NOW="1", OPENBLAS_NUM_THREADS="1")
 if not args.child:  # ORT runs in a child process, so that a crash is reported too.
     if given.AGE == "fresh-process":
-        end, status = time.monotonic() + args.seconds, subprocess.call([sys.executable, *sys.argv, "--child"])
-        while status == PASSED and time.monotonic() < end:  # Only the first calls of a process can fail.
+        for _ in until(time.monotonic() + args.seconds):  # Only the first calls of a process can fail.
             status = subprocess.call([sys.executable, *sys.argv, "--child"])
+            if status != PASSED:
+                break
     else:
         status = subprocess.call([sys.executable, *sys.argv, "--child"])
     verdict = {PASSED: 0, SET_UP: 2, -9: 2}.get(status, 1)  # -9: killed, as when memory runs out.
@@ -144,12 +152,6 @@ def check(number: int, outputs: Sequence[Any]) -> None:
             np.testing.assert_equal(len(arrays(seen)), len(arrays(expected)), where)
             for seen_part, expected_part in zip(arrays(seen), arrays(expected)):
                 compare(seen_part, expected_part, name, where)
-
-
-def until(end: float) -> Iterator[None]:
-    yield  # At least once, as setting up may have taken all the time.
-    while time.monotonic() < end:
-        yield
 
 
 def in_turn(call: Call, number: int) -> tuple[int, Sequence[Any]]:
