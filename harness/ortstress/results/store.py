@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ortstress.errors import SetupError
+from ortstress.results.audience import is_closed
 from ortstress.results.records import FORMAT, RunResult
 
 RESULT_FILE = "result.json"
@@ -24,20 +25,24 @@ def run_folder_name(started: str, tag: str) -> str:
     return f"{started[:19].replace(':', '').replace('-', '')}-{tag}"
 
 
-def new_run_folder(out: Path, started: str) -> Path:
+def new_run_folder(out: Path, started: str, *, private: bool = False) -> Path:
     folder = out / run_folder_name(started, secrets.token_hex(3))
     try:
-        folder.mkdir(parents=True)
+        folder.mkdir(0o700 if private else 0o777, parents=True)
     except OSError as error:
         raise SetupError(f"Cannot write results under {out}: {error.strerror}. Give --out another folder.") from None
     return folder
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which then becomes ``path``. A reader sees the old file or the new one, and never a part."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """A file to write, which then becomes ``path``. A reader sees the old file or the new one, and never a part.
+
+    A file in a closed folder is ``private`` too, so that it stays so when it is moved out.
+    """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(3)}.part")
     try:
+        partial.touch(0o600 if private or is_closed(path.parent) else 0o666)
         yield partial
         partial.replace(path)
     except OSError as error:

@@ -59,6 +59,8 @@ class Manifest:
     on_bare_library: bool = False
     #: The node at fault, with its attributes and inputs, where that is known.
     node: str = ""
+    #: What is left of the user's, where weights and inputs were replaced.
+    remaining: tuple[str, ...] = ()
 
     @property
     def loading_fails(self) -> bool:

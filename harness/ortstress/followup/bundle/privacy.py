@@ -81,10 +81,12 @@ def strip_annotations(model: onnx.ModelProto) -> None:
     graphs = list(all_graphs(model.graph))
     nodes = list(model_nodes(model))
     values = [value for graph in graphs for value in (*graph.input, *graph.output, *graph.value_info)]
-    tensors = [tensor for graph in graphs for tensor in graph.initializer]
-    for item in (model, *model.functions, *graphs, *nodes, *values, *tensors):
+    values += [value for function in model.functions for value in function.value_info]
+    for item in (model, *model.functions, *graphs, *nodes, *values, *all_tensors(model)):
         item.ClearField("doc_string")
         item.ClearField("metadata_props")
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        attribute.ClearField("doc_string")
 
 
 def with_plain_weight_names(source: ModelFile) -> ModelFile:
