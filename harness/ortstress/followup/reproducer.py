@@ -17,3 +17,5 @@ class Reproducer:
     environment: Environment
     operator: str | None = None
     workarounds: tuple[Workaround, ...] = ()
+    #: What is left of the user's, where weights and inputs were replaced.
+    remaining: tuple[str, ...] = ()

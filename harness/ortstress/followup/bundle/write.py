@@ -38,7 +38,9 @@ def file_stem(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9.]+", "-", re.sub(r"\.(onnx|ort)\b", "", name)).strip("-.")[:80] or "model"
 
 
-def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True, own: bool = True) -> list[str]:
+def write_bundle(
+    finding: Reproducer, destination: Path, *, try_it: bool = True, own: bool = True, private: bool = False
+) -> list[str]:
     """Returns what its finder should know before sending it. What came from a stranger is not ``own``."""
     experiments, plan = finding.experiments, replace(finding.plan, schedule=finding.result.schedule)
     case, workers = experiments.case, experiments.workers
@@ -77,7 +79,10 @@ def write_bundle(finding: Reproducer, destination: Path, *, try_it: bool = True,
         manifest = replace(manifest, reproduction=tried)
     reports = {"ISSUE.md": issue_text(manifest, plan), MANIFEST: json.dumps(asdict(manifest), indent=1)}
     _write_texts(folder, reports)
-    with replacing(destination) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
+    with (
+        replacing(destination, private=private) as partial,
+        zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive,
+    ):
         for name in (*reports, *members):
             small = (folder / name).stat().st_size < _COMPRESS_BELOW
             archive.write(folder / name, name, zipfile.ZIP_DEFLATED if small else zipfile.ZIP_STORED)
@@ -145,6 +150,7 @@ def _gather(finding: Reproducer, case: Case, scrubber: Scrubber, folder: Path) -
             node_text(source.model, finding.result, finding.operator, finding.experiments.case.feeds.files)
         ),
         holds_user_data=not case.synthetic,
+        remaining=finding.remaining,
         workarounds=tuple(replace(one, evidence=scrubber.text(one.evidence)) for one in finding.workarounds),
     )
 
