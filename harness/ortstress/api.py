@@ -29,6 +29,7 @@ from ortstress.search.campaign import Campaign
 from ortstress.search.experiments import Experiments
 from ortstress.search.jobs import Job, plan_jobs
 from ortstress.search.resuming import identity_of, resume
+from ortstress.search.sources import any_is_private
 from ortstress.search.sweep import SECONDS_PER_CASE, sweep
 from ortstress.search.wrappers.hunt import WrapperHunt
 
@@ -160,7 +161,8 @@ class Run:
             time=seconds,
             command=command_for(self._words(), settings),
         )
-        self._keeper = Keeper(folder or new_run_folder(settings.out, started), result)
+        folder = folder or new_run_folder(settings.out, started, private=any_is_private(self.jobs))
+        self._keeper = Keeper(folder, result)
         self._observer.started(result, len(self.jobs))
         return self._keeper
 

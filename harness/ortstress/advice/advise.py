@@ -31,6 +31,7 @@ from ortstress.runtime.pool import WorkerPool
 from ortstress.search.experiments import Experiments
 from ortstress.search.hunt import Hunt
 from ortstress.search.jobs import Job, plan_jobs
+from ortstress.search.sources import any_is_private
 
 #: Of a model's time: the hunt before the survey, and the closer look at what is about to be recommended.
 _HUNT_SHARE, _VOUCH_SHARE = 0.1, 0.1
@@ -55,7 +56,7 @@ def advise(
         raise SetupError(f"advise takes models. `ortstress run {wrapper} --save-inputs DIR` saves samples for yours.")
     with WorkerPool(choose_runtime(settings.ort, settings.python, providers)) as workers:
         jobs = plan_jobs(workers, providers, targets, settings.model_copy(update={"op": (), "shard": None}))
-        folder = new_run_folder(settings.out, datetime.now(UTC).isoformat())
+        folder = new_run_folder(settings.out, datetime.now(UTC).isoformat(), private=any_is_private(jobs))
         advice = Advice(
             environment=describe_environment(jobs[0].installation),
             seed=settings.seed,

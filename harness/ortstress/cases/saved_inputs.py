@@ -28,7 +28,7 @@ def save_inputs(feeds: Iterable[Path], folder: Path) -> str:
         names = (name for number in itertools.count() if not (name := folder / f"{number}.npz").exists())
         for feed in (feeds := list(feeds)):
             if not any(filecmp.cmp(feed, other, shallow=False) for other in folder.glob("*.npz")):
-                with replacing(next(names)) as partial:
+                with replacing(next(names), private=True) as partial:
                     shutil.copyfile(feed, partial)
     except OSError as error:
         raise SetupError(f"--save-inputs: cannot write to {folder} ({error.strerror}). Give another folder.") from None
