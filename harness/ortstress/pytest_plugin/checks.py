@@ -27,6 +27,7 @@ from ortstress.runtime.installation import inspect, require_ort, require_provide
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.reservation import reserved
+from ortstress.search.sources import any_is_private
 from ortstress.wording import printable
 
 _OPTIONS = ("ep", "time", "ort", "python", "seed")
@@ -86,7 +87,7 @@ class Checker:
             asked, settings = combine(targets, {**given, "out": self.scratch}, config.rootpath)
             providers = [find_provider(name) for name in settings.ep]
             with reserved(providers) if hasattr(config, "workerinput") else contextlib.nullcontext():
-                result = run(asked, settings).execute()
+                result = (hunt := run(asked, settings)).execute()
         except SetupError as error:
             problem = printable(re.sub(r"(?<![\w-])--(ort|python)\b", r"--ortstress-\1", str(error)))
             missing = settings is not None and not _providers_start(settings)
@@ -97,9 +98,9 @@ class Checker:
         except Exception as error:
             self.send({"problem": repr(error), "missing": False})
             raise
-        return self._sent(result, keywords.get("out"))
+        return self._sent(result, keywords.get("out"), private=any_is_private(hunt.jobs))
 
-    def _sent(self, result: RunResult, out: str | os.PathLike[str] | None) -> RunResult:
+    def _sent(self, result: RunResult, out: str | os.PathLike[str] | None, *, private: bool) -> RunResult:
         """The result, with its bundles where the controller will put them."""
         out = None if out is None else os.fspath(out)
         folder = session_folder(self.session.config, self.shared, out)
@@ -112,7 +113,7 @@ class Checker:
                 case = replace(case, bundle=str(destination))
             cases.append(case)
         result = replace(result, cases=tuple(cases))
-        self.send({"result": json.dumps(result.to_json()), "bundles": bundles, "out": out})
+        self.send({"result": json.dumps(result.to_json()), "bundles": bundles, "out": out, "private": private})
         return result
 
 

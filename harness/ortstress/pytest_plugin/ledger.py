@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from ortstress.config.project_file import combine
+from ortstress.results.audience import close_to_others
 from ortstress.results.explain import tally
 from ortstress.results.records import CaseResult, RunResult, untested
 from ortstress.results.store import parse_result, replacing, run_folder_name, save_result
@@ -42,8 +43,12 @@ class Ledger:
             parse_result(json.loads(parcel["result"])),
             session_folder(self._config, self._shared, parcel["out"]),
         )
-        cases = tuple(self._with_bundle(case, home, parcel["bundles"]) for case in result.cases)
         folder = self._folder_for(result, home)
+        for one in {home, folder} if parcel["private"] else ():
+            with self._writing(one):
+                one.mkdir(parents=True, exist_ok=True)
+                close_to_others(one)
+        cases = tuple(self._with_bundle(case, home, parcel["bundles"]) for case in result.cases)
         earlier = self._results.get(folder, replace(result, cases=(), time=0.0, problems=(), command=self._command()))
         self._results[folder] = replace(
             earlier, cases=earlier.cases + cases, time=earlier.time + result.time, complete=False
@@ -82,9 +87,10 @@ class Ledger:
         if not case.bundle:
             return case
         path = home / PureWindowsPath(case.bundle).name  # The sender may be another kind of machine.
-        with self._writing(path), replacing(path) as partial:
+        with self._writing(path):
             home.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(bundles[path.name])
+            with replacing(path) as partial:
+                partial.write_bytes(bundles[path.name])
         if path in self._unwritten:
             return replace(case, bundle=None, notes=(*case.notes, f"could not write {path}: {self._unwritten[path]}"))
         return replace(case, bundle=str(path))

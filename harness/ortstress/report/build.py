@@ -14,6 +14,7 @@ from ortstress.report.known import Known
 from ortstress.report.markdown import render_markdown
 from ortstress.report.model import Report
 from ortstress.report.page import render_page
+from ortstress.results.audience import is_private
 from ortstress.results.store import replacing
 
 
@@ -40,10 +41,11 @@ def build_report(
 def write_report(report: Report, folder: Path) -> dict[str, Path]:
     files = {"html": folder / "report.html", "markdown": folder / "report.md", "junit": folder / "junit.xml"}
     texts = {"html": render_page(report, folder), "markdown": render_markdown(report), "junit": render_junit(report)}
+    private = any(is_private(run.file) for run in report.runs)
     for kind, file in files.items():
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with replacing(file) as partial:
+            with replacing(file, private=private) as partial:
                 partial.write_text(texts[kind], encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise SetupError(f"Cannot write {file}: {error.strerror}. Give --out another folder.") from None

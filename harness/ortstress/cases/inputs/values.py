@@ -75,11 +75,11 @@ class Filler:
             keys: Sequence[str | int] = words if key_type == "string" else numbers
             return {key: float(self.rng.standard_normal()) for key in keys}, "a number for each key of the model's"
         if is_sequence(port):
-            tensors = [self._tensor(port, self.shapes[port.name] or (self.steps,)) for _ in range(_SEQUENCE_LENGTH)]
+            tensors = [self.tensor(port, self.shapes[port.name] or (self.steps,)) for _ in range(_SEQUENCE_LENGTH)]
             return [array for array, _ in tensors], f"sequences of {_SEQUENCE_LENGTH}, {tensors[0][1]}"
-        return self._tensor(port, self.shapes[port.name])
+        return self.tensor(port, self.shapes[port.name])
 
-    def _tensor(self, port: Port, shape: tuple[int, ...]) -> tuple[Any, str]:
+    def tensor(self, port: Port, shape: tuple[int, ...]) -> tuple[Any, str]:
         dtype, role = dtype_of(port), self.roles.get(port.name)
         if role:
             values, what = self._for_role(role, shape, dtype)

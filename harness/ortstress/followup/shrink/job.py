@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,11 +17,13 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.followup.shrink.candidates import model_file
 from ortstress.followup.shrink.random_data import with_random_data
 from ortstress.followup.shrink.search import Shrinker, operators_at_fault
+from ortstress.results.audience import is_private
 from ortstress.results.records import Workaround
 from ortstress.runtime.pool import WorkerPool
 from ortstress.wording import count, size
 
-_RANDOM_DATA_TRIES = 3
+#: The rest are in the bundle.
+_MOST_NOTED = 12
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Shrunk:
     after: Extent | None = None
     #: Whether the failure survived random weights and inputs; None when they were not asked for.
     random_data: bool | None = None
+    #: All that the bundle still holds of the user's, once its weights and inputs are random.
+    remaining: tuple[str, ...] = ()
     complete: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -67,15 +71,18 @@ def shrink_bundle(
     bundle.require_calls("shrink")
     folder.mkdir(parents=True, exist_ok=True)
     destination = unused_path(folder / f"{bundle.path.stem.removesuffix('-shrunk')}-shrunk.zip")
+    private = is_private(bundle.path)
 
     def keep(finding: Reproducer, *, final: bool = False) -> None:
         if finding is not original:
             finding = replace(finding, workarounds=tuple(map(from_before_shrinking, finding.workarounds)))
-        shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted)
+        shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted, private=private)
+        shrunk.remaining = finding.remaining
         shrunk.bundle, shrunk.operator, shrunk.after = str(destination), finding.operator, _extent(finding, destination)
 
     with WorkerPool(where.runtime(bundle)) as workers:
-        original = replace(revive(bundle, workers, where, seed), workarounds=bundle.manifest.workarounds)
+        original = revive(bundle, workers, where, seed)
+        original = replace(original, workarounds=bundle.manifest.workarounds, remaining=bundle.manifest.remaining)
         shrunk.before = _extent(original, bundle.path)
         shrinker = Shrinker(original, seconds, keep, say)
         if not shrinker.shows():
@@ -85,19 +92,21 @@ def shrink_bundle(
         keep(original)
         shrinker.shrink()
         if random_data:
-            rng = np.random.default_rng(seed)
-            attempts = (with_random_data(shrinker.best, rng) for _ in range(_RANDOM_DATA_TRIES))
-            shrunk.random_data = any(
-                one and shrinker.adopt_confirmed("random weights and inputs", one) for one in attempts
-            )
+            attempts = with_random_data(shrinker.best, np.random.default_rng(seed))
+            shrunk.random_data = any(shrinker.adopt_confirmed("random weights and inputs", one) for one in attempts)
         keep(replace(shrinker.best, operator=operators_at_fault(shrinker.best) or shrinker.best.operator), final=True)
-        if shrunk.random_data is not None:
+        if shrunk.random_data:
+            shrunk.notes.append(_what_remains(shrunk.remaining))
+        elif random_data:
             shrunk.notes.append(
-                "weights and inputs are random; names, structure, single constants, masks and vocabularies remain"
-                if shrunk.random_data
-                else "the failure did not survive random weights and inputs, so the bundle still holds yours"
+                "the failure did not survive random weights and inputs, so the bundle still holds yours"
             )
         shrunk.complete = True
+
+
+def _what_remains(remaining: Sequence[str]) -> str:
+    more = [f"{len(remaining) - _MOST_NOTED:,} more, which ISSUE.md lists"] if remaining[_MOST_NOTED:] else []
+    return "\n- ".join(["weights and inputs are random; of yours there remain", *remaining[:_MOST_NOTED], *more])
 
 
 def _extent(finding: Reproducer, bundle: Path) -> Extent:
