@@ -10,9 +10,10 @@ from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.schedules import Exploration
 from ortstress.results.places import location_of, place
-from ortstress.results.records import ScenarioResult, Suspect, SwitchPoints
+from ortstress.results.records import FINDINGS, ScenarioResult, Suspect, SwitchPoints
 from ortstress.wording import count
 
+_NAME = "interleave"
 _UNGUARDED_WRITE = "two calls write here with no lock in common, and no result changed"
 
 
@@ -63,6 +64,34 @@ def on_exploration(
         switch_points=None if explored.obstacle else points,
         suspects=tuple(Suspect(where, _UNGUARDED_WRITE, frames) for where, frames in suspects.items()),
     )
+
+
+def cut_short_by_memory(scenario: ScenarioResult) -> bool:
+    """Two calls are the fewest that can share a session. What keeps them from it must not end in ``clean``."""
+    return scenario.out_of_memory and scenario.name.startswith(_NAME)
+
+
+def with_what_was_left_out(ruling: Ruling, scenarios: Sequence[ScenarioResult]) -> Ruling:
+    """A verdict's own line says when a detector could not run or finish."""
+    gaps = [] if ruling.verdict == "unsupported" else [_gap(one, ruling) for one in scenarios]
+    return replace(ruling, reason="; ".join([ruling.reason, *filter(None, gaps)]))
+
+
+def _gap(scenario: ScenarioResult, ruling: Ruling) -> str | None:
+    if scenario.verdict not in ("unsupported", "inconclusive") or ruling.reason.startswith(f"{scenario.name}: "):
+        return None
+    if scenario.out_of_memory:
+        return f"{scenario.name} ran out of memory"
+    if scenario.name != _NAME:
+        return None
+    if scenario.verdict == "unsupported":
+        return f"the interleaving detector could not run: {scenario.reason}"
+    points = scenario.switch_points
+    if ruling.verdict in FINDINGS or (points and points.tried == points.total):  # A finding ends the hunt.
+        return None
+    if points and ruling.verdict == "clean":  # Its line has the numbers already.
+        return "the interleaving detector did not finish"
+    return f"the interleaving detector did not finish: {scenario.reason}"
 
 
 def as_suspect(result: ScenarioResult) -> ScenarioResult:
