@@ -12,7 +12,7 @@ import ortstress
 import planted
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.config.scenarios import select_scenarios
-from ortstress.runtime.native import native_library
+from ortstress.runtime.native import find_or_build
 from ortstress.worker.native import building
 from support import (
     cli,
@@ -117,8 +117,8 @@ def test_without_a_compiler_only_what_the_wheel_lacks_is_left_out(tmp_path, monk
         monkeypatch.setattr(building, "SHIPPED", tmp_path)
     elif not (building.SHIPPED / building.file_name("interleave")).exists():
         pytest.skip("the C sources have changed since this checkout was installed")
-    native_library.cache_clear()
-    request.addfinalizer(native_library.cache_clear)
+    find_or_build.cache_clear()
+    request.addfinalizer(find_or_build.cache_clear)
     (case,) = ortstress.run("matmul", scenario=["interleave", "values", "native"], time=0.5, out=tmp_path).cases
     assert [one.calls > 0 for one in case.scenarios] == [shipped, True, shipped]
     assert ["compiler" in one.reason for one in case.scenarios] == [not shipped, False, not shipped]
