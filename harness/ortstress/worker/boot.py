@@ -14,6 +14,10 @@ if __name__ == "__main__":
     sys.modules["ortstress"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["ortstress"])  # The user's code may import from it.
 
+    from ortstress.worker.preloading import restart_if_needed
+
+    restart_if_needed()
+
     from ortstress.worker.serve import serve
 
     serve(Path(sys.argv[1]))
