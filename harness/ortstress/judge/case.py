@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ortstress.judge.exploration import cut_short_by_memory, with_what_was_left_out
 from ortstress.judge.steps import Ruling
 from ortstress.results.places import location_of
 from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
@@ -50,6 +51,7 @@ def on_case(
     if ruling.verdict == "clean" and golden_runs_flaked:
         reason = "its golden runs failed in a worker that other cases had used, and not again; run it alone"
         ruling, rate = Ruling("inconclusive", reason), None
+    ruling = with_what_was_left_out(ruling, scenarios)
     if stateful:
         ruling = replace(ruling, reason=f"{ruling.reason} (it is stateful: this is for one object per stream)")
     calls = sum(one.calls for one in scenarios)
@@ -88,7 +90,8 @@ def _rule(
     if not ran:
         return Ruling("unsupported", deciding[0].reason), None
     explored, hammered = _explored(scenarios), [one for one in ran if not one.switch_points]
-    unsettled = [one for one in scenarios if one.failure] + [one for one in ran if one.verdict == "inconclusive"]
+    unsettled = [one for one in scenarios if one.failure or cut_short_by_memory(one)]
+    unsettled += [one for one in ran if one.verdict == "inconclusive"]
     exhausted = explored is not None and explored.verdict == "clean" and not explored.our_options
     if unsettled and exhausted and all(map(_exploring_makes_up_for, unsettled)):
         assert explored is not None
