@@ -10,7 +10,7 @@ from ortstress.cases.case import Case
 from ortstress.cases.graphs.files import read_model
 from ortstress.protocol.plan import API, CPU, INTRA_OP, SHARE, SOURCE, Scenario
 from ortstress.protocol.requests import FindKeys
-from ortstress.runtime.native import native_library
+from ortstress.runtime.native import why_missing
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.detectors.interleave import why_not_here
 from ortstress.wording import size
@@ -96,8 +96,8 @@ def _arrangement_obstacle(scenario: Scenario, case: Case, workers: WorkerPool, *
         (is_ort_format and (source == "bytes" or "initializers" in shares), "it needs the model as .onnx"),
     )
     reason = next((reason for applies, reason in checks if applies), None)
-    if reason is None and scenario.call == "native" and native_library("loop") is None:
-        return "on this platform the native loop needs a C compiler (cc, or $CC)"
+    if reason is None and scenario.call == "native" and (missing := why_missing("loop")):
+        return missing
     if reason is None and source and not is_ort_format:
         model = read_model(Path(case.session.model))
         if source == "bytes" and model.external:
