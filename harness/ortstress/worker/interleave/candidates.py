@@ -6,7 +6,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from ortstress.protocol.schedules import Schedule
-from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave import copies, interleaving
 from ortstress.worker.interleave.interleaving import COUNTER, Trial
 from ortstress.worker.interleave.stage import Stage
 from ortstress.worker.interleave.switch_points import Access, Rank, accesses, doubted_locks, points, two_stops
@@ -45,7 +45,7 @@ class Candidate:
 
 
 def watch_scene(stage: Stage, scene: Sequence[Schedule], common: Container[int]) -> Watches:
-    first, forks = (0, scene[0].first), interleaving.can_fork()
+    first, forks = (0, scene[0].first), copies.can_fork()
     # Without copies of the process, each cold call has a session of its own, and their addresses say nothing.
     if not forks and not scene[0].history:
         (writing,) = stage.watch([first], "write")

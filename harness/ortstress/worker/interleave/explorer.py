@@ -12,7 +12,7 @@ from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.worker.compare import as_value
 from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave import copies
 from ortstress.worker.interleave.candidates import candidates_in, watch_scene
 from ortstress.worker.interleave.scenes import scenes
 from ortstress.worker.interleave.stage import CannotWatchError, Outcome, Stage
@@ -72,6 +72,9 @@ class Explorer:
             return self._control(replace(schedule, stops=()))
         (outcome,) = self._stage.attempt([schedule], self._words)
         return self._failed(outcome) if outcome.failure and outcome.reached else self._evidence()
+
+    def fails_without_its_stops(self, schedule: Schedule) -> bool:
+        return self._stage.reversed_order(schedule) is not None
 
     def _control(self, plain: Schedule) -> Evidence:
         stage, enough = self._stage, self._asked.enough or Events()
@@ -162,7 +165,7 @@ class Explorer:
         repeats: list[Outcome] = []
         waited_out = failure.symptom == "hang" and not outcome.trial.deadlock
         deadline = time.perf_counter() + _REPEATING_SECONDS
-        while self._asked.linger and interleaving.can_fork() and not waited_out and len(repeats) < _REPEATS:
+        while self._asked.linger and copies.can_fork() and not waited_out and len(repeats) < _REPEATS:
             repeats += self._stage.attempt(
                 [outcome.schedule] * min(_REPEATS - len(repeats), self._stage.at_once()), self._words
             )

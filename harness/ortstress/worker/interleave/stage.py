@@ -18,7 +18,7 @@ from ortstress.worker.callers import FailedCall
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave import copies, interleaving
 from ortstress.worker.interleave.interleaving import KINDS, SAME_POINTER, Child, Trial
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.sessions import create_session
@@ -59,6 +59,7 @@ class Stage:
         #: A trial has run on the sessions since their history.
         self._used = False
         self.calls = 0
+        self._alone = False
 
     def open(self, *, two: bool, profiled: Callable[[Any], Any] = lambda spec: spec) -> None:
         self._sessions.clear()
@@ -116,7 +117,7 @@ class Stage:
         expected, cores = self.expected, self.at_once()
         seconds = sum(expected.seconds[one] for one in (schedules[0].first, schedules[0].second))
         resetting = expected.seconds[self._history[-1]] if self._history else expected.load_seconds
-        if not interleaving.can_fork() or resetting > _COPYING_SECONDS:
+        if not copies.can_fork() or resetting > _COPYING_SECONDS:
             return self.attempt(schedules[:cores], lambda _: ())
         length = max(1, min(_MOST_IN_A_ROW, int(_ROW_SECONDS / (seconds + resetting))))
         jobs = {one: self._job(one, ()) for one in schedules[: length * cores]}
@@ -133,7 +134,7 @@ class Stage:
             return passed
 
         rows = [row for core in range(cores) if (row := list(jobs)[core::cores])]
-        children = [Child(functools.partial(play, row)) for row in rows]
+        children = [copies.Copy(functools.partial(play, row)) for row in rows]
         passed = [self._wait(child, _WATCHING_SECONDS).message or [] for child in children]
         self.calls += 2 * sum(map(len, passed))
         broke_off = [row[len(done)] for row, done in zip(rows, passed) if row != done]
@@ -163,7 +164,9 @@ class Stage:
 
     def at_once(self) -> int:
         """Only one call of a trial runs at a time, so each core can have a trial."""
-        return min(len(os.sched_getaffinity(0)), self._asked.plan.threads) if interleaving.can_fork() else 1
+        if self._alone or not copies.can_run_side_by_side():
+            return 1
+        return min(len(os.sched_getaffinity(0)), self._asked.plan.threads)
 
     def _run(
         self, jobs: Sequence[tuple[Trial, list[tuple[int, int]]]], schedules: Sequence[Schedule | None]
@@ -172,13 +175,18 @@ class Stage:
             self.calls += len(calls)
             for _, number in calls:
                 self.feed(number)
-        if not interleaving.can_fork():
+        if not copies.can_fork():
             return [self._in_this_process(*job, schedule) for job, schedule in zip(jobs, schedules)]
         found, step = [], self.at_once()
         for start in range(0, len(jobs), step):
             batch = jobs[start : start + step]
-            children = [Child(lambda _, job=job: self._play(*job)) for job in batch]  # type: ignore[misc]
+            children = [copies.Copy(lambda _, job=job: self._play(*job)) for job in batch]  # type: ignore[misc]
             found += [self._outcome(child, trial) for child, (trial, _) in zip(children, batch)]
+        if any(found) and min(step, len(jobs)) > 1:  # The copies may have met, as in a file that each call opens.
+            self._alone = True
+            for trial, _ in jobs:
+                trial.forget_outcome()
+            return self._run(jobs, schedules)
         return found
 
     def _play(self, trial: Trial, calls: list[tuple[int, int]]) -> Failure | None:
