@@ -15,7 +15,7 @@ SOURCES = {"loop": "loop.c", "crash": "crash.c", "interleave": "interleave/*.[ch
 #: The interleaver stands in front of malloc's kin, and runs in signal handlers, where no symbol can be looked up.
 _FLAGS = {
     "crash": ["-ldl"],
-    "interleave": ["-fvisibility=hidden", "-fno-builtin", "-pthread", "-Wl,-z,now", "-ldl", "-w"],
+    "interleave": ["-fvisibility=hidden", "-fno-builtin", "-pthread", "-Wl,-z,now", "-ldl"],
 }
 
 
@@ -27,7 +27,7 @@ def file_name(name: str) -> str:
 
 def build(name: str, compiler: Sequence[str], library: Path) -> None:
     sources = [str(source) for source in _sources(name) if source.suffix == ".c"]
-    command = [*compiler, "-std=gnu11", "-O2", "-shared", "-fPIC", *sources, *_FLAGS.get(name, ()), "-o"]
+    command = [*compiler, "-std=gnu11", "-O2", "-Wall", "-shared", "-fPIC", *sources, *_FLAGS.get(name, ()), "-o"]
     subprocess.run([*command, str(library)], capture_output=True, check=True)
 
 
