@@ -19,13 +19,13 @@ ORDINARY_STEPS = [("Neg", []), ("Mul", ["two"]), ("Neg", []), ("Div", ["two"])]
 
 def write_model(name: str, folder: Path) -> Path:
     """The subject alone, from `x[n, 64]` to `y[n, 64]`."""
-    return _write_alone(SUBJECTS[name], folder)
+    return write_subject(SUBJECTS[name], folder)
 
 
 def window_model(window_ns: int, rarity: int, folder: Path) -> Path:
     """A wrong-output race that is open for `window_ns` on every call, and can hurt one call in `rarity`."""
     name = f"window-{window_ns}ns-1-in-{rarity}"
-    return _write_alone(replace(SUBJECTS["narrow-window"], name=name, window_ns=window_ns, rarity=rarity), folder)
+    return write_subject(replace(SUBJECTS["narrow-window"], name=name, window_ns=window_ns, rarity=rarity), folder)
 
 
 def chain_model(names: Sequence[str], length: int, folder: Path) -> Path:
@@ -77,7 +77,7 @@ def _connect(nodes: list[onnx.NodeProto], source: str, result: str, prefix: str 
         source = node.output[0] = result if index == len(nodes) - 1 else f"{node.name}_output"
 
 
-def _write_alone(subject: Subject, folder: Path) -> Path:
+def write_subject(subject: Subject, folder: Path) -> Path:
     nodes = _planted_nodes(subject)
     nodes[0].input[:] = subject.inputs
     _connect(nodes, "x", "y")

@@ -13,6 +13,8 @@ _OUT_OF_MEMORY = re.compile(
     r"|Unable to allocate|out of memory|OUT_OF_MEMORY|_ALLOC(ATION)?_FAILED|can't start new thread"
     r"|[Cc]annot allocate memory"
 )
+#: The interleaving detector's words for a size that was read wrongly. The same call alone asks for no such thing.
+_WILD_SIZE = re.compile(r"asked for [\d,]+ bytes at once, more than this machine has")
 _ASKED_FOR = re.compile(r"(?:requested (?:buffer of size|bytes of)|with size) (\d+)")
 
 
@@ -21,7 +23,7 @@ def is_out_of_memory(message: str) -> bool:
 
 
 def ran_out_of_memory(failure: Failure) -> bool:
-    return is_out_of_memory(_last_words(failure))
+    return is_out_of_memory(_last_words(failure)) and not _WILD_SIZE.search(failure.message)
 
 
 def memory_reason(failure: Failure, callers: int, call_bytes: int) -> str:

@@ -57,6 +57,7 @@ static OrtStatus *create_kernel(const OrtCustomOp *op, const OrtApi *api, const 
         .second_lock = PTHREAD_MUTEX_INITIALIZER,
         .state = calloc(1, operator_of(op)->state_size),
     };
+    if (kernel->operator->set_up) kernel->operator->set_up(kernel->state);
     *created = kernel;
     return NULL;
 }
@@ -141,6 +142,7 @@ __attribute__((constructor)) static void describe_all(void) {
     describe(HELD_OUT_INSTANT_RACES);
     describe(LOOK_ALIKES);
     describe(HARMLESS_WRITES);
+    describe(SURROUNDINGS);
 }
 
 __attribute__((visibility("default"))) OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {

@@ -37,10 +37,12 @@ struct Operator {
     size_t state_size;
     void (*release)(void *state);
     bool has_second_input;
+    void (*set_up)(void *state); /* As the session is made. */
 };
 
 /* Each ends with an entry that has no name. */
-extern const Operator RACES[], HELD_OUT_RACES[], INSTANT_RACES[], HELD_OUT_INSTANT_RACES[], LOOK_ALIKES[], HARMLESS_WRITES[];
+extern const Operator RACES[], HELD_OUT_RACES[], INSTANT_RACES[], HELD_OUT_INSTANT_RACES[], LOOK_ALIKES[], HARMLESS_WRITES[],
+    SURROUNDINGS[];
 
 /* Runs the tasks on the session's intra-op threads, or in turn where the runtime does not lend them. */
 void parallel_for(Kernel *, Call *, void (*task)(void *job, size_t index), size_t tasks, void *job);

@@ -19,7 +19,7 @@ from ortstress.worker import failures
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.interleave import interleaving
+from ortstress.worker.interleave import copies, interleaving
 from ortstress.worker.interleave.explorer import Explorer
 from ortstress.worker.interleave.stage import CannotWatchError, Stage
 from ortstress.worker.makers import caller_of, make_call
@@ -32,8 +32,9 @@ _HELD_SECONDS = 0.01
 
 def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
     if not interleaving.start(arena=asked.plan.session.has_arena):
-        reason = "our library is not loaded (--python must pass LD_PRELOAD on), or the allocator is not glibc's"
+        reason = "--python must pass the environment on, and must not have an allocator of its own linked in statically"
         return Evidence(exploration=Exploration(obstacle=reason))
+    copies.begin()
     known, start = asked.plan.schedule, time.perf_counter()
     if known and _fits(known, asked) and not asked.explored:
         evidence = _in_a_copy(asked, heartbeat, lambda explorer: explorer.replay(known))
@@ -94,6 +95,32 @@ def _wait(child: interleaving.Child, asked: Experiment, heartbeat: Heartbeat) ->
 
 
 def _in_a_copy(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explorer], Evidence]) -> Evidence:
+    """An obstacle may come from copying itself, as when a subject keeps count of what it has written to a file."""
+
+    def with_copies(explorer: Explorer) -> Evidence:
+        evidence = search(explorer)
+        if evidence.failure and copies.can_leave_a_trace():
+            schedule = evidence.failure.schedule
+            if schedule is None or explorer.fails_without_its_stops(schedule):
+                return Evidence(exploration=Exploration(obstacle="its trials disturb one another through a file"))
+        return evidence
+
+    def without_copies(explorer: Explorer) -> Evidence:
+        copies.forbid()
+        return search(explorer)
+
+    evidence = _search(asked, heartbeat, with_copies)
+    if not _is_obstructed(evidence):
+        return evidence
+    again = _search(asked, heartbeat, without_copies)
+    return evidence if _is_obstructed(again) else again
+
+
+def _is_obstructed(evidence: Evidence) -> bool:
+    return bool(evidence.exploration and evidence.exploration.obstacle)
+
+
+def _search(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explorer], Evidence]) -> Evidence:
     common = _common_places(*asked.probe) if asked.probe else frozenset()
     child = interleaving.Child(lambda report: search(Explorer(asked, common, heartbeat, report)))
     patience = _wait(child, asked, heartbeat)
@@ -102,8 +129,9 @@ def _in_a_copy(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explor
         return evidence
     death = failures.death(child.status, patience)
     evidence, schedule = child.message or (Evidence(), None)
-    if schedule is None:
-        return replace(evidence, exploration=Exploration(obstacle=f"while a call was only watched, {death.message}"))
+    if schedule is None or (schedule.stops and not interleaving.first_was_stopped()):
+        when = "before a call came to its stop" if schedule else "while a call was only watched"
+        return replace(evidence, exploration=Exploration(obstacle=f"{when}, {death.message}"))
     return Evidence.of_failure(replace(death, schedule=schedule), evidence.events, evidence.seconds)
 
 

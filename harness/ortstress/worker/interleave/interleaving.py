@@ -57,11 +57,16 @@ class Trial(ctypes.Structure):
         ("reached", c_uint32 * 2),
         *((name, c_uint32) for name in ("blocked", "deadlock", "incomplete", "crashed", "event_count", "stack_count")),
         ("stopped_at", c_int64),
+        ("impossible_bytes", c_uint64),
         ("allocator_locks", c_uint64 * 8),
         ("last_stacks", Stack * 2),
         ("stacks", Stack * 4096),
         ("events", Event * (1 << 16)),
     )
+
+    def forget_outcome(self) -> None:
+        """So that it can be played again."""
+        ctypes.memset(ctypes.byref(self, Trial.reached.offset), 0, Trial.stacks.offset - Trial.reached.offset)
 
     def recorded(self) -> list[Event]:
         return list(self.events[: self.event_count])
@@ -120,17 +125,14 @@ def play(trial: Trial, first: Callable[[], Any], second: Callable[[], Any] = lam
     process.interleave_play()
     for thread in threads:
         thread.join()
+    for error in (one for one in outcomes if trial.impossible_bytes and isinstance(one, Exception)):
+        error.args = (f"{error} (it asked for {trial.impossible_bytes:,} bytes at once, more than this machine has)",)
     return outcomes
 
 
-def can_fork() -> bool:
-    """A copy of this process would lack its other threads, and could not use a device that it has opened."""
-    if len(os.listdir("/proc/self/task")) > 1:
-        return False
-    files = (os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd"))
-    return not any(
-        file.startswith("/dev/") and not file.startswith(("/dev/null", "/dev/pts", "/dev/tty")) for file in files
-    )
+def first_was_stopped() -> bool:
+    """In the latest trial of this process or of a copy of it, even one that has died since."""
+    return bool(ctypes.CDLL(None).interleave_first_was_stopped())
 
 
 class Child:

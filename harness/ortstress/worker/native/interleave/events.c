@@ -1,8 +1,6 @@
 /* Where a call is: its stack as one number, and how often it has been there. */
 #include "interleave.h"
 
-#include <link.h>
-#include <sys/auxv.h>
 #include <time.h>
 
 enum { BUCKETS = 1024 };
@@ -33,34 +31,18 @@ static Known known[MOST_STACKS];
 static uint16_t buckets[BUCKETS];
 /* Earlier stacks are those of the other call. */
 static int first_own;
-static struct Code {
-    uintptr_t start, end;
-} python, loader;
 static int (*gil_check)(void);
 static int (*backtrace_with)(int (*)(void *, void *), void *);
 static uintptr_t (*frame_pc)(void *), (*frame_sp)(void *);
 
-bool in_python(uintptr_t code) { return code >= python.start && code < python.end; }
-bool in_loader(uintptr_t code) { return code >= loader.start && code < loader.end; }
 bool holds_gil(void) { return gil_check(); }
 
-static int find_code(struct dl_phdr_info *object, size_t size, void *unused) {
-    for (const Elf64_Phdr *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++) {
-        uintptr_t start = object->dlpi_addr + part->p_vaddr;
-        if (part->p_type != PT_LOAD || !(part->p_flags & PF_X)) continue;
-        if ((uintptr_t)gil_check - start < part->p_memsz) python = (struct Code){start, start + part->p_memsz};
-        if (object->dlpi_addr == getauxval(AT_BASE)) loader = (struct Code){start, start + part->p_memsz};
-    }
-    return 0;
-}
-
-void find_python(void) {
+void find_helpers(void) {
     void *unwinder = dlopen("libgcc_s.so.1", RTLD_NOW); /* ORT needs it too. */
     backtrace_with = dlsym(unwinder, "_Unwind_Backtrace");
     frame_pc = dlsym(unwinder, "_Unwind_GetIP");
     frame_sp = dlsym(unwinder, "_Unwind_GetCFA");
     gil_check = dlsym(RTLD_DEFAULT, "PyGILState_Check");
-    dl_iterate_phdr(find_code, NULL);
 }
 
 void forget_stacks(void) {
@@ -142,7 +124,7 @@ void stop_if_chosen(const Event *event, bool after) {
     if (stop->place != event->place || stop->nth != event->nth || stop->after != after) return;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    if (self.role == FIRST) trial->stopped_at = now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+    if (self.role == FIRST) trial->stopped_at = now.tv_sec * INT64_C(1000000000) + now.tv_nsec, note_first_stop();
     trial->reached[self.role - 1] = true;
     self.counting = false;
     stop_watching();

@@ -1,4 +1,4 @@
-/* The two things that glibc's allocator must do otherwise: keep ORT's arena out of sight, and spoil what is freed. */
+/* What glibc's allocator must do otherwise: keep ORT's arena out of sight, spoil what is freed, and tell of wild sizes. */
 #include "interleave.h"
 
 #include <errno.h>
@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 /* The arena asks for regions of at least this size. It lends each part to one call at a time, so writes there are no
  * events; the locks around its bookkeeping are. */
@@ -23,17 +24,11 @@ static uint64_t allocator_locks[MOST_ALLOCATORS];
 
 EXPORT void interleave_set_arena(int on) { arena_is_on = on; }
 
-static bool is_in(uintptr_t code, const char *library) {
-    Dl_info found;
-    const char *name = dladdr((void *)code, &found) ? strrchr(found.dli_fname, '/') : NULL;
-    return name && strstr(name, library);
-}
-
 /* Some releases call posix_memalign, and others C++'s aligned `new`. */
 static bool is_called_by_ort(uintptr_t caller) {
     Stack stack;
     unwind(caller, &stack);
-    return is_in(stack.frames[is_in(caller, "libstdc++")], "onnxruntime");
+    return in_ort(stack.frames[in_cpp_runtime(caller)]);
 }
 
 static void *new_region(size_t bytes) {
@@ -74,13 +69,32 @@ static void *arena_region(size_t alignment, size_t bytes, void *caller) {
     return block;
 }
 
+/* No shortage explains a request for more than the machine has: it is a size that was read wrongly. */
+static void note_refusal(size_t bytes) {
+    struct sysinfo machine;
+    if (!self.role) return;
+    hush();
+    if (!sysinfo(&machine) && bytes / machine.mem_unit > machine.totalram + machine.totalswap) trial->impossible_bytes = bytes;
+    unhush();
+}
+
+EXPORT void *malloc(size_t bytes) {
+    void *block = REAL(malloc)(bytes);
+    if (!block) note_refusal(bytes);
+    return block;
+}
+
 EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
     *block = arena_region(alignment, bytes, __builtin_return_address(0));
-    return *block ? 0 : REAL(posix_memalign)(block, alignment, bytes);
+    int status = *block ? 0 : REAL(posix_memalign)(block, alignment, bytes);
+    if (status) note_refusal(bytes);
+    return status;
 }
 
 EXPORT void *aligned_alloc(size_t alignment, size_t bytes) {
-    return arena_region(alignment, bytes, __builtin_return_address(0)) ?: REAL(aligned_alloc)(alignment, bytes);
+    void *block = arena_region(alignment, bytes, __builtin_return_address(0)) ?: REAL(aligned_alloc)(alignment, bytes);
+    if (!block) note_refusal(bytes);
+    return block;
 }
 
 bool is_allocator_lock(void *lock) {

@@ -7,6 +7,7 @@
 #pragma once
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -58,6 +59,8 @@ typedef struct {
 
     uint32_t reached[2], blocked, deadlock, incomplete, crashed, event_count, stack_count;
     int64_t stopped_at;
+    /* What a call asked for at once, where that is more than the machine has. */
+    uint64_t impossible_bytes;
     uint64_t allocator_locks[MOST_ALLOCATORS];
     Stack last_stacks[2], stacks[MOST_STACKS];
     Event events[MOST_EVENTS];
@@ -91,14 +94,20 @@ typedef struct {
     /* How often this place has now been met in a row with this address. */
     unsigned repeats;
 } Noted;
-bool in_python(uintptr_t code);
-bool in_loader(uintptr_t code);
 bool holds_gil(void);
 void forget_stacks(void);
-void find_python(void);
+void find_helpers(void);
 void unwind(uintptr_t pc, Stack *into);
 Noted note(enum Kind kind, uintptr_t pc, uintptr_t sp, uintptr_t address, int flags, bool keep);
 void stop_if_chosen(const Event *event, bool after);
+
+/* libraries.c */
+void find_libraries(void);
+bool in_python(uintptr_t code);
+bool in_loader(uintptr_t code);
+bool in_ort(uintptr_t code);
+bool in_cpp_runtime(uintptr_t code);
+bool is_foreign(const struct dl_phdr_info *object);
 
 /* pages.c */
 void find_shared_memory(void);
@@ -116,6 +125,8 @@ void start_watching(void);
 void stop_watching(void);
 
 /* turns.c */
+void share_progress(void);
+void note_first_stop(void);
 void pass_turn(void);
 int lock_in_turn(pthread_mutex_t *mutex, uintptr_t pc);
 void released(pthread_mutex_t *mutex);

@@ -1,7 +1,6 @@
 /* The memory that calls can share, and its protection. */
 #include "interleave.h"
 
-#include <link.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -9,19 +8,19 @@
 #define DOWN(address) ((uintptr_t)(address) & -(uintptr_t)PAGE)
 #define UP(address) DOWN((uintptr_t)(address) + PAGE - 1)
 
-enum { MOST_RANGES = 128, MOST_OBJECTS = 512, MOST_OPEN = 512 };
+enum { MOST_RANGES = 128, MOST_OPEN = 512 };
 
 /* The first is the main heap. */
 static struct {
     uintptr_t start, end;
 } ranges[MOST_RANGES];
 static int range_count;
-/* What Python, numpy and the C library had loaded before any session. */
-static uintptr_t foreign[MOST_OBJECTS];
-static int foreign_count;
 static enum Kind protected_from;
 static uintptr_t open_pages[MOST_OPEN];
 static _Atomic int open_count;
+
+/* Its successor, mallinfo2, is newer than the oldest glibc that this runs on. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 __attribute__((constructor)) static void keep_sessions_in_the_main_heap(void) {
     mallopt(M_MMAP_MAX, 0);
@@ -29,16 +28,11 @@ __attribute__((constructor)) static void keep_sessions_in_the_main_heap(void) {
     ranges[0].start = DOWN(sbrk(0) - mallinfo().arena);
 }
 
-static int note_foreign(struct dl_phdr_info *object, size_t size, void *unused) {
-    const char *name = strrchr(object->dlpi_name, '/');
-    if (!(name && strstr(name, "onnxruntime")) && foreign_count < MOST_OBJECTS) foreign[foreign_count++] = object->dlpi_addr;
-    return 0;
-}
-
 /* Call it once ORT is imported. Returns whether malloc is glibc's, on which everything here rests. */
 EXPORT int interleave_start(void) {
-    find_python();
-    if (!foreign_count) dl_iterate_phdr(note_foreign, NULL);
+    find_helpers();
+    find_libraries();
+    share_progress();
     void *volatile block = malloc(1 << 20);
     bool in_heap = (uintptr_t)block >= ranges[0].start && block < sbrk(0);
     free(block);
@@ -46,9 +40,7 @@ EXPORT int interleave_start(void) {
 }
 
 static int add_statics(struct dl_phdr_info *object, size_t size, void *unused) {
-    for (int at = 0; at < foreign_count; at++)
-        if (foreign[at] == object->dlpi_addr) return 0;
-    if (strstr(object->dlpi_name, "lib-dynload") || strstr(object->dlpi_name, "/numpy")) return 0;
+    if (is_foreign(object)) return 0;
     const Elf64_Phdr *parts = object->dlpi_phdr, *last = parts + object->dlpi_phnum;
     uintptr_t read_only_end = 0;
     for (const Elf64_Phdr *part = parts; part < last; part++)

@@ -6,6 +6,7 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -26,6 +27,15 @@ static struct Call {
 static sem_t arrived, finished;
 /* One call waited for the other by some means that we cannot see into, so both now run freely. */
 static volatile bool released_both;
+/* Of the latest trial. It is shared with the process that this one is a copy of, which asks when this one has died. */
+static volatile bool *first_was_stopped;
+
+void share_progress(void) {
+    if (!first_was_stopped) first_was_stopped = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
+void note_first_stop(void) { *first_was_stopped = true; }
+EXPORT int interleave_first_was_stopped(void) { return *first_was_stopped; }
 
 static struct Call *own(void) { return &calls[self.role - 1]; }
 static struct Call *other(void) { return &calls[2 - self.role]; }
@@ -115,7 +125,7 @@ EXPORT void interleave_prepare(Trial *next) {
     trial = next;
     memset(calls, 0, sizeof calls);
     sem_init(&calls[0].turn, 0, 0), sem_init(&calls[1].turn, 0, 0), sem_init(&arrived, 0, 0), sem_init(&finished, 0, 0);
-    released_both = false;
+    released_both = *first_was_stopped = false;
 }
 
 /* It waits here, and not in Python, whose locks lie in the memory that is protected meanwhile. */
