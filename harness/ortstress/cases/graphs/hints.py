@@ -89,6 +89,8 @@ class Hints:
     follows: dict[Axis, Axis] = field(default_factory=dict)
     #: The tensors that must hold no index twice, and the axis along which; None where whole rows are indices.
     scatter_indices: dict[str, int | None] = field(default_factory=dict)
+    #: The inputs that those are computed from, by whatever way.
+    scattering: set[str] = field(default_factory=set)
     #: Inputs whose values decide how much work a call is.
     sizing: set[str] = field(default_factory=set)
     #: By input: the centre and spread of each feature, where trees or a scaler show them.
@@ -124,6 +126,8 @@ def read_hints(model: onnx.ModelProto) -> Hints:
             hints.caches.add(name)
         if any(use.slot in _SIZES for use in uses):
             hints.sizing.add(name)
+        if any(use.position == 1 and _overwrites(use.node) for use in uses):
+            hints.scattering.add(name)
         if role := reader.role(name):
             hints.roles[name] = role
         hints.sizes.update(reader.demanded_sizes(name))
