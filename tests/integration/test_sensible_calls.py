@@ -57,6 +57,16 @@ def test_feeds_that_repeat_a_slot_behind_an_unknown_operator_are_left_out(worker
     assert all(len(set(feed["slot"])) == 64 for feed in feeds_of(case))
 
 
+@pytest.mark.parametrize("slots", [np.arange(64), np.arange(64) % 7], ids=["distinct", "repeated"])
+@pytest.mark.parametrize("step", ["moved = Max(slot, slot)", "moved = Add(slot, one)"])
+def test_one_sample_keeps_its_slots_while_its_other_inputs_vary(workers, tmp_path, step, slots):
+    case = prepared(workers, scatter(tmp_path, step, rows=64), inputs=[sample(slots)])
+    feeds = feeds_of(case)
+    assert len({feed["u"].tobytes() for feed in feeds}) > 2
+    assert all(np.array_equal(feed["slot"], slots) for feed in feeds)
+    assert len(case.undefined) == (len(feeds) if len(set(slots)) < 64 else 0)
+
+
 def test_a_sample_whose_result_onnx_leaves_open_blames_nobody(tmp_path):
     settings = {"scenario": "intra-op", "time": 3, "seed": 1, "out": tmp_path}
     (case,) = ortstress.run(scatter(tmp_path), inputs=[sample(np.arange(ROWS) % 7)], **settings).cases
@@ -103,6 +113,7 @@ def test_a_finding_says_whose_input_failed(planted_library, tmp_path):
     assert f"input 0 is your sample {tmp_path / 'mine.npz'}" in case.notes
 
 
+@pytest.mark.slow
 def test_an_answer_that_depends_on_the_threads_age_is_reported_as_that(tmp_path):
     graph = """g (float[n, 64] x) => (float[n, 64] y) {
         tiny = Constant <value = float {1e-37}> ()
@@ -112,9 +123,7 @@ def test_an_answer_that_depends_on_the_threads_age_is_reported_as_that(tmp_path)
         c = Mul(b, less)
         y = Sign(c) }"""
     settings = {"option": "session.set_denormal_as_zero=1", "time": 2, "seed": 1, "workarounds": False, "out": tmp_path}
-    (case,) = ortstress.run(save_model(tmp_path / "m.onnx", graph), **settings).cases
-    if case.finding is None:
-        pytest.skip("this release of ORT has mended it")
+    (case,) = ortstress.run(save_model(tmp_path / "m.onnx", graph), ort="1.32.0", **settings).cases
     assert (case.verdict, case.finding.reason) == ("serial-fault", "the answer depends on which thread calls")
     assert case.finding.failure.difference.kind == "older-thread"
     assert manifest_of(case.bundle)["reproduction"]["shown"] > 0

@@ -75,7 +75,9 @@ class Allowance:
         return max(2, int(min(max(8, 2 * self.threads), _MOST_PER_GROUP, by_time, by_memory)))
 
 
-def fill(group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: Trial) -> list[Tried]:
+def fill(
+    group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: Trial, *, their_indices: bool = False
+) -> list[Tried]:
     """Add accepted feeds until there are ``wanted``, or until too many were rejected.
 
     A mix-up between two calls shows only if their answers differ, so feeds with a new answer are preferred. One
@@ -83,7 +85,7 @@ def fill(group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: T
     """
     filled, repeats, misses = list(group), list[Tried](), 0
     while len(filled) < wanted and len(repeats) < wanted and misses < max(2, len(filled) + len(repeats)):
-        tried = trial(make())
+        tried = trial(make(), their_indices=their_indices)
         if not tried.accepted:
             misses += 1
         elif trial.compares and any(tried.answer == other.answer for other in filled):

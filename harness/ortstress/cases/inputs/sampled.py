@@ -63,8 +63,14 @@ def sampled_pool(
     base, wanted = load_feed(commonest[0].file), allowance.group_size(commonest[0])
     roles = roles_of(signature.inputs, hints)
     values = fill(_distinct(commonest), wanted, lambda: other_values(base, roles, rng), trial)
+    held = len(values) < wanted and bool(hints.scattering)
+    keeping = roles | dict.fromkeys(hints.scattering if held else (), Role("scatter-index"))
+    if held:  # Indices of ours were dropped, so the sample's stay and the other inputs vary.
+        values = fill(values, wanted, lambda: other_values(base, keeping, rng), trial, their_indices=True)
     if trial.compares and not answers_differ(values):
-        bolder = fill(values[:1], wanted, lambda: bolder_values(base, roles, hints.vocabulary, rng), trial)
+        bolder = fill(
+            values[:1], wanted, lambda: bolder_values(base, keeping, hints.vocabulary, rng), trial, their_indices=held
+        )
         values = _distinct([*commonest, *bolder]) if answers_differ(bolder) else values
     if len(by_shape) > 1:
         shapes = [one for group in by_shape.values() for one in (group[:2] if group is commonest else group)]

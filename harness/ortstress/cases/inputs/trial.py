@@ -72,8 +72,13 @@ class Trial:
         #: Everything that the model did not accept.
         self.rejected: list[Tried] = []
 
-    def __call__(self, feed: Feed, *, sample: str | None = None, bounded: bool = False) -> Tried:
-        """``sample`` names the user's own feed. One of ours is refused when ONNX does not define its result."""
+    def __call__(
+        self, feed: Feed, *, sample: str | None = None, bounded: bool = False, their_indices: bool = False
+    ) -> Tried:
+        """``sample`` names the user's own feed.
+
+        One of ours is refused when ONNX does not define its result, unless it scatters by ``their_indices``.
+        """
         file = str(self._folder / f"{next(self._numbers)}.npz")
         save_feed(file, feed)
         request = Try(self._session, file, self.in_place, distinct=self._distinct, bounded=bounded)
@@ -81,7 +86,7 @@ class Trial:
         outcome = self._workers.ask(request)
         if isinstance(outcome, Death) and not trusted:  # An earlier call may be to blame.
             outcome = self._workers.ask(request)
-        if isinstance(outcome, Accepted) and outcome.undefined and not sample:
+        if isinstance(outcome, Accepted) and outcome.undefined and not (sample or their_indices):
             outcome = Refused("it makes a scatter write twice to one place, and ONNX leaves that result undefined")
         answer = tuple(outcome.checksums[at] for at in self._compared) if isinstance(outcome, Accepted) else ()
         tried = Tried(file, shapes_of(feed), elements_of(feed), outcome, answer, sample)
