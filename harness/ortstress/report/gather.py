@@ -1,16 +1,22 @@
-"""FindingGroup and reading stored results, wherever their folders have been moved."""
+"""Finding and reading stored results, wherever their folders have been moved."""
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 
 from ortstress.errors import SetupError
 from ortstress.results.records import CaseResult, RunResult
 from ortstress.results.store import RESULT_FILE, load_result
+
+#: As "app.py:make" or "shop.app:make (2)". An operator's case has two colons.
+_CODE_TARGET = re.compile(r"[^:]+:[\w.]+( \(\d+\))?")
+_NATIVE_LIBRARY = re.compile(r"\.(so(\.[\d.]+)?|dll|dylib)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +43,22 @@ class StoredRun:
         pinned = wheels in command or f"{flag} {self.result.environment.onnxruntime} " in f"{command} "
         if not command or not wheels or own_build or pinned:
             return command
-        return f"{command} {flag} {shlex.quote(wheels)}"  # The last of two wins.
+        words = [part for word in _words(command) for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+        specs, libraries = ([then for one, then in pairwise(words) if one == name] for name in (flag, "--custom-ops"))
+        runs_code = any(_CODE_TARGET.fullmatch(case.name) for case in self.result.cases)
+        runs_code |= not all(_NATIVE_LIBRARY.search(one) for one in libraries)
+        if runs_code and not specs:  # The flag would make an environment that lacks the user's packages.
+            return command
+        asked = re.split(r"\s+(?=[A-Za-z])", specs[-1].strip()) if specs else []
+        others = [one for one in asked if not re.match(r"\d|latest$|onnxruntime(?![-_](extensions|genai))", one)]
+        return f"{command} {flag} {shlex.quote(' '.join([wheels, *others]))}"  # The last of two wins.
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # A stored result may hold any text.
+        return command.split()
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The report as JUnit XML: a suite for each cell, in which only news fails."""
+"""The report as JUnit XML: a suite for each cell, in which what is known or cannot run is skipped."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _add_case(suite: Element, entry: Entry) -> None:
     if case.verdict == "clean":
         return
     message = f"{case.verdict}: {headline(case)}"
-    if entry.standing in ("new", "unproven"):
+    if entry.standing != "known" and case.verdict != "unsupported":
         tag = "failure" if entry.standing == "new" else "error"
         SubElement(element, tag, message=message, type=case.verdict).text = explain_case(case)
     else:

@@ -38,10 +38,13 @@ def test_names_and_logs_stay_text_in_every_format(tmp_path):
     assert not any("\x1b" in text for text in texts.values())
 
 
-def test_junit_fails_news_and_missing_cells_only(tmp_path):
-    folder = store(tmp_path / "a", RACE, CLEAN, without_verdict("m", "unsupported"))
+def test_junit_skips_only_what_could_not_run(tmp_path):
+    folder = store(
+        tmp_path / "a", RACE, CLEAN, without_verdict("m", "unsupported"), without_verdict("n", "inconclusive")
+    )
     root = ElementTree.fromstring(written(tmp_path, folder, expected=["cuda"])["junit"])
-    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["5", "1", "2", "1"]
+    assert root.find(".//testcase[@name='n']/error").get("type") == "inconclusive"
 
 
 @pytest.mark.parametrize("home", ["run", "sibling"])
@@ -59,6 +62,22 @@ def test_a_bundle_is_linked_relatively_after_a_move(tmp_path, home, recorded):
 def test_the_replay_pins_the_release_that_ran(tmp_path):
     report = build_report([store(tmp_path / "a", CLEAN, command="ortstress run --ort latest", release="1.31.0")], [])
     assert shlex.split(report.runs[0].replay)[-2:] == ["--ort", "onnxruntime==1.31.0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "added"),
+    [
+        ("app.py:make", "ortstress run app.py:make", ""),
+        ("shop.app:Server (2)", "pytest tests", ""),
+        ("m.onnx", "ortstress run m.onnx --custom-ops ops.py", ""),
+        ("m.onnx", "ortstress run m.onnx --custom-ops libops.so", " --ort onnxruntime==1.31.0"),
+        ("ai.onnx::Add", "pytest -m stress", " --ortstress-ort onnxruntime==1.31.0"),
+        ("app.py:make", "ortstress run app.py:make --ort 'latest scipy'", " --ort 'onnxruntime==1.31.0 scipy'"),
+    ],
+)
+def test_the_replay_keeps_the_users_packages(tmp_path, name, command, added):
+    report = build_report([store(tmp_path / "a", replace(CLEAN, name=name), command=command, release="1.31.0")], [])
+    assert report.runs[0].replay == command + added
 
 
 def test_the_timeline_keeps_to_the_failing_call_and_every_thread():
