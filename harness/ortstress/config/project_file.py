@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import ortstress_models
 from ortstress.config.functions import names_a_module
 from ortstress.config.settings import Settings, check_settings
 from ortstress.errors import SetupError
+from ortstress.wording import printable
 
 _PATHS = ("inputs", "custom_ops", "python", "out", "save_inputs")
 _MERGED = ("shape", "in_place", "option", "ep_option")
@@ -58,6 +60,12 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
     return targets, run
 
 
+def settings_line(start: Path) -> str | None:
+    """Says which file a run from ``start`` obeys, as that may lie several folders up."""
+    file, table = _find(start)
+    return printable(f"settings: {file}") if table else None
+
+
 def _in_catalogue(word: str, folder: Path) -> bool:
     # Path.is_file raises on a name that is too long.
     return not os.path.isfile(folder / word) and bool(ortstress_models.select(word))  # noqa: PTH113
@@ -98,9 +106,23 @@ def _read(table: Mapping[str, Any], file: Path, source: str) -> dict[str, Any]:
             )
         elif name == "inputs" and _in_a_module(str(values[name]), file.parent):
             continue
-        elif name != "python" or len(values[name].parts) > 1:  # A bare interpreter name is looked up on PATH.
+        elif name != "python" or _is_a_path(fields[name], file.parent):  # A bare name is looked up on PATH.
             values[name] = file.parent / str(values[name])
+    # These name a wheel, a build or a plugin by its path, and anything else by its name.
+    if "ort" in values:
+        values["ort"] = _from(file.parent, values["ort"])
+    if "ep" in values:
+        values["ep"] = tuple(_from(file.parent, one) for one in values["ep"])
     return values
+
+
+def _is_a_path(word: str, folder: Path) -> bool:
+    """By the word as it was written, since a Path forgets that it began with "./"."""
+    return bool(re.fullmatch(r"\.\.?|[^@]*[\\/].*", word)) or os.path.isfile(folder / word)  # noqa: PTH113
+
+
+def _from(folder: Path, word: str) -> str:
+    return str(folder / word) if _is_a_path(word, folder) else word
 
 
 def _layered(*layers: Mapping[str, Any]) -> Settings:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from ortstress.config.project_file import combine
+from ortstress.config.project_file import combine, settings_line
 from ortstress.results.audience import close_to_others
 from ortstress.results.explain import tally
 from ortstress.results.records import CaseResult, RunResult, untested
@@ -71,6 +71,7 @@ class Ledger:
             f"onnxruntime {result.environment.onnxruntime}, seed {result.seed}: {tally(result.cases)}; result: {folder}"
             for folder, result in self._results.items()
         ]
+        lines += filter(None, [settings_line(self._config.rootpath)])
         lines += [f"{gap}, so this run fails; -rs shows why" for gap in self.gaps()]
         lines += [f"warning: could not write {path}: {reason}" for path, reason in self._unwritten.items()]
         return [printable(line) for line in lines]
