@@ -1,9 +1,12 @@
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
 from ortstress.config.project_file import combine
 from ortstress.errors import SetupError
+from support import cli
 
 PROJECT = """
 [tool.ortstress]
@@ -65,6 +68,26 @@ def test_a_mistake_names_the_file(line, words, tmp_path):
     (tmp_path / "pyproject.toml").write_text(f"[tool.ortstress]\n{line}\n")
     with pytest.raises(SetupError, match=f"pyproject.toml.*{words}"):
         combine([], {}, tmp_path)
+
+
+def test_a_run_from_a_subfolder_finds_the_launcher_and_names_the_file(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.ortstress]\npython = "./py.sh"')
+    (tmp_path / "py.sh").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    (tmp_path / "py.sh").chmod(0o755)
+    (tmp_path / "deep").mkdir()
+    done = cli("run", "op-add", "--scenario", "values", "--time", "0.01", cwd=tmp_path / "deep")
+    assert f"settings: {tmp_path / 'pyproject.toml'}" in done.stdout
+    assert f"--python {tmp_path / 'py.sh'}" in done.stdout, done.stderr
+
+
+def test_a_wheel_and_a_plugin_are_paths_and_names_are_not(tmp_path):
+    (tmp_path / "own.whl").touch()
+    (tmp_path / "cpu").mkdir()
+    lines = 'ort = "own.whl"', 'ep = ["cpu", "./libep.so"]', 'python = "python3"'
+    (tmp_path / "pyproject.toml").write_text("\n".join(["[tool.ortstress]", *lines]))
+    run = combine([], {}, tmp_path / "cpu")[1]
+    assert (run.ort, run.ep) == (str(tmp_path / "own.whl"), ("cpu", str(tmp_path / "libep.so")))
+    assert run.python == Path("python3")
 
 
 def test_a_dotted_module_of_custom_operators_is_no_path(tmp_path):

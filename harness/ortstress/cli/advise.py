@@ -58,7 +58,7 @@ def advise(
     from ortstress.advice import advise as advising
     from ortstress.advice.data import Goals
     from ortstress.cli.progress import new_console
-    from ortstress.config.project_file import combine
+    from ortstress.config.project_file import combine, settings_line
     from ortstress.results.records import FINDINGS
 
     goals = Goals(
@@ -67,6 +67,8 @@ def advise(
     )
     asked, settings = combine(models, given, Path.cwd())
     console = new_console(stderr=json)
+    if obeyed := settings_line(Path.cwd()):
+        console.print(obeyed)
     console.print(f"{settings.threads} threads, {settings.time:g} s, seed {settings.seed}")
     with console.status("starting") if console.is_terminal else contextlib.nullcontext() as status:
         from rich.text import Text

@@ -83,10 +83,12 @@ def run(
 def _hunt(targets: list[str], given: dict[str, Any], workers: WorkerPool, *, json: bool, verbose: bool) -> int:
     from ortstress.api import Run
     from ortstress.cli.progress import Progress, new_console
-    from ortstress.config.project_file import combine
+    from ortstress.config.project_file import combine, settings_line
 
     console = new_console(stderr=json)
     progress = Progress(console, verbose=verbose)
+    if obeyed := settings_line(Path.cwd()):
+        console.print(obeyed)
     hunt = Run(*combine(targets, given, Path.cwd()), progress)
     try:
         with progress.live if console.is_terminal else contextlib.nullcontext():
