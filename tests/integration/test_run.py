@@ -155,12 +155,10 @@ def test_list_shows_models_and_what_they_cover(tmp_path):
     assert "lstm-1000" in [model["name"] for model in listing["models"] if model["core"]]
 
 
+@pytest.mark.slow
 def test_the_race_in_scatternd_is_inside_the_operator(tmp_path):
-    """A real defect of ORT's, in every release so far."""
     arguments = {"scenario": "intra-op", "time": 20, "workarounds": False, "seed": 1, "out": tmp_path}
-    (case,) = ortstress.run("scatter-nd-add", **arguments).cases
-    if case.verdict == "clean":
-        pytest.skip("this release of ORT has mended it")
+    (case,) = ortstress.run("scatter-nd-add", ort="1.32.0", **arguments).cases
     assert (case.verdict, case.symptom, case.operator) == ("race", "wrong-output", "ScatterND")
     assert case.finding.inside_operator
 

@@ -60,15 +60,15 @@ def test_each_subject_gets_its_verdict(judged, name):
     subject, scenario = planted.SUBJECTS[name], SCENARIOS.get(name.removesuffix("-twin"), "values")
     if name == "sleeps-under-a-lock":  # No two of its calls overlap, so the hammer alone proves nothing.
         subject = replace(subject, verdict="inconclusive")
+    if name == "lazy-static-twin":  # Enough first calls would take hundreds of processes.
+        subject = replace(subject, verdict="inconclusive")
     # A hunt ends at its finding, so only the correct subjects use up their time: as little as gives a verdict.
     for seconds in (60,) if subject.symptoms else (0.7, 5, 25):
         case = judged(name, scenario=scenario, time=seconds)
         if case.verdict == subject.verdict or "overlap" not in case.reason:
             break
-        if scenario == "cold-process" or name == "slow":  # Enough calls would take a process each, or minutes.
-            assert (case.verdict, case.calls > 0, case.finding) == ("inconclusive", True, None)
-            return
     assert_right(case, subject)
+    assert case.calls > 0 or case.finding
     if subject.verdict == "race":
         assert case.finding.control.failures == 0
         assert case.finding.episodes >= 2
