@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ortstress.cases.graphs.hints import Hints
 from ortstress.config.providers import Provider
 from ortstress.protocol.plan import Feeds, SessionSpec
 from ortstress.protocol.replies import Installation, Signature
+from ortstress.runtime.machine import nvidia_gpus
 
 #: The signature of a model that has not loaded.
 NO_PORTS = Signature((), (), (), 0.0)
@@ -25,7 +27,6 @@ class Case:
     #: For this case's files.
     folder: Path
     installation: Installation
-    gpus: int = 0
     #: The operators that the model is about, which the provider itself must run. A model file names none.
     subject: tuple[str, ...] = ()
     #: What one more session is expected to cost.
@@ -43,3 +44,9 @@ class Case:
     undefined: frozenset[str] = frozenset()
     inputs: tuple[str, ...] = ()
     notes: tuple[str, ...] = field(default=())
+
+    @functools.cached_property
+    def gpus(self) -> int:
+        if self.provider.is_simulated:
+            return self.session.hardware[1]
+        return len(nvidia_gpus()[0]) if self.provider.needs_gpu else 0

@@ -36,9 +36,9 @@ from ortstress.protocol.evidence import Failure
 from ortstress.protocol.plan import CPU, Feeds, SessionSpec
 from ortstress.protocol.replies import Installation, Refused, Signature
 from ortstress.protocol.requests import Describe
-from ortstress.runtime.machine import nvidia_gpus
 from ortstress.runtime.options import fixes_a_dimension
 from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.simulation.folder import on_own_device
 from ortstress.runtime.supervisor import Death
 from ortstress_models import BuiltModel, Entry
 
@@ -91,9 +91,9 @@ def prepare(
         model.random_outputs = find_randomness(built.model).outputs
     session = provider.session(str(model.path), options, settings.ep_option if provider.ort_name != CPU else {})
     session = replace(session, custom_ops=custom_op_files(settings.custom_ops, workers.scratch))
-    gpus = len(nvidia_gpus()[0]) if provider.device == "cuda" else 0
+    session = on_own_device(session, installation)
     subject = model.built.subject if model.built else ()
-    case = Case(target.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, gpus, subject)
+    case = Case(target.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, subject)
     case = replace(case, synthetic=model.built is not None, is_of_kernels=isinstance(target.source, KernelSource))
 
     serial, resident = _for_trials(session), workers.resident_bytes()

@@ -72,13 +72,12 @@ def _started(workers: WorkerPool, provider: Provider) -> tuple[Provider, str]:
 def _catalogue_coverage(workers: WorkerPool, provider: Provider, entries: list[Any]) -> Document:
     from ortstress.cases.kernels.catalogue_coverage import Coverage, measure_coverage
     from ortstress.cases.kernels.registry import read_registry
-    from ortstress.config.providers import locate
-    from ortstress.runtime.installation import inspect
+    from ortstress.runtime.installation import inspect, located
 
     installation = inspect(workers, [provider])
     if installation.problem:
         return asdict(Coverage("Coverage is unknown, as onnxruntime is not installed; add --ort latest", []))
-    provider = locate(provider, installation)
+    provider = located(provider, installation)
     whose = f"{provider.ort_name} in onnxruntime {installation.onnxruntime}"
     return asdict(measure_coverage(entries, read_registry(workers, provider), whose))
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU, CPU_ROUNDING, CUDA_GRAPH, Scenario, SessionSpec
+from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU, CPU_ROUNDING, CUDA, CUDA_GRAPH, Scenario, SessionSpec
 from ortstress.protocol.replies import Installation
 
 Options = Mapping[str, str]
@@ -84,6 +84,13 @@ class Provider:
     libraries: tuple[str, ...] = ()
     #: Models of the core set that it leaves to the CPU, and the one that it runs in each one's place, if any.
     core_changes: Mapping[str, str | None] = field(default_factory=dict)
+    #: CUDA's calls go to our simulated device; and that device's folder, once it is known.
+    is_simulated: bool = False
+    simulator: str | None = None
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device == "cuda" and not self.is_simulated
 
     @property
     def rounding_varies(self) -> bool:
@@ -99,6 +106,7 @@ class Provider:
             self.plugin_library,
             {**options, **self.session_options},
             threads_variable=self.threads_variable,
+            simulator=self.simulator,
         )
 
     def deciding_scenarios(self, options: Options) -> tuple[str, ...]:
@@ -112,9 +120,21 @@ class Provider:
         return ["dense", *(name for name in self.libraries if not (name == "cuDNN" and without_cudnn))]
 
 
+WITHOUT_A_GPU = "With no GPU, --ep cuda-sim runs the CUDA provider on a simulated device."
 _CUDA_NEEDS = (
     "It needs an NVIDIA driver, and the CUDA and cuDNN versions that this wheel was built for: "
     "pip install 'onnxruntime-gpu[cuda,cudnn]' brings the libraries."
+)
+
+_CUDA = Provider(
+    "cuda",
+    CUDA,
+    "onnxruntime-gpu",
+    device="cuda",
+    forbids=_graph_capture_forbids,
+    needs=_CUDA_NEEDS,
+    libraries=("cuDNN", "cuFFT"),
+    core_changes={"gqa-rotary": "gqa-rotary-fp16"},
 )
 
 #: The part of the core set that the DNNL provider has no kernels for.
@@ -128,22 +148,22 @@ PROVIDERS = {
     provider.name: provider
     for provider in (
         Provider("cpu", CPU, "onnxruntime", rounding=CPU_ROUNDING, on_host=True),
-        Provider(
-            "cuda",
-            "CUDAExecutionProvider",
-            "onnxruntime-gpu",
-            device="cuda",
-            forbids=_graph_capture_forbids,
-            needs=_CUDA_NEEDS,
-            libraries=("cuDNN", "cuFFT"),
-            core_changes={"gqa-rotary": "gqa-rotary-fp16"},
+        _CUDA,
+        replace(
+            _CUDA,
+            name="cuda-sim",
+            is_simulated=True,
+            on_host=True,
+            rounding=CPU_ROUNDING,
+            needs="It needs the onnxruntime-gpu wheel, and nothing of NVIDIA's.",
+            libraries=(),
         ),
         Provider(
             "tensorrt",
             "TensorrtExecutionProvider",
             "onnxruntime-gpu",
             device="cuda",
-            helpers=("CUDAExecutionProvider",),
+            helpers=(CUDA,),
             options_for=_tensorrt_options,
             forbids=_graph_capture_forbids,
             needs=f"{_CUDA_NEEDS} TensorRT's libraries must be on the library path too.",
@@ -239,10 +259,12 @@ def install_remedy(provider: Provider) -> str:
         return "Point --python at an interpreter whose ORT was built with it."
     if provider.package == "onnxruntime":
         return provider.needs
-    extras = "[cuda,cudnn]" if provider.device == "cuda" else ""
+    extras = "[cuda,cudnn]" if provider.needs_gpu else ""
+    without_gpu = f". {WITHOUT_A_GPU}" if provider.name == "cuda" else ""
     return (
         f"Add --ort {provider.package} to run it in an environment of its own, "
         f"or replace the wheel: pip uninstall onnxruntime && pip install {shlex.quote(provider.package + extras)}"
+        f"{without_gpu}"
     )
 
 

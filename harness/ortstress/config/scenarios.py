@@ -129,8 +129,9 @@ _BY_DEFAULT = {
         Scenario("cold-process", "a fresh process's first calls, released together", age="fresh-process", weight=3),
     )
 }
-#: The ways of sharing that ``advise`` compares run only when they are named.
-SCENARIOS = _BY_DEFAULT | {one.name: one for one in ARRANGEMENTS if one.name not in _BY_DEFAULT}
+LAGGING = _on_gpu("lagging", "one session, on a GPU that is kept behind the host", inputs="shapes", meanwhile="lag")
+#: That one, and the ways of sharing that ``advise`` compares, run only when they are named.
+SCENARIOS = _BY_DEFAULT | {one.name: one for one in (LAGGING, *ARRANGEMENTS) if one.name not in _BY_DEFAULT}
 
 
 def select_scenarios(names: Sequence[str]) -> list[Scenario]:

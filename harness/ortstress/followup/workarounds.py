@@ -10,7 +10,7 @@ from ortstress.followup.recurrence import look_for
 from ortstress.followup.reproducer import Reproducer
 from ortstress.judge.recurrence import Recurrence
 from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.plan import Plan
+from ortstress.protocol.plan import CUDA, Plan
 from ortstress.results.records import Workaround
 from ortstress.search.applicability import sessions_that_fit
 from ortstress.search.plans import hammered
@@ -92,12 +92,11 @@ def _candidates(finding: Reproducer) -> Iterator[tuple[str, Plan]]:
     scenario, session = plan.scenario, plan.session
     if finding.result.verdict == "race" and session.has_ort_threads and scenario.call != "async":
         yield "one intra-op thread", replace(plan, session=session.without_ort_threads())
+    if session.provider == CUDA:
+        unified = {**session.provider_options, "use_ep_level_unified_stream": "1"}
+        yield "unified stream", replace(plan, session=replace(session, provider_options=unified))
     if finding.result.verdict == "race":
         yield from _other_ways_to_call(finding)
-    if session.device == "cuda":
-        unified = {**session.provider_options, "use_ep_level_unified_stream": "1"}
-        if finding.experiments.case.provider.name == "cuda":
-            yield "unified stream", replace(plan, session=replace(session, provider_options=unified))
     for name, key, value in (
         ("arena off", "enable_cpu_mem_arena", "False"),
         ("memory pattern off", "enable_mem_pattern", "False"),

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.exploration import cut_short_by_memory, with_what_was_left_out
+from ortstress.judge.simulation import simulated_case
 from ortstress.judge.steps import Ruling
 from ortstress.results.places import location_of
 from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
@@ -57,8 +58,9 @@ def on_case(
     calls = sum(one.calls for one in scenarios)
     case = CaseResult(name, ep, ruling.verdict, ruling.reason, None, calls, seconds, scenarios=tuple(scenarios))
     failure = case.finding.failure if case.finding else None
+    is_simulated = case.finding.simulated if case.finding else all(one.simulated for one in chosen)
     return replace(
-        case,
+        simulated_case(case) if is_simulated else case,
         symptom=case.finding.symptom if case.finding else None,
         excluded_rate=rate,
         stateful=stateful,
@@ -93,12 +95,14 @@ def _rule(
     unsettled = [one for one in scenarios if one.failure or cut_short_by_memory(one)]
     unsettled += [one for one in ran if one.verdict == "inconclusive"]
     exhausted = explored is not None and explored.verdict == "clean" and not explored.our_options
-    if unsettled and exhausted and all(map(_exploring_makes_up_for, unsettled)):
+    # What was explored on the simulated device says nothing for a real one.
+    elsewhere = explored is not None and explored.simulated and not all(one.simulated for one in ran)
+    if unsettled and exhausted and not elsewhere and all(map(_exploring_makes_up_for, unsettled)):
         assert explored is not None
         return Ruling("clean", f"{explored.reason}; too few calls overlapped to exclude a rate"), None
     if unsettled:
         lacking = sum(one.seconds_needed or 0 for one in ran)
-        if explored and explored.seconds_needed and all(map(_exploring_makes_up_for, unsettled)):
+        if explored and explored.seconds_needed and not elsewhere and all(map(_exploring_makes_up_for, unsettled)):
             lacking = min(lacking, explored.seconds_needed)
         needed = math.ceil(_TIME_MARGIN * (seconds + lacking))
         remedy = f"; give this case about --time {needed}s" if unsettled[0].seconds_needed else ""
@@ -113,5 +117,5 @@ def _rule(
         f"; {'all' if points.tried == points.total else f'{points.tried:,} of'} {points.total:,} switch points tried"
         if points
         else ""
-    )
+    ) + " on the simulated device" * elsewhere
     return Ruling("clean", f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each}){share}"), rates[0][0]

@@ -9,7 +9,7 @@ from ortstress.judge.steps import Conditions, Ruling
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.schedules import Exploration
-from ortstress.results.places import location_of, place
+from ortstress.results.places import place
 from ortstress.results.records import FINDINGS, ScenarioResult, Suspect, SwitchPoints
 from ortstress.wording import count
 
@@ -92,17 +92,3 @@ def _gap(scenario: ScenarioResult, ruling: Ruling) -> str | None:
     if points and ruling.verdict == "clean":  # Its line has the numbers already.
         return "the interleaving detector did not finish"
     return f"the interleaving detector did not finish: {scenario.reason}"
-
-
-def as_suspect(result: ScenarioResult) -> ScenarioResult:
-    """For a race that was found over stand-ins for a device's libraries, which may be stricter than the real ones."""
-    failure = result.failure
-    assert failure is not None
-    what = (
-        f"a schedule gives {failure.symptom} ({failure.message[-200:] or 'no message'}), with no GPU to confirm it on"
-    )
-    suspect = Suspect(
-        location_of(failure) or "an unknown place", what, failure.steps[0].frames if failure.steps else ()
-    )
-    plain = ScenarioResult(result.name, "inconclusive", what, threads=2, calls=result.calls, seconds=result.seconds)
-    return replace(plain, suspects=(suspect,))

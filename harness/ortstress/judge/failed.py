@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
-from ortstress.judge.exploration import as_suspect
 from ortstress.judge.golden import allowed_to_differ
 from ortstress.judge.memory import memory_reason, ran_out_of_memory
 from ortstress.judge.overlap import overlap_share
@@ -56,8 +55,7 @@ def after_failure(
     step = next_step(hunts, controls, golden.load_seconds, seconds_left)
     if not isinstance(step, Ruling):
         return step
-    result = _result(plan, step, hunts, controls, conditions)
-    return as_suspect(result) if conditions.stand_in and plan.scenario.detector == "interleave" else result
+    return _result(plan, step, hunts, controls, conditions)
 
 
 def slight_difference(run: Evidence) -> Difference | None:

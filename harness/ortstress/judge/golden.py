@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ortstress.judge.memory import memory_reason, ran_out_of_memory
+from ortstress.judge.simulation import not_modelled
 from ortstress.judge.stats import rate_interval
 from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import not_applicable
@@ -33,6 +34,8 @@ def on_failed_golden_runs(plan: Plan, golden: GoldenReport, conditions: Conditio
         return ScenarioResult(scenario.name, "inconclusive", memory_reason(failure, 1, 0), out_of_memory=True)
     if reason := allowed_to_differ(failure, conditions):
         return ScenarioResult(scenario.name, "inconclusive", reason)
+    if failure.symptom != "unordered" and (reason := not_modelled(golden.unmodelled)):
+        return ScenarioResult(scenario.name, "inconclusive", f"{reason}; that may be why its golden runs fail")
     if scenario.options and failure.symptom == "error" and golden.calls == 0:
         return not_applicable(scenario.name, f"the model does not load this way: {failure.message}")
     by_thread = failure.difference is not None and failure.difference.depends_on_thread

@@ -62,7 +62,7 @@ def on_recurrence(
             "same" if same_failure(known, failure) else "other", f"{failure.symptom} {where}", tuple(runs)
         )
     if plan.scenario.detector == "interleave":
-        explored = on_exploration(plan, runs, blind_spot(golden), replace(conditions, on_host=True))
+        explored = on_exploration(plan, runs, blind_spot(golden, runs), replace(conditions, on_host=True))
         return Recurrence(
             "absent" if explored.verdict == "clean" else "unproven", f"not seen: {explored.reason}", tuple(runs)
         )

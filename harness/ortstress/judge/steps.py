@@ -19,8 +19,8 @@ class Conditions:
     takes_turns: bool = False
     #: Rounding may change from one session or call to the next, by the choice of an algorithm or the order of atomics.
     rounding_varies: bool = False
-    #: The provider runs although the machine has no device for it.
-    stand_in: bool = False
+    #: CUDA's calls go to the simulated device.
+    is_simulated: bool = False
     #: The inputs whose result ONNX leaves open.
     undefined_inputs: frozenset[int] = frozenset()
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ortstress.judge.exploration import on_exploration
 from ortstress.judge.overlap import cannot_meet, overlap_share, telling_calls
+from ortstress.judge.simulation import not_modelled
 from ortstress.judge.stats import calls_behind, excluded_rate
 from ortstress.judge.steps import Conditions, Ruling
 from ortstress.protocol.evidence import Evidence, GoldenReport
@@ -35,11 +36,11 @@ def without_failure(
 ) -> ScenarioResult:
     scenario = plan.scenario
     if scenario.detector == "interleave":
-        return on_exploration(plan, runs, blind_spot(golden), conditions)
+        return on_exploration(plan, runs, blind_spot(golden, runs), conditions)
     calls = telling_calls(scenario, runs, conditions)
     seconds, cpu_seconds = sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs)
     parallelism = cpu_seconds / seconds if cpu_seconds and seconds else None
-    blind = blind_spot(golden) or _why_none_met(scenario, runs, calls, parallelism, conditions)
+    blind = blind_spot(golden, runs) or _why_none_met(scenario, runs, calls, parallelism, conditions)
     ruling = Ruling("inconclusive", blind) if blind else _by_count(scenario, calls)
     short = not blind and ruling.verdict != "clean"
     return ScenarioResult(
@@ -68,10 +69,12 @@ def seconds_to_reach(wanted: float, scenario: Scenario, runs: Sequence[Evidence]
     return _MARGIN * (wanted - telling) * calls / telling * seconds_per_call
 
 
-def blind_spot(golden: GoldenReport) -> str | None:
+def blind_spot(golden: GoldenReport, runs: Sequence[Evidence] = ()) -> str | None:
     """Why no number of right answers would prove anything."""
     if golden.unseen:
         return golden.unseen
+    if reason := not_modelled(set(golden.unmodelled).union(*(run.unmodelled for run in runs))):
+        return reason
     if not golden.sensitive:
         return "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart"
     if golden.shifted:

@@ -23,11 +23,15 @@ CALL_MAKERS: dict[CallStyle, str] = {
     "cuda-graph": "device_calls:graph_run",
 }
 
+#: These calls send other work than a golden run does, or send it from a thread of ORT's.
+SENDING_OTHER_WORK: tuple[CallStyle, ...] = ("subsets", "async")
+
 DISTURBANCE_MAKERS: dict[Meanwhile, str] = {
     "invalid-input": "disturbances:rejected_calls",
     "terminate": "disturbances:terminated_calls",
     "session-churn": "disturbances:passing_sessions",
     "other-model": "disturbances:calls_to_another_model",
+    "lag": "disturbances:filling_the_gpu",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ortstress.protocol.schedules import Exploration, Schedule, ScheduleStep
 
-Symptom = Literal["wrong-output", "error", "crash", "hang"]
+Symptom = Literal["wrong-output", "error", "crash", "hang", "unordered"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Difference:
     """How one output, or one input, differs from what it should be."""
 
     name: str
-    #: "values", "type", "shape", "input-changed", "changed-later", "older-thread" or "younger-thread".
+    #: "values", "type", "shape", "input-changed", "changed-later", "older-thread", "younger-thread" or "sent".
     kind: str
     summary: str
     first: Element | None = None
@@ -55,6 +55,23 @@ class Span:
 
 
 @dataclass(frozen=True)
+class DeviceStep:
+    """One piece of work that a call sent to the simulated device."""
+
+    #: A kernel, a library's function, or a copy.
+    name: str
+    #: Stands for it and its numbers; and how many steps its call had sent before.
+    identity: int
+    position: int
+    #: Where it is one of two uses of some memory: who it runs on, as "stream 3", and what it does to which.
+    stream: str = ""
+    writes: bool = False
+    memory: Literal["device", "pinned"] = "device"
+    node: str | None = None
+    operator: str | None = None
+
+
+@dataclass(frozen=True)
 class Failure:
     symptom: Symptom
     message: str
@@ -77,6 +94,8 @@ class Failure:
     steps: tuple[ScheduleStep, ...] = ()
     #: In a wrapper: the attributes and buffers through which its calls met.
     shared_state: tuple[str, ...] = ()
+    #: The two that nothing orders, the earlier first; or the first that differs from the golden runs'.
+    device_steps: tuple[DeviceStep, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,6 +146,9 @@ class Evidence:
     exploration: Exploration | None = None
     #: Each failure came in a copy of the process that no other had touched.
     independent_failures: bool = False
+    #: On the simulated device: what it does not model, and pairs of steps that are unordered if a guess is right.
+    unmodelled: frozenset[str] = frozenset()
+    doubts: frozenset[str] = frozenset()
 
     @classmethod
     def of_failure(cls, failure: Failure, events: Events, seconds: float = 0.0) -> Evidence:
@@ -168,3 +190,5 @@ class GoldenReport:
     load_seconds: float = 0.0
     #: The tensors that the largest node of a call holds at once.
     call_bytes: int = 0
+    #: What the calls use that the simulated device does not model.
+    unmodelled: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ortstress.protocol.schedules import Schedule
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 #: The relative difference between float32 golden runs that counts as rounding: a thousand units in the last place on
 #: the CPU, and more on accelerators, which compute in TF32 or float16 and may pick another algorithm in each session.
 CPU_ROUNDING, ACCELERATOR_ROUNDING = 1e-4, 2e-2
@@ -19,6 +19,8 @@ OURS = "ortstress."
 API, SOURCE, SHARE, STREAM = (f"{OURS}{name}" for name in ("api", "source", "share", "stream"))
 ALLOCATOR_CAP = f"{OURS}allocator_cap"
 CUDA_GRAPH = "enable_cuda_graph"
+#: Among the provider's options, these two describe the simulated device, and never reach ORT.
+CAPABILITY, DEVICE_COUNT = "compute_capability", "device_count"
 
 Detector = Literal["interleave", "hammer"]
 Sharing = Literal["shared", "per-thread", "per-device", "pool", "per-process"]
@@ -39,7 +41,7 @@ CallStyle = Literal[
 ]
 InputGroup = Literal["values", "shapes", "small", "large"]
 Age = Literal["warm", "fresh-session", "fresh-process"]
-Meanwhile = Literal["nothing", "invalid-input", "terminate", "session-churn", "other-model"]
+Meanwhile = Literal["nothing", "invalid-input", "terminate", "session-churn", "other-model", "lag"]
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,14 @@ class SessionSpec:
     custom_ops: tuple[str, ...] = ()
     #: The environment variable that sizes a thread pool of the provider's own, which ORT's options do not reach.
     threads_variable: str | None = None
+    #: The folder of the simulated device, if CUDA's calls go to that.
+    simulator: str | None = None
+
+    @property
+    def hardware(self) -> tuple[int, int]:
+        """The simulated device's compute capability, as 80 for an A100's 8.0, and how many devices there are."""
+        options = self.provider_options
+        return int(options.get(CAPABILITY, "8.0").replace(".", "")), int(options.get(DEVICE_COUNT, 1))
 
     @property
     def ort_options(self) -> dict[str, str]:

@@ -66,6 +66,8 @@ class Installation:
     has_global_thread_pool: bool = False
     #: The one whose runtime is in the process.
     sanitizer: str | None = None
+    #: The path of the CUDA provider's library, if the build has one.
+    cuda_library: str = ""
     #: Changes when ORT is built again, which its version does not.
     build: str = ""
 

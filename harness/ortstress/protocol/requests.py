@@ -47,6 +47,12 @@ class ListSchemas(Request[tuple[dict[str, Any], ...]]):
 class ListKernels(Request[tuple[dict[str, Any], ...]]):
     """Asked on its own, as ORT segfaults when it lists a provider whose library cannot load."""
 
+    #: With a simulated device, the CUDA provider's can.
+    session: SessionSpec | None = None
+
+    def sessions(self) -> tuple[SessionSpec, ...]:
+        return (self.session,) if self.session else ()
+
 
 @dataclass(frozen=True)
 class FindKeys(Request[tuple[str, ...]]):

@@ -17,13 +17,13 @@ import pytest
 from ortstress.api import Run
 from ortstress.cases.in_memory import Model, as_words
 from ortstress.config.project_file import combine
-from ortstress.config.providers import find_provider, locate
+from ortstress.config.providers import find_provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError
 from ortstress.pytest_plugin.ledger import Parcel, session_folder
 from ortstress.results.explain import explain_case, headline
 from ortstress.results.records import CaseResult, RunResult
-from ortstress.runtime.installation import inspect, require_ort, require_provider
+from ortstress.runtime.installation import inspect, located, require_ort, require_provider
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.reservation import reserved
@@ -125,7 +125,7 @@ def _providers_start(settings: Settings) -> bool:
             installation = inspect(workers, providers)
             require_ort(workers, installation)
             for provider in providers:
-                require_provider(workers, locate(provider, installation), {})
+                require_provider(workers, located(provider, installation), {})
     except SetupError:
         return False
     return True

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ortstress.protocol.evidence import Difference, Element, Failure
+from ortstress.results.device_steps import device_rows
 from ortstress.results.places import location_of, schedule_text
 from ortstress.results.records import VERDICTS, CaseResult, ScenarioResult, Workaround
 from ortstress.wording import count, one_in, printable
@@ -132,13 +133,14 @@ def failure_rows(
         rows += _difference_rows(failure.difference)
     if failure.operator:
         rows.append(("node", f"{failure.operator} {failure.node!r}" if failure.node else failure.operator))
-    if not failure.difference:
+    rows += device_rows(failure)
+    if not failure.difference and not failure.device_steps:
         rows.append((failure.symptom, "\n".join(map(_cut, failure.message.strip().splitlines()))))
     if failure.shared_state:
         rows.append(("shared", ", ".join(failure.shared_state)))
     if failure.schedule and with_schedule:
         rows.append(("schedule", schedule_text(failure)))
-    elif location := location_of(failure):
+    elif not failure.device_steps and (location := location_of(failure)):
         rows.append(("location", location))
     if failure.answers_input is not None:
         senders = " and ".join(f"thread {n}'s" for n in failure.answers_threads if n != failure.thread)
@@ -187,6 +189,7 @@ def _difference_rows(difference: Difference) -> list[tuple[str, str]]:
         "input-changed": "ORT wrote into the input {!r}: it",
         "older-thread": "on a thread that is older than the session, {!r}",
         "younger-thread": "on a thread that is younger than the session, {!r}",
+        "sent": "{}",
         "changed-later": "{!r} was right when returned, then changed: it",
     }.get(difference.kind, "{!r}")
     rows = [("output", f"{subject.format(difference.name)} {difference.summary}")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame, Schedule
@@ -29,6 +30,8 @@ def location_of(failure: Failure) -> str | None:
     """Where the race is: the stop of a schedule, or what a sanitizer reported."""
     if summary := _SANITIZER_SUMMARY.search(failure.log):
         return f"{summary[2]} ({summary[1]})"
+    if failure.symptom == "unordered":
+        return " and ".join(step.name for step in failure.device_steps)
     # Of a wrapper's schedule, a write says more than a stop. The second call's does only if it was stopped there.
     calls = range(len(failure.schedule.stops) if failure.schedule else 0)
     writes = [
@@ -76,7 +79,11 @@ def history_sentence(failure: Failure) -> str:
 
 
 def schedule_text(failure: Failure) -> str:
-    heading, *rows = schedule_columns(failure)
+    return f"{history_sentence(failure)}\n{in_two_columns(schedule_columns(failure))}"
+
+
+def in_two_columns(table: Sequence[tuple[str, str]]) -> str:
+    heading, *rows = table
     width = max(len(left) for left, _ in (heading, *rows))
     lines = [f"{left:<{width}} | {right}".rstrip() for left, right in (heading, *rows)]
-    return "\n".join([history_sentence(failure), lines[0], f"{'-' * width}-+-{'-' * len(heading[1])}", *lines[1:]])
+    return "\n".join([lines[0], f"{'-' * width}-+-{'-' * len(heading[1])}", *lines[1:]])

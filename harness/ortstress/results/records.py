@@ -79,6 +79,8 @@ class ScenarioResult:
     out_of_memory: bool = False
     switch_points: SwitchPoints | None = None
     suspects: tuple[Suspect, ...] = ()
+    #: It ran on the simulated device.
+    simulated: bool = False
 
     @property
     def schedule(self) -> Schedule | None:
@@ -138,6 +140,10 @@ class CaseResult:
     stateful: bool = False
     #: The parts of a wrapper's result that differ between serial runs, and so were not compared.
     left_out: tuple[str, ...] = ()
+    #: The verdict comes from the simulated device, and not from hardware.
+    simulated: bool = False
+    #: Whether a GPU then showed the simulated race too. None where no GPU was asked.
+    confirmed: bool | None = None
 
     @property
     def finding(self) -> ScenarioResult | None:

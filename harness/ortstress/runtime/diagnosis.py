@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ortstress.config.providers import PROVIDERS, Provider, find_provider, install_remedy, locate
+from ortstress.config.providers import PROVIDERS, Provider, find_provider, install_remedy
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Installation
 from ortstress.results.records import Environment
-from ortstress.runtime.installation import inspect, require_ort, require_provider
+from ortstress.runtime.installation import inspect, located, require_ort, require_provider
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
 
@@ -62,11 +62,11 @@ def diagnose(workers: WorkerPool, asked: list[Provider]) -> Diagnosis:
 
 def _state(workers: WorkerPool, provider: Provider, installation: Installation) -> ProviderState:
     try:
-        located = locate(provider, installation)
+        found = located(provider, installation)
     except SetupError:
         return ProviderState(provider.name, "absent", install_remedy(provider))
     try:
-        require_provider(workers, located, {})
+        require_provider(workers, found, {})
     except SetupError as error:
         return ProviderState(provider.name, "broken", str(error))
     return ProviderState(provider.name, "works")

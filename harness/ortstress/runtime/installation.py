@@ -6,13 +6,14 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from ortstress.config.providers import Provider, locate
+from ortstress.config.providers import WITHOUT_A_GPU, Provider, locate
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Accepted, Installation
 from ortstress.protocol.requests import Inspect, Try
 from ortstress.runtime.machine import nvidia_gpus
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.probes import write_probe
+from ortstress.runtime.simulation.folder import with_device
 from ortstress.runtime.supervisor import Death
 
 #: A first start may wake a driver, and compile kernels for a GPU that is newer than the wheel.
@@ -52,11 +53,16 @@ def require_ort(workers: WorkerPool, installation: Installation) -> None:
         )
 
 
+def located(provider: Provider, installation: Installation) -> Provider:
+    """The provider as this installation has it, with its simulated device if it is that one."""
+    return with_device(locate(provider, installation), installation)
+
+
 def require_located(workers: WorkerPool, provider: Provider) -> tuple[Provider, Installation]:
     """The provider as this interpreter's ORT has it."""
     installation = inspect(workers, [provider])
     require_ort(workers, installation)
-    return locate(provider, installation), installation
+    return located(provider, installation), installation
 
 
 def require_provider(workers: WorkerPool, provider: Provider, provider_options: Mapping[str, str]) -> None:
@@ -80,6 +86,8 @@ def require_provider(workers: WorkerPool, provider: Provider, provider_options: 
 def _why_broken(provider: Provider, probe: str, said: str, log: str) -> str:
     missing = list(dict.fromkeys(unix or windows for unix, windows in _UNLOADED_LIBRARY.findall(f"{said}\n{log}")))
     cause = f"it cannot load {', '.join(missing)}" if missing else f"{probe} fails" if probe != "dense" else ""
-    driver = " No NVIDIA driver with a GPU was found." if provider.device == "cuda" and not nvidia_gpus()[0] else ""
+    driver = ""
+    if provider.needs_gpu and not nvidia_gpus()[0]:
+        driver = " No NVIDIA driver with a GPU was found." + f" {WITHOUT_A_GPU}" * (provider.name == "cuda")
     headline = f"{provider.ort_name} does not start{f': {cause}' if cause else ''}.{driver} {provider.needs}"
     return f"{headline}\nORT said: {said[-1000:]}\n{log[-1500:]}".strip()

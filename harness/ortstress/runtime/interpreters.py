@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import os
 import re
 import shutil
@@ -51,6 +52,8 @@ def choose_runtime(ort: str | None, python: Path | None, providers: Sequence[Pro
         if found is None:
             raise SetupError(f"--python {python}: not an executable. Give the path of a Python interpreter.")
         interpreter = Path(found).absolute()  # Not resolved: a virtual environment's interpreter is a link.
+    if ort is None and python is None and any(one.is_simulated for one in providers) and not _has_cuda_provider():
+        ort = "latest"
     if ort is None:
         return Runtime(interpreter or Path(sys.executable))
     if library := _c_library(ort):
@@ -58,11 +61,16 @@ def choose_runtime(ort: str | None, python: Path | None, providers: Sequence[Pro
             raise SetupError(f"--ort {ort}: a bare C library is run on the CPU only. For {others[0]}, give a wheel.")
         return Runtime(interpreter or Path(sys.executable), library=library)
     requirements = requirements_for(ort, wheel_for(providers))
-    if any(provider.device == "cuda" for provider in providers) and not ort.endswith(".whl"):
+    if any(provider.needs_gpu for provider in providers) and not ort.endswith(".whl"):
         requirements = [needed for asked in requirements for needed in with_cuda_libraries(asked)]
-    elif any(provider.device == "cuda" for provider in providers):
+    elif any(provider.needs_gpu for provider in providers):
         requirements = [f"{requirements[0]}[cuda,cudnn]"]
     return environment_for(requirements, interpreter)
+
+
+def _has_cuda_provider() -> bool:
+    package = importlib.util.find_spec("onnxruntime")
+    return bool(package and package.origin and any(Path(package.origin).parent.glob("capi/*providers_cuda.*")))
 
 
 def _c_library(spec: str) -> Path | None:

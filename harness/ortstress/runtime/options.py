@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ortstress.config.providers import Provider
+from ortstress.config.simulation import check_hardware
 from ortstress.errors import SetupError, did_you_mean
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.replies import Installation
@@ -92,6 +93,7 @@ def _no_such_setting(key: str, installation: Installation) -> SetupError:
 
 def check_provider_options(workers: WorkerPool, provider: Provider, given: Mapping[str, str]) -> None:
     libraries = [provider.plugin_library] if provider.plugin_library else []
+    given = check_hardware(given) if provider.is_simulated else given
     for key in given if provider.ort_name == CPU else _unknown(workers, list(given), libraries):
         raise SetupError(
             f"--ep-option {key}: {provider.ort_name} has no such option, and would ignore it."

@@ -40,6 +40,8 @@ class _Kind:
             lasting.update(spec.shares)
             if {"initializers", "prepacked"} & set(spec.shares) or spec.source.endswith("bytes"):
                 lasting.add(spec.model)
+            if spec.simulator:
+                lasting.add((spec.simulator, spec.hardware))
             # Only a process's first session sets the mode of the thread that opens it.
             if spec.options.get("session.set_denormal_as_zero") == "1":
                 lasting.add("denormals")

@@ -37,7 +37,7 @@ def reserved(providers: Sequence[Provider]) -> Iterator[None]:
     Everyone takes them in the same order, so that no two can wait for each other.
     """
     with contextlib.ExitStack() as stack:
-        if any(provider.device == "cuda" for provider in providers):
+        if any(provider.needs_gpu for provider in providers):
             stack.enter_context(_one_gpu())
         if any(provider.name in _ON_THE_DEFAULT_ADAPTER for provider in providers):
             stack.enter_context(_first_free({"adapter": None}))

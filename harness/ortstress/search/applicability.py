@@ -8,10 +8,11 @@ import psutil
 
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.files import read_model
-from ortstress.protocol.plan import API, CPU, INTRA_OP, SHARE, SOURCE, Scenario
+from ortstress.protocol.plan import API, CPU, CUDA, INTRA_OP, SHARE, SOURCE, Scenario
 from ortstress.protocol.requests import FindKeys
 from ortstress.runtime.native import why_missing
 from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.simulation.folder import why_no_simulation
 from ortstress.search.detectors.interleave import why_not_here
 from ortstress.wording import size
 from ortstress.worker.c_api import ATTRIBUTES
@@ -28,6 +29,11 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
         return forbidden
     if scenario.detector == "interleave" and (absent := why_not_here(case.installation)):
         return absent
+    if scenario.detector == "interleave" and case.provider.needs_gpu:
+        if case.provider.ort_name != CUDA:
+            return "its page protection must not meet a real driver, and only the CUDA provider can be simulated"
+        if absent := why_no_simulation(case.installation):
+            return absent
     options = {**_DEFAULT_OPTIONS, **case.session.options}
     ports = (*case.signature.inputs, *case.signature.outputs)
     only_numbers = all(port.type.startswith("tensor(") and "string" not in port.type for port in ports)
@@ -37,6 +43,7 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
     checks = (
         (case.installation.is_bare and needs_binding, "it needs ORT's Python binding, and this is a bare C library"),
         (scenario.on_gpu and case.session.device != "cuda", "it needs a GPU provider"),
+        (scenario.meanwhile == "lag" and case.provider.is_simulated, "it needs a real GPU"),
         (scenario.detector == "interleave" and case.provider.takes_turns, "ORT runs this provider's calls in turns"),
         (scenario.edges and not (case.hints or case.has_edges), "a model of the catalogue brings its own inputs"),
         (scenario.edges and case.feeds.in_place, "an in-place cache takes no edge inputs"),
@@ -53,7 +60,7 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
         (scenario.call == "subsets" and len(case.signature.outputs) < 2, "the model has only one output"),
         (scenario.call == "shrink" and options["enable_cpu_mem_arena"] == "False", "the arena is off"),
         (scenario.sharing == "per-device" and case.gpus < 2, "it needs two GPUs"),
-        (scenario.call == "cuda-graph" and case.provider.name != "cuda", "it needs the CUDA provider"),
+        (scenario.call == "cuda-graph" and case.provider.ort_name != CUDA, "it needs the CUDA provider"),
         (0 < chosen_threads < scenario.intra_op, f"it needs {INTRA_OP} of {scenario.intra_op} or more"),
         (
             any(case.provider.session_options.get(key, value) != value for key, value in scenario.options.items()),

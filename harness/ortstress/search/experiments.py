@@ -48,7 +48,7 @@ class Experiments:
             provider.on_host,
             provider.takes_turns,
             provider.rounding_varies,
-            provider.device == "cuda" and not case.gpus,
+            provider.is_simulated,
             frozenset(number for number, file in enumerate(case.feeds.files) if file in case.undefined),
         )
         self._seeds = itertools.count(seed)
@@ -57,8 +57,11 @@ class Experiments:
         #: Golden runs failed in a worker which other cases had used, and passed in a fresh one.
         self.golden_runs_flaked = False
 
+    def on(self, case: Case) -> Experiments:
+        return Experiments(self.workers, case, next(self._seeds), self._golden_seconds)
+
     def with_feeds(self, feeds: Feeds) -> Experiments:
-        return Experiments(self.workers, replace(self.case, feeds=feeds), next(self._seeds), self._golden_seconds)
+        return self.on(replace(self.case, feeds=feeds))
 
     def run(
         self,

@@ -8,20 +8,23 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.case import on_case
+from ortstress.judge.simulation import with_confirmation
 from ortstress.judge.unfailed import not_applicable
 from ortstress.protocol.evidence import GoldenReport
 from ortstress.protocol.plan import Plan, Scenario
 from ortstress.protocol.schedules import Schedule
-from ortstress.results.records import CaseResult
+from ortstress.results.records import CaseResult, ScenarioResult
 from ortstress.search.applicability import obstacle, sessions_needed, sessions_that_fit
 from ortstress.search.budget import Standing, next_turn
 from ortstress.search.experiments import Experiments
 from ortstress.search.investigation import investigate
 from ortstress.search.plans import plan_for
 from ortstress.search.scenario_run import ScenarioRun
+from ortstress.search.simulated import on_lagging_gpu, simulated_twin
 
 #: What one failure's repeats and control may take, unless the campaign says otherwise.
 FOLLOW_UP_SECONDS = 60.0
+_CONFIRMING_SECONDS = 10.0
 
 #: What a scenario still lacks of some aim, in seconds of calling.
 Need = Callable[[Standing], float]
@@ -47,6 +50,7 @@ class Hunt:
         self._scenarios = [self._prepare(one, threads, required=one.name in required) for one in scenarios]
         self._first_failure: float | None = None
         self._seconds = 0.0
+        self._on_the_gpu: ScenarioResult | None = None
         self.follow_up_seconds = FOLLOW_UP_SECONDS
         #: Time spent on following up failures, which comes on top of the budget.
         self.overtime = 0.0
@@ -57,8 +61,11 @@ class Hunt:
         if not reason and sessions_needed(scenario, threads) > (fit := sessions_that_fit(case)):
             self._notes.append(f"{scenario.name} uses {fit} sessions, not {threads}: more would not fit in memory")
             threads = fit
-        plan = plan_for(case, scenario, threads, self._schedule)
-        run = ScenarioRun(self.experiments, plan, required=required or deciding, deciding=deciding)
+        experiments = self.experiments
+        if not reason and scenario.detector == "interleave" and case.provider.needs_gpu:
+            experiments = experiments.on(simulated_twin(case))
+        plan = plan_for(experiments.case, scenario, threads, self._schedule)
+        run = ScenarioRun(experiments, plan, required=required or deciding, deciding=deciding)
         run.settled = not_applicable(scenario.name, reason) if reason else None
         return run
 
@@ -107,7 +114,8 @@ class Hunt:
         return [(one, one.standing(golden, explored=explored)) for one in self._scenarios if not one.settled]
 
     def _first_golden(self) -> GoldenReport:
-        return next(filter(None, (one.golden for one in self._scenarios)), GoldenReport(0))
+        own = (one for one in self._scenarios if one.experiments.case.provider == self.experiments.case.provider)
+        return next(filter(None, (one.golden for one in (*own, *self._scenarios))), GoldenReport(0))
 
     def _take_turn(self, scenario: ScenarioRun, seconds: float) -> None:
         self._on_scenario(scenario.name)
@@ -125,6 +133,21 @@ class Hunt:
             self.overtime += time.monotonic() - start - spent
             if not (scenario.settled and scenario.settled.failure):
                 self._first_failure = earlier
+            elif (
+                scenario.settled.verdict == "race"
+                and scenario.experiments.case.provider != self.experiments.case.provider
+            ):
+                self._try_on_the_gpu(scenario.plan)
+
+    def _try_on_the_gpu(self, simulated: Plan) -> None:
+        self._on_scenario("trying the simulated find on the GPU")
+        start, plan = time.monotonic(), on_lagging_gpu(simulated, self.experiments.case)
+        run = ScenarioRun(self.experiments, plan, required=True, deciding=False)
+        run.take_turn(min(_CONFIRMING_SECONDS, self.follow_up_seconds))
+        if run.failed and not run.settled:
+            run.settled = investigate(run.experiments, run.plan, run.runs, self.follow_up_seconds)
+        self._on_the_gpu = run.result()
+        self.overtime += time.monotonic() - start
 
     def result(self, preparation_seconds: float = 0.0) -> CaseResult:
         case, golden = self.experiments.case, self._first_golden()
@@ -137,7 +160,7 @@ class Hunt:
             golden_runs_flaked=self.experiments.golden_runs_flaked,
         )
         return replace(
-            judged,
+            with_confirmation(judged, self._on_the_gpu) if self._on_the_gpu else judged,
             first_failure_seconds=None if self._first_failure is None else preparation_seconds + self._first_failure,
             seconds_for_all=None if self.over else self._seconds_for_all(golden),
             placement=golden.placement,

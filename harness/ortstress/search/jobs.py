@@ -12,16 +12,16 @@ from ortstress.cases.kernels.selection import operator_targets
 from ortstress.cases.prepare import prepare
 from ortstress.cases.saved_inputs import folder_for, save_inputs
 from ortstress.cases.targets import Target, on_provider
-from ortstress.config.providers import Provider, locate
+from ortstress.config.providers import Provider
 from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings
 from ortstress.config.shards import parse_shard
 from ortstress.errors import SetupError
-from ortstress.protocol.plan import CPU
+from ortstress.protocol.plan import CPU, CUDA
 from ortstress.protocol.replies import Installation
 from ortstress.protocol.wrappers import Function
 from ortstress.results.records import CaseResult
-from ortstress.runtime.installation import inspect, require_ort, require_provider
+from ortstress.runtime.installation import inspect, located, require_ort, require_provider
 from ortstress.runtime.options import check_provider_options, checked_options
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.detectors.interleave import preloading_environment, why_not_here
@@ -60,9 +60,12 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     distinct = list({id(settings): settings for settings in every}.values())
     first_scenario = select_scenarios(distinct[0].scenario)[0]
     has_models = run.op or not all(isinstance(target.source, Function) for target in targets)
+    has_models = has_models and not all(
+        provider.ort_name == CUDA for provider in asked
+    )  # Those have their own workers.
     if has_models and first_scenario.detector == "interleave" and not why_not_here(installation):
         workers.start_worker(preloading_environment())  # It loads while the first case is prepared.
-    providers = [locate(provider, installation) for provider in asked]
+    providers = [located(provider, installation) for provider in asked]
     accelerators = [provider for provider in providers if provider.ort_name != CPU]
     options = {}
     for settings in distinct:

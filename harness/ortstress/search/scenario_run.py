@@ -11,6 +11,7 @@ from ortstress.config.scenarios import QUICK_TO_SHOW
 from ortstress.judge.exploration import seconds_to_finish
 from ortstress.judge.golden import misplacement, on_failed_golden_runs
 from ortstress.judge.overlap import telling_calls
+from ortstress.judge.simulation import simulated_scenario
 from ortstress.judge.stats import calls_behind
 from ortstress.judge.unfailed import MIN_CALLS, blind_spot, not_applicable, not_run, seconds_to_reach, without_failure
 from ortstress.protocol.evidence import Evidence, GoldenReport
@@ -70,6 +71,10 @@ class ScenarioRun:
             self.settled = self.result()  # ORT decides by size whether to start its threads, so it never will.
 
     def result(self, *, hunt_is_over: bool = False) -> ScenarioResult:
+        result = self._judged(hunt_is_over=hunt_is_over)
+        return simulated_scenario(result, self.runs) if self.experiments.conditions.is_simulated else result
+
+    def _judged(self, *, hunt_is_over: bool) -> ScenarioResult:
         if self.settled:
             return self.settled
         if not self.runs or self.golden is None:

@@ -33,6 +33,7 @@ class Caller:
     in_place: dict[str, str]  # Output name to the input whose buffer it is bound onto.
     example: Any = None  # A feed of the shape that it will send.
     other_session: Any = None
+    is_simulated: bool = False
 
 
 def plain_run(caller: Caller) -> Call:
@@ -46,7 +47,7 @@ def new_binding(session: Any) -> Any:
 
 
 def bound_run(caller: Caller, output_device: str = "cpu") -> Call:
-    """Run waits for its own stream. Waiting for the whole device as well would hide races between streams."""
+    """Run waits for its own stream. Waiting for the whole device after it as well would hide races between streams."""
     binding = new_binding(caller.session)
 
     def call(feed: Feed) -> Sequence[Any]:
@@ -62,6 +63,7 @@ def bound_run(caller: Caller, output_device: str = "cpu") -> Call:
                 binding.bind_ortvalue_input(name, buffers[name])
             else:
                 binding.bind_cpu_input(name, value)
+        binding.synchronize_inputs()  # An input is uploaded on a stream that Run does not wait for.
         for name in caller.outputs:
             if name in caller.in_place:
                 binding.bind_ortvalue_output(name, buffers[caller.in_place[name]])

@@ -11,6 +11,8 @@ from typing import Any
 
 import onnxruntime as ort
 
+_PARTS_OF_CUDNN = ("cudnn_graph", "cudnn_ops", "cudnn_*")
+
 
 @functools.cache
 def preload_cuda_libraries() -> None:
@@ -18,7 +20,8 @@ def preload_cuda_libraries() -> None:
     if hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
         return
-    for name in ("cudart", "cublasLt", "cublas", "curand", "cufft", "cudnn"):
+    # Those that others need come first. Release 1.20 links with every part of cuDNN.
+    for name in ("cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "curand", "cufft", "cudnn", *_PARTS_OF_CUDNN):
         for library in Path(ort.__file__).parents[1].glob(f"nvidia/*/lib/lib{name}.so.*"):
             with contextlib.suppress(OSError):  # ORT then names what it lacks.
                 ctypes.CDLL(str(library))
@@ -29,18 +32,18 @@ class Stream:
 
     def __init__(self, device_id: int) -> None:
         self._driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        device, context, self.handle = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
-        self._call("cuInit", 0)
-        self._call("cuDeviceGet", ctypes.byref(device), device_id)
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
-        self._call("cuCtxSetCurrent", context)
+        self.device, self.context, self.handle = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", ctypes.byref(self.device), device_id)
+        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(self.context), self.device)
+        self.call("cuCtxSetCurrent", self.context)
         # Non-blocking, or copies on the default stream would wait for it and hide a race. It is never destroyed,
         # as ORT still uses it while the session ends.
-        self._call("cuStreamCreate", ctypes.byref(self.handle), 1)
+        self.call("cuStreamCreate", ctypes.byref(self.handle), 1)
 
     def wait(self) -> None:
-        self._call("cuStreamSynchronize", self.handle)
+        self.call("cuStreamSynchronize", self.handle)
 
-    def _call(self, function: str, *arguments: Any) -> None:
+    def call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self._driver, function)(*arguments):
             raise RuntimeError(f"{function} failed with CUDA error {status}")

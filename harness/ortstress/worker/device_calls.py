@@ -75,6 +75,7 @@ def chained_run(caller: Caller) -> Call:
         for name, handed_on in names:
             first.bind_cpu_input(name, feed[name])
             first.bind_output(handed_on, caller.device, caller.device_id)
+        first.synchronize_inputs()  # An input is uploaded on a stream that Run does not wait for.
         first.session.run_with_iobinding(first)
         _bind(caller, second, {name: value for (name, _), value in zip(names, first.get_outputs())})
         caller.session.run_with_iobinding(second)

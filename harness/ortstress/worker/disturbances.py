@@ -15,6 +15,8 @@ from typing import Any
 
 import onnxruntime as ort
 
+from ortstress.worker.devices.lag import lagging_device
+
 Disturbance = Callable[[], object]
 
 
@@ -61,6 +63,10 @@ def passing_sessions(bystander: Bystander) -> Disturbance:
 def calls_to_another_model(bystander: Bystander) -> Disturbance:
     call = bystander.open_another()
     return lambda: call(bystander.feeds[0])
+
+
+def filling_the_gpu(bystander: Bystander) -> Disturbance:
+    return lagging_device(int(bystander.session.get_provider_options()["CUDAExecutionProvider"]["device_id"]))
 
 
 def _quiet_options() -> Any:

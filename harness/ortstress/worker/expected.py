@@ -19,6 +19,11 @@ NOT_ASKED = Ellipsis
 NOISE_MARGIN = 8
 
 
+def lessons_beside(expected: str) -> str:
+    """The file of what the simulated device learned before these golden runs."""
+    return f"{expected.removesuffix('.npz')}-lessons.npz"
+
+
 @dataclass
 class ExpectedOutputs:
     names: list[str]

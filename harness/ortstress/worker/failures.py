@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from ortstress.protocol.evidence import Failure, Span
+from ortstress.protocol.evidence import DeviceStep, Difference, Failure, Span
 from ortstress.protocol.vitals import how_it_ended
 from ortstress.worker.callers import CallerThread, FailedCall
+from ortstress.worker.devices import simulator
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.sessions import blamed_node
 
@@ -21,19 +23,40 @@ def explain(failed_call: FailedCall, answers: ExpectedOutputs, shares: Sequence[
             raised(failed_call.outcome), thread=failed_call.thread, call=failed_call.call, input=failed_call.number
         )
     difference, other = answers.explain(failed_call.number, failed_call.outcome)
-    return Failure(
-        "wrong-output",
-        "",
-        failed_call.thread,
-        failed_call.call,
-        failed_call.number,
-        difference=replace(difference, kind="changed-later") if failed_call.changed_later else difference,
+    difference = replace(difference, kind="changed-later") if failed_call.changed_later else difference
+    return replace(
+        wrong_output(difference, failed_call.outcome),
+        thread=failed_call.thread,
+        call=failed_call.call,
+        input=failed_call.number,
         answers_input=other,
         answers_threads=tuple(thread for thread, own in enumerate(shares) if other in own),
     )
 
 
+def wrong_output(difference: Difference, outputs: Sequence[Any] = ()) -> Failure:
+    if difference.name != simulator.SENT:
+        return Failure("wrong-output", "", difference=difference)
+    stray = getattr(outputs[-1], "stray", None) if outputs else None
+    steps = (DeviceStep(stray.name.decode(), stray.identity, stray.position),) if stray else ()
+    difference = Difference(simulator.SENT, "sent", "is not what the same call sends alone")
+    return Failure("wrong-output", "", difference=difference, device_steps=steps)
+
+
 def raised(error: Exception) -> Failure:
+    if isinstance(error, simulator.UnorderedError):
+        steps = (
+            DeviceStep(
+                one.name.decode(),
+                one.identity,
+                one.position,
+                one.sender_name,
+                bool(one.writes),
+                "pinned" if one.is_pinned else "device",
+            )
+            for one in error.steps
+        )
+        return Failure("unordered", str(error), device_steps=tuple(steps))
     node, operator = blamed_node(str(error))
     return Failure("error", str(error) or type(error).__name__, node=node, operator=operator)
 

@@ -15,14 +15,17 @@ import numpy as np
 from ortstress.protocol.evidence import Difference, Failure, GoldenReport
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.requests import MakeGoldenRuns
+from ortstress.worker import failures
 from ortstress.worker.calls import Call, Caller
 from ortstress.worker.compare import Tolerance, Value, as_value, describe, distance, matches, snapshot
-from ortstress.worker.expected import ExpectedOutputs, InputGuard
+from ortstress.worker.devices import simulator
+from ortstress.worker.devices.rehearsal import Rehearsed, rehearse
+from ortstress.worker.expected import ExpectedOutputs, InputGuard, lessons_beside
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.profiles import Profile, end_profile, profiled
-from ortstress.worker.sessions import blamed_node, create_session
+from ortstress.worker.sessions import create_session
 from ortstress.worker.threads import elder
 
 #: Enough to meet noise that shows in one call of a hundred.
@@ -41,9 +44,10 @@ def make_golden_runs(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenRep
     try:
         answers = runs.make()
     except _FailedError as failed:
-        return GoldenReport(runs.calls, failed.failure)
+        return GoldenReport(runs.calls, failed.failure, unmodelled=runs.rehearsed.unmodelled)
     answers.save(request.expected)
-    first, *others = request.feeds.values
+    # Work on the simulated device tells calls apart by their sizes too.
+    first, *others = (*request.feeds.values, *(request.feeds.shapes if request.session.simulator else ()))
     return GoldenReport(
         runs.calls,
         placement=runs.profile.placement,
@@ -54,6 +58,7 @@ def make_golden_runs(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenRep
         shifted=request.reference is not None and _shifted(answers, ExpectedOutputs.load(request.reference).loosened()),
         call_seconds=statistics.mean(answers.seconds),
         load_seconds=answers.load_seconds,
+        unmodelled=runs.rehearsed.unmodelled,
     )
 
 
@@ -85,9 +90,12 @@ class _GoldenRuns:
         self._noise: dict[int, float] = {}
         self._load_seconds = 0.0
         self.calls = 0
+        self.rehearsed = Rehearsed((), repeats=True)
         self.profile = Profile([], [], {}, {}, 0, 0)
 
     def make(self) -> ExpectedOutputs:
+        if self._request.session.simulator:
+            self._rehearse()
         deadline = time.perf_counter() + self._request.seconds
         answers = self._first_session()
         # A second session, because a provider may choose other algorithms in each.
@@ -114,6 +122,15 @@ class _GoldenRuns:
             load_seconds=self._load_seconds,
         )
 
+    def _rehearse(self) -> None:
+        request, feeds = self._request, list(self._feeds.values())
+        try:
+            self.rehearsed = rehearse(
+                request.session, feeds, request.feeds.in_place, lessons_beside(request.expected), self._heartbeat.step
+            )
+        except Exception as error:
+            raise _FailedError(Failure("error", str(error), in_golden_runs=True)) from None
+
     def _first_session(self) -> ExpectedOutputs:
         caller = self._open(profile=True)
         call = make_call("run", caller)
@@ -128,11 +145,16 @@ class _GoldenRuns:
                 self._check_unchanged(caller.outputs, held, values[number - 1], number - 1)
             held = outputs
         self._check_inputs()
+        names, unchecked = (
+            [*caller.outputs, *[simulator.SENT] * caller.is_simulated],
+            self._request.feeds.random_outputs,
+        )
+        unchecked += (simulator.SENT,) if unchecked and not self.rehearsed.repeats else ()
         tolerances = [
-            _tolerance(column, self._request.rounding, is_random=name in self._request.feeds.random_outputs)
-            for name, column in zip(caller.outputs, zip(*values))
+            _tolerance(column, self._request.rounding, is_random=name in unchecked)
+            for name, column in zip(names, zip(*values))
         ]
-        return ExpectedOutputs(caller.outputs, tolerances, values, [], 0.0, 0.0, self.profile.events)
+        return ExpectedOutputs(names, tolerances, values, [], 0.0, 0.0, self.profile.events)
 
     def _open(self, *, profile: bool) -> Caller:
         start = time.perf_counter()
@@ -151,15 +173,13 @@ class _GoldenRuns:
         try:
             outputs = call(self._feeds[number])
         except Exception as error:
-            node, operator = blamed_node(str(error))
-            failure = Failure("error", str(error), None, self.calls, number, True, node=node, operator=operator)
-            raise _FailedError(failure) from None
+            raise self._failed(number, failures.raised(error)) from None
         self._timings[number].append(time.perf_counter() - start)
         return outputs
 
     def _repeat(self, call: Call, answers: ExpectedOutputs, order: Sequence[int]) -> None:
         for number in order:
-            for position, output in enumerate(self._call(call, number)):
+            for position, output in enumerate(outputs := self._call(call, number)):
                 expected, seen, limit = answers.values[number][position], as_value(output), answers.tolerances[position]
                 if matches(expected, seen, limit):
                     continue
@@ -167,7 +187,7 @@ class _GoldenRuns:
                 if gap > limit.rounding:
                     self._check_inputs()
                     loose = replace(limit, bound=limit.rounding)
-                    raise self._wrong(number, describe(answers.names[position], expected, seen, loose))
+                    raise self._wrong(number, describe(answers.names[position], expected, seen, loose), outputs)
                 self._noise[position] = max(gap, self._noise.get(position, 0.0))
         self._check_inputs()
 
@@ -193,5 +213,8 @@ class _GoldenRuns:
         if changed:
             raise self._wrong(*changed)
 
-    def _wrong(self, number: int, difference: Difference) -> _FailedError:
-        return _FailedError(Failure("wrong-output", "", None, self.calls, number, True, difference))
+    def _wrong(self, number: int, difference: Difference, outputs: Sequence[Any] = ()) -> _FailedError:
+        return self._failed(number, failures.wrong_output(difference, outputs))
+
+    def _failed(self, number: int, failure: Failure) -> _FailedError:
+        return _FailedError(replace(failure, call=self.calls, input=number, in_golden_runs=True))

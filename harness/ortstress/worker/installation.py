@@ -55,6 +55,7 @@ def inspect(request: Inspect) -> Installation:
         is_bare=is_bare,
         packages={} if is_bare else found.packages,
         sanitizer=_sanitizer(),
+        cuda_library=next((str(one) for one in built if one.name == "libonnxruntime_providers_cuda.so"), ""),
         build=repr([(one.stat().st_size, one.stat().st_mtime_ns) for one in built if one.exists()]),
         has_c_library=find_library() is not None,
         has_global_thread_pool=hasattr(ort, "set_global_thread_pool_sizes"),

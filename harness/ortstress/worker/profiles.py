@@ -5,6 +5,7 @@ Timestamps taken in Python include waiting for the GIL, and ``get_providers()`` 
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import json
 from collections import Counter
@@ -49,13 +50,19 @@ def _stop_profiler(session: Any, *, with_nodes: bool) -> tuple[float, list[dict[
     ]
 
 
-def node_running_at(session: Any, microseconds: float) -> tuple[str | None, str | None]:
-    """The name and operator of the innermost one."""
-    origin, events = _stop_profiler(session, with_nodes=True)
-    nodes = [one for one in events if "op_name" in one.get("args", {})]
-    running = [one for one in nodes if 0 <= microseconds - origin - one["ts"] <= one.get("dur", 0)]
-    node = min(running, key=lambda one: one["dur"], default=None)
-    return (node["name"].removesuffix("_kernel_time"), node["args"]["op_name"]) if node else (None, None)
+def nodes_running_at(session: Any, moments: Sequence[float]) -> list[tuple[str | None, str | None]]:
+    """For each moment, in microseconds, the name and operator of the innermost node."""
+    origin, events = _stop_profiler(session, with_nodes=bool(moments))
+    # Old releases also record a fence before and after each node.
+    nodes = [one for one in events if "op_name" in one.get("args", {}) and "provider" in one["args"]]
+    since = [moment - origin for moment in moments]
+    order = sorted(range(len(since)), key=since.__getitem__)
+    ordered, found = sorted(since), dict[int, tuple[str, str]]()
+    for node in sorted(nodes, key=lambda one: -one.get("dur", 0)):
+        # Both its start and its length are rounded down.
+        start, end = (bisect.bisect_left(ordered, node["ts"] + offset) for offset in (0, node.get("dur", 0) + 2))
+        found |= dict.fromkeys(order[start:end], (node["name"].removesuffix("_kernel_time"), node["args"]["op_name"]))
+    return [found.get(position, (None, None)) for position in range(len(moments))]
 
 
 def nodes_run(session: Any) -> tuple[NodeRun, ...]:

@@ -26,6 +26,8 @@ import numpy as np
 
 from ortstress.worker import repro_settings as given
 from ortstress.worker.calls import Call, Caller, pooled
+from ortstress.worker.devices import simulator
+from ortstress.worker.devices.lag import lagging_device
 from ortstress.worker.disturbances import Bystander
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.interleave import interleaving
@@ -42,7 +44,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--serial", action="store_true", default=given.SERIAL_FAULT)
 parser.add_argument("--seconds", type=float, default=given.SECONDS)
 parser.add_argument("--child", action="store_true", help="stay in one process, as a debugger needs")
-if given.SCHEDULE:
+if given.SCHEDULE or given.SIMULATED:
     parser.add_argument("--hammer", action="store_true", help="preload nothing, and leave the interleaving to luck")
 args, PASSED, SET_UP = parser.parse_args(), 40, 42
 if given.SCHEDULE:
@@ -103,6 +105,14 @@ def caller(session: Any, thread: int) -> Caller:
     return Caller(session, given.OUTPUTS, thread, device, device_id, given.IN_PLACE)
 
 
+def new_call(make: Callable[[Caller], Call], session: Any, thread: int = 0) -> Call:
+    if given.SIMULATED:
+        if not args.hammer:
+            is_comparable = make is given.make_golden_call or not given.SENDS_OTHER_WORK
+            return simulator.watched(make(caller(session, thread)), is_comparable=is_comparable)
+    return make(caller(session, thread))
+
+
 def load(path: str) -> dict[str, Any]:
     if given.PLAIN_INPUTS:
         return dict(np.load(path))
@@ -112,7 +122,7 @@ def load(path: str) -> dict[str, Any]:
 def golden_runs() -> list[Any]:
     """The right answers, from a session of their own on one thread."""
     global on_error
-    call = given.make_golden_call(caller(open_session(**given.IN_GOLDEN_RUNS), 0))
+    call = new_call(given.make_golden_call, open_session(**given.IN_GOLDEN_RUNS))
     if given.SERIAL_FAULT:
         on_error = 1  # From here on, an exception is the failure.
         faulthandler.dump_traceback_later(given.PATIENCE, exit=True)
@@ -127,6 +137,11 @@ def arrays(value: Any) -> list[Any]:
 
 
 def compare(seen: Any, expected: Any, name: str, where: str) -> None:
+    if given.SIMULATED:
+        if args.hammer and expected.dtype.kind == "f" and expected.size:  # A GPU may round in its own way each time.
+            typical = np.nan_to_num(np.median(np.abs(expected)))
+            np.testing.assert_allclose(seen, expected, given.GPU_ROUNDING, given.GPU_ROUNDING * typical, err_msg=where)
+            return
     if given.NOISE:
         if expected.dtype.kind == "f" and name in given.NOISE:
             np.testing.assert_allclose(seen, expected, *given.NOISE[name], err_msg=where)
@@ -138,6 +153,9 @@ def compare(seen: Any, expected: Any, name: str, where: str) -> None:
 def check(number: int, outputs: Sequence[Any]) -> None:
     if given.INPUT_CHANGES:
         np.testing.assert_equal(feeds[number], load(f"inputs/{number}.npz"), f"ORT wrote into inputs/{number}.npz")
+    if given.SIMULATED:
+        if not (args.hammer or outputs[-1] is ...) and outputs[-1] != golden[number][-1]:
+            raise AssertionError(f"{simulator.SENT} for inputs/{number}.npz is not what that call sends alone")
     for name, seen, expected in zip(given.OUTPUTS, outputs, golden[number]):
         if given.CALL == "subsets":
             if seen is ...:  # Not asked for.
@@ -186,7 +204,7 @@ def keep_calling(thread: int, start: threading.Barrier) -> None:
         call = session
     else:
         with setting_up:
-            call = given.make_call(caller(session, thread))
+            call = new_call(given.make_call, session, thread)
     start.wait()
     for _ in until(end):
         for number, outputs in [in_turn(call, n) for n in random.choices(given.SHARES[thread], k=given.STRIDE)]:
@@ -198,7 +216,7 @@ def keep_calling(thread: int, start: threading.Barrier) -> None:
 
 def first_calls(thread: int, start: threading.Barrier) -> None:
     """Going through several fresh sessions in one order makes the threads catch up with each other."""
-    calls = [given.make_call(caller(session, thread)) for session in fresh]
+    calls = [new_call(given.make_call, session, thread) for session in fresh]
     start.wait()
     answers.extend([in_turn(call, number) for call in calls for number in shares[thread]])
 
@@ -206,7 +224,7 @@ def first_calls(thread: int, start: threading.Barrier) -> None:
 def follow_schedule(history: list[int], first: int, second: int, own_session: bool, stops: list[Any]) -> None:
     """Stop the first call where it was stopped, and run the second there."""
     global golden, on_error
-    calls = [given.make_golden_call(caller(open_session(), 0)) for _ in range(1 + own_session)]
+    calls = [new_call(given.make_golden_call, open_session()) for _ in range(1 + own_session)]
     for number in history:
         for call in calls:
             call(feeds[number])
@@ -229,7 +247,7 @@ def open_another() -> Call:
     if given.OTHER_MODEL:
         other = open_session(model=given.OTHER_MODEL)
         return lambda feed: other.run([output.name for output in other.get_outputs()], feed)
-    return given.make_golden_call(caller(open_session(), 0))
+    return new_call(given.make_golden_call, open_session())
 
 
 def keep_disturbing(disturb: Callable[[], object]) -> None:
@@ -240,6 +258,20 @@ def keep_disturbing(disturb: Callable[[], object]) -> None:
         time.sleep(0.0002)
 
 
+def keep_lagging(fill_the_gpu: Callable[[], None]) -> None:
+    while True:
+        fill_the_gpu()
+        time.sleep(0.0005)
+
+
+if given.SIMULATED:
+    if args.hammer:
+        given.SESSION["simulator"] = None
+        open_session()  # It loads CUDA's libraries, and fails without a GPU.
+        threading.Thread(target=keep_lagging, args=[lagging_device(given.SESSION["device_id"])], daemon=True).start()
+    else:
+        simulator.start(given.SESSION["simulator"], *given.SESSION["hardware"])
+        simulator.load_lessons("device/lessons.npz" if os.path.exists("device/lessons.npz") else None)
 if given.LOADING_FAILS:
     faulthandler.dump_traceback_later(given.PATIENCE, exit=True)  # A hang prints every stack, and exits.
     open_session()
@@ -251,7 +283,7 @@ else:
     if given.OLDER_THREAD:
         older = ThreadPoolExecutor(1)
         older.submit(int).result()  # It exists before any session does, as a server's pool usually does.
-        golden, call = golden_runs(), given.make_golden_call(caller(open_session(), 0))
+        golden, call = golden_runs(), new_call(given.make_golden_call, open_session())
         check(0, older.submit(call, feeds[0]).result())
     if given.SCHEDULE:
         if interleaving.start(arena=given.ARENA):
@@ -279,7 +311,7 @@ else:
                     pool = list(openers.map(lambda number: open_session(number=number), range(given.SESSIONS)))
             else:
                 pool = [open_session()]
-            shared: Any = pooled([given.make_call(caller(session, number)) for number, session in enumerate(pool)])
+            shared: Any = pooled([new_call(given.make_call, session, number) for number, session in enumerate(pool)])
         elif given.SHARING == "shared":
             shared = open_session()
         if given.MEANWHILE != "nothing":

@@ -21,6 +21,10 @@ IN_GOLDEN_RUNS: dict[str, Any]
 ENVIRONMENT: dict[str, str]
 ENVIRONMENT_IN_CONTROL: dict[str, str]
 PLUGIN_MODULE: str
+#: It was found on the simulated device; its calls differ from the golden ones there; and how a real one may round.
+SIMULATED: bool
+SENDS_OTHER_WORK: bool
+GPU_ROUNDING: float
 
 AGE: str
 SHARING: str

@@ -55,7 +55,7 @@ def serve(folder: Path) -> None:
         request = requests.get()
         heartbeat.step()
         try:
-            reply = _answer(request, heartbeat, checkpoint)
+            reply = _on_its_device(request, functools.partial(_answer, request, heartbeat, checkpoint))
         except Exception:
             reply = Bug(traceback.format_exc())
         heartbeat.counters.clear()
@@ -63,6 +63,15 @@ def serve(folder: Path) -> None:
             gc.collect()  # A session that is destroyed later would crash on another request's account.
         sys.stdout.flush()
         send(reply)
+
+
+def _on_its_device(request: asked.Request[Any], answer: Callable[[], object]) -> object:
+    simulated = next((spec for spec in request.sessions() if spec.simulator), None)
+    if simulated is None:
+        return answer()
+    from ortstress.worker.devices.answering import on_simulated_device
+
+    return on_simulated_device(request, simulated, answer)
 
 
 def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], None]) -> object:

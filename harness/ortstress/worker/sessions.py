@@ -11,10 +11,11 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.protocol.plan import CPU, SessionSpec
+from ortstress.protocol.plan import CAPABILITY, CPU, DEVICE_COUNT, SessionSpec
 from ortstress.worker import c_api
 from ortstress.worker.arrangements import converted_model, read_once, share_through, weights_of
 from ortstress.worker.cuda import Stream, preload_cuda_libraries
+from ortstress.worker.devices import simulator
 
 
 class ProviderMissingError(RuntimeError):
@@ -26,12 +27,12 @@ def create_session(spec: SessionSpec) -> Any:
     if spec.converts and spec.through_c:
         model = converted_model(spec, _open_in_c)
     elif spec.converts:
-        model = converted_model(spec, _open_in_python)
+        model = converted_model(spec, open_in_python)
     if spec.source.endswith("bytes"):
         model = read_once(model, spec.through_c)
     if spec.through_c:
         return _open_in_c(spec, model, spec.ort_options)
-    return _open_in_python(spec, model, spec.ort_options)
+    return open_in_python(spec, model, spec.ort_options)
 
 
 def _open_in_c(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
@@ -44,17 +45,19 @@ def _open_in_c(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
     )
 
 
-def _open_in_python(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
+def open_in_python(spec: SessionSpec, model: Any, settings: dict[str, str]) -> Any:
     options = ort.SessionOptions()
     for key, text in settings.items():
         _set_option(options, key, text)
+    if spec.simulator:
+        simulator.start(spec.simulator, *spec.hardware)
+    elif spec.device == "cuda":
+        preload_cuda_libraries()
     if spec.custom_ops:
         for library in spec.custom_ops:
             if spec.custom_python:
                 library = library_of(library)
             options.register_custom_ops_library(library)
-    if spec.device == "cuda":
-        preload_cuda_libraries()
     if spec.shares:
         share_through(options, spec)
     if spec.provider == CPU:
@@ -66,6 +69,8 @@ def _open_in_python(spec: SessionSpec, model: Any, settings: dict[str, str]) -> 
 
 def _open_on_provider(spec: SessionSpec, model: Any, options: Any) -> Any:
     own = dict(spec.provider_options)
+    if spec.simulator:
+        own = {key: value for key, value in own.items() if key not in (CAPABILITY, DEVICE_COUNT)}
     if spec.user_stream:
         stream = Stream(int(own.get("device_id", 0)))
         own["user_compute_stream"] = str(stream.handle.value)

@@ -7,7 +7,7 @@ import ctypes
 import sys
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,10 @@ import onnxruntime as ort
 from ortstress.protocol.plan import CPU, SessionSpec
 from ortstress.protocol.replies import Accepted, Port, Refused, Signature, Surveyed
 from ortstress.protocol.requests import Describe, Survey, Try
+from ortstress.worker.calls import Call, Caller
 from ortstress.worker.compare import as_value
-from ortstress.worker.feed_files import load_feed, save_feed
+from ortstress.worker.devices.trial_calls import stand_in_answers, trial_call
+from ortstress.worker.feed_files import Feed, load_feed, save_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.profiles import nodes_run, profiled
@@ -80,7 +82,7 @@ def try_feed(request: Try, heartbeat: Heartbeat) -> Accepted | Refused:
     except Exception as error:
         return _refused(error, request.session)
     caller = caller_of(loaded.session, request.session, request.in_place)
-    call = make_call("run", caller)
+    call = _call(caller, request.session)
     if request.bounded:
         heartbeat.expect(loaded.seconds)
     was_used, loaded.used = loaded.used, True
@@ -101,8 +103,9 @@ def try_feed(request: Try, heartbeat: Heartbeat) -> Accepted | Refused:
         save_feed(request.save_outputs, dict(zip(caller.outputs, outputs)))
     parts = [part for output in outputs for part in as_value(output).parts]
     finite = all(np.isfinite(part).all() for part in parts if part.dtype.kind == "f")
-    repeats = any(_repeats(outputs[caller.outputs.index(name)], axis) for name, axis in request.distinct.items())
-    return Accepted(seconds, finite, sum(part.nbytes for part in parts), tuple(map(_checksum, outputs)), repeats)
+    distinct = {} if caller.is_simulated else request.distinct
+    repeats = any(_repeats(outputs[caller.outputs.index(name)], axis) for name, axis in distinct.items())
+    return Accepted(seconds, finite, sum(part.nbytes for part in parts), _answer(caller, feed, outputs), repeats)
 
 
 def survey(request: Survey, heartbeat: Heartbeat) -> Surveyed | Refused:
@@ -116,11 +119,11 @@ def survey(request: Survey, heartbeat: Heartbeat) -> Surveyed | Refused:
         heartbeat.expect(time.perf_counter() - start)
     try:
         caller = caller_of(session, request.session, request.in_place)
-        call = make_call("run", caller)
+        call = _call(caller, request.session)
         with _fresh_memory_holding(1):
-            answers = tuple(tuple(map(_checksum, call(feed))) for feed in feeds)
+            answers = tuple(_answer(caller, feed, call(feed)) for feed in feeds)
         with _fresh_memory_holding(0x5A):
-            again = map(_checksum, call(feeds[0]))
+            again = _answer(caller, feeds[0], call(feeds[0]))
     except Exception as error:
         nodes_run(session)  # Or its profile would stay behind.
         return _refused(error, request.session)
@@ -155,6 +158,14 @@ def _refused(error: Exception, spec: SessionSpec) -> Refused:
     except Exception:
         return Refused(str(error), poisoned=True)
     return Refused(str(error))
+
+
+def _call(caller: Caller, spec: SessionSpec) -> Call:
+    return trial_call(caller, spec) if spec.simulator else make_call("run", caller)
+
+
+def _answer(caller: Caller, feed: Feed, outputs: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(map(_checksum, stand_in_answers(feed, len(outputs)) if caller.is_simulated else outputs))
 
 
 def _checksum(output: Any) -> int:

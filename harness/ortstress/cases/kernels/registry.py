@@ -15,7 +15,7 @@ def read_registry(workers: WorkerPool, provider: Provider) -> Registry | None:
     schemas = workers.ask(ListSchemas())
     if isinstance(schemas, Death) or not schemas:
         return None
-    kernels = workers.ask(ListKernels())
+    kernels = workers.ask(ListKernels(provider.session("", {}, {}) if provider.is_simulated else None))
     own = [] if isinstance(kernels, Death) else [one for one in kernels if one["provider"] == provider.ort_name]
     return Registry(schemas, own)
 

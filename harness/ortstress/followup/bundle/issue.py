@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import shlex
+
 from ortstress.followup.bundle.manifest import Manifest
 from ortstress.followup.bundle.templating import TEMPLATES, inline_code
 from ortstress.protocol.plan import Plan
 from ortstress.results.explain import control_sentence, failure_rows, layout, rate_sentence
 from ortstress.results.places import schedule_text
+from ortstress.runtime.cuda_libraries import with_cuda_libraries
 
-_SYMPTOMS = {"wrong-output": "wrong outputs", "error": "an error", "crash": "a crash", "hang": "a hang"}
+_SYMPTOMS = {
+    "wrong-output": "wrong outputs",
+    "error": "an error",
+    "crash": "a crash",
+    "hang": "a hang",
+    "unordered": "unordered work on two CUDA streams",
+}
 #: The choices in the form's drop-down lists.
 _OTHER = "Other / Unknown"
 _PLATFORMS = {"Darwin": "Mac", "Linux": "Linux", "Windows": "Windows"}
@@ -17,6 +26,7 @@ _PROVIDERS = {
     "cpu": "Default CPU",
     "coreml": "CoreML",
     "cuda": "CUDA",
+    "cuda-sim": "CUDA",
     "dml": "DirectML",
     "dnnl": "oneDNN",
     "openvino": "OpenVINO",
@@ -29,6 +39,7 @@ _PROVIDERS = {
 def summary(manifest: Manifest, plan: Plan) -> str:
     """One sentence, made only of our own words, so that it is safe in a script too."""
     gives = f"ONNX Runtime gives {_SYMPTOMS[manifest.finding.symptom or 'error']}"
+    gives = f"On a simulated CUDA device, {gives}" if manifest.finding.simulated else gives
     if manifest.loading_fails:
         return f"{gives} while it loads the model."
     difference = manifest.finding.failure.difference if manifest.finding.failure else None
@@ -54,12 +65,13 @@ def issue_text(manifest: Manifest, plan: Plan) -> str:
     options = {**manifest.options, **manifest.provider_options}
     return TEMPLATES.get_template("ISSUE.md.j2").render(
         manifest=manifest,
-        title=f"{what}{where} {how}, on {inline_code(manifest.provider)}",
+        title=f"{what}{where} {how}, on {inline_code(manifest.provider)}{' (simulated device)' * finding.simulated}",
         summary=summary(manifest, plan),
         seen=layout(rows),
         schedule=schedule_text(finding.failure) if finding.failure and finding.failure.schedule else None,
         # A race that a setting turns into a plain fault is mostly a use after free.
         clues=[one for one in manifest.workarounds if finding.verdict == "race" and "on one thread" in one.evidence],
+        gpu_requirements=shlex.join(one for wheel in manifest.wheels() for one in with_cuda_libraries(wheel)),
         native=plan.scenario.call == "native",
         rate=rate_sentence(finding),
         control=control_sentence(finding),

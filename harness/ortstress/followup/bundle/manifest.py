@@ -77,6 +77,6 @@ class Manifest:
         )
 
     def requirements(self) -> list[str]:
-        on_cuda = self.ep in PROVIDERS and PROVIDERS[self.ep].device == "cuda"
+        on_cuda = self.ep in PROVIDERS and PROVIDERS[self.ep].needs_gpu
         wheels = [one for wheel in self.wheels() for one in (with_cuda_libraries(wheel) if on_cuda else [wheel])]
         return [*wheels, "numpy<2" if self.environment.numpy.startswith("1.") else "numpy"]

@@ -12,6 +12,7 @@ from ortstress.cases.case import NO_PORTS, Case
 from ortstress.cases.prepare import LoadFailedError
 from ortstress.config.providers import Provider, find_provider, wheel_for
 from ortstress.config.scenarios import SCENARIOS
+from ortstress.config.simulation import check_hardware
 from ortstress.errors import SetupError, UnsupportedError
 from ortstress.followup.bundle.read import Bundle
 from ortstress.followup.reproducer import Reproducer
@@ -23,10 +24,12 @@ from ortstress.runtime.interpreters import Runtime, choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.options import checked_attributes
 from ortstress.runtime.pool import WorkerPool
+from ortstress.runtime.simulation.folder import on_own_device
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors.interleave import why_not_here
 from ortstress.search.experiments import Experiments
 from ortstress.search.plans import hammered, with_other_model
+from ortstress.search.simulated import on_lagging_gpu
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Where:
 
     def provider(self, bundle: Bundle) -> Provider:
         manifest = bundle.manifest
-        if self.ep:
-            return find_provider(self.ep)
+        if self.ep or manifest.finding.simulated:
+            return find_provider(self.ep or "cuda-sim")
         if manifest.plugin_library:
             return find_provider(bundle.file(manifest.plugin_library))
         if not re.fullmatch(r"\w+ExecutionProvider", manifest.provider):  # It must not pass for a library's path.
@@ -71,8 +74,10 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     provider, installation = require_located(workers, asked)
     folder = workers.new_folder()
     own_options = manifest.provider_options if provider.ort_name == manifest.provider else {}
+    own_options = own_options if provider.is_simulated else check_hardware(own_options)
     provider_options = {key: str(folder) if value == "." else value for key, value in own_options.items()}
     if provider.ort_name != CPU:
+        check_hardware(provider_options)
         require_provider(
             workers, provider, {key: value for key, value in provider_options.items() if "shapes" not in key}
         )
@@ -81,8 +86,8 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
         provider.session(bundle.file(manifest.model), options, provider_options),
         custom_ops=tuple(map(bundle.file, manifest.custom_ops)),
     )
-    environment = describe_environment(installation)
-    case = Case(manifest.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation, len(environment.gpus))
+    session, environment = on_own_device(session, installation), describe_environment(installation)
+    case = Case(manifest.name, provider, session, Feeds((), ()), NO_PORTS, folder, installation)
     signature = workers.ask(Describe(session.without_ort_threads().unarranged()))
     if isinstance(signature, Death) and manifest.loading_fails:
         raise LoadFailedError(signature.failure, case)
@@ -109,7 +114,9 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     )
     schedule = manifest.finding.schedule
     plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus, schedule=schedule), case)
-    plan = hammered(plan) if why_not_here(installation) else plan
+    if provider.needs_gpu and manifest.finding.simulated and manifest.finding.verdict == "race":
+        plan = on_lagging_gpu(plan, case)
+    plan = hammered(plan) if why_not_here(installation) or provider.needs_gpu else plan
     return Reproducer(Experiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)
 
 

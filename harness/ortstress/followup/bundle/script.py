@@ -9,10 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from ortstress.cases.case import Case
+from ortstress.config.simulation import check_hardware
 from ortstress.followup.bundle.linking import Linked, Linker
 from ortstress.followup.bundle.manifest import Manifest
-from ortstress.protocol.choices import DISTURBANCE_MAKERS, call_maker
-from ortstress.protocol.plan import API, Plan, SessionSpec
+from ortstress.protocol.choices import DISTURBANCE_MAKERS, SENDING_OTHER_WORK, call_maker
+from ortstress.protocol.plan import ACCELERATOR_ROUNDING, API, Plan, SessionSpec
 from ortstress.protocol.vitals import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
 from ortstress.search.experiments import GoldenRuns
 from ortstress.search.plans import hammered
@@ -21,6 +22,7 @@ from ortstress.worker.strides import convoy_length, share_out
 
 #: Names in the bundle: the second model and its feed, and the stem of the files that are made from the first.
 OTHER_MODEL, OTHER_FEED, DERIVED = "other-model.onnx", "other-model.npz", "derived"
+DEVICE, LESSONS = "device", "device/lessons.npz"
 #: The script waits this many times as long as the failure took us, as it is slower and the next machine differs.
 _SECONDS_FACTOR, _NATIVE_SECONDS_FACTOR = 40, 1000
 _SECONDS_RANGE = (10, 300)
@@ -50,6 +52,9 @@ _USAGE = """
 _USAGE_WITH_SCHEDULE = """\
     python repro.py --hammer  without libinterleave.so, which otherwise is preloaded to stop one call for the other
 """
+_USAGE_WHEN_SIMULATED = """\
+    python repro.py --hammer  on a real GPU that is made to lag, in place of the simulated one in device/
+"""
 
 
 def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golden: GoldenRuns | None) -> Linked:
@@ -71,6 +76,8 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
         "ENVIRONMENT_IN_CONTROL": control.environment,
     }
     fixed = SimpleNamespace(**{name: getattr(spec, name) for name in (*_FIXED, *_FIXED_ARRANGEMENT)})
+    if not spec.simulator:  # Otherwise --hammer decides.
+        fixed.simulator = None
     known = {
         "given": SimpleNamespace(**settings),
         "spec": fixed,
@@ -87,9 +94,10 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
     linked = Linker(known).link("ortstress.worker.repro", renamed)
     attributes = dict.fromkeys(["device", "device_id", *re.findall(r"\bspec\.(\w+)", linked.text)])
     settings["SESSION"] = {name: DERIVED if name == "derived_stem" else getattr(spec, name) for name in attributes}
+    settings["SESSION"] |= {"hardware": plan.session.hardware} if spec.simulator else {}  # type: ignore[operator]
     imports, _, rest = linked.text.partition("\n\n")
     values = [f"{name} = {value!a}" for name, value in settings.items() if re.search(rf"\b{name}\b", rest)]
-    usage = _USAGE + (_USAGE_WITH_SCHEDULE if schedule else "")
+    usage = _USAGE + (_USAGE_WHEN_SIMULATED if spec.simulator else _USAGE_WITH_SCHEDULE if schedule else "")
     return replace(linked, text="\n".join([f'"""{summary}{usage}"""', imports, "", *values, "", rest]))
 
 
@@ -101,7 +109,8 @@ def _portable(manifest: Manifest, plan: Plan) -> SessionSpec:
         plan.session,
         model=manifest.model,
         options=options,
-        provider_options=manifest.provider_options,
+        provider_options=check_hardware(manifest.provider_options),
+        simulator=plan.session.simulator and DEVICE,
         custom_ops=manifest.custom_ops,
         plugin_library=plugin,
     )
@@ -122,6 +131,9 @@ def _general(manifest: Manifest, case: Case, plan: Plan) -> dict[str, object]:
         "SERIAL_FAULT": manifest.finding.verdict == "serial-fault",
         "LOADING_FAILS": manifest.loading_fails,
         "PLUGIN_MODULE": case.provider.plugin_module if plan.session.plugin_library else None,
+        "SIMULATED": bool(plan.session.simulator),
+        "SENDS_OTHER_WORK": scenario.call in SENDING_OTHER_WORK,
+        "GPU_ROUNDING": ACCELERATOR_ROUNDING,
         "AGE": scenario.age,
         "SHARING": scenario.sharing,
         "CALL": scenario.call,

@@ -17,7 +17,7 @@ from ortstress.followup.bundle.issue import issue_text, summary
 from ortstress.followup.bundle.manifest import MANIFEST, Manifest
 from ortstress.followup.bundle.node import node_text
 from ortstress.followup.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
-from ortstress.followup.bundle.script import DERIVED, OTHER_FEED, OTHER_MODEL, repro_script
+from ortstress.followup.bundle.script import DERIVED, DEVICE, LESSONS, OTHER_FEED, OTHER_MODEL, repro_script
 from ortstress.followup.bundle.trust import remember_as_own
 from ortstress.followup.bundle.tryout import try_script
 from ortstress.followup.reproducer import Reproducer
@@ -27,6 +27,7 @@ from ortstress.results.store import replacing
 from ortstress.runtime.interpreters import write_bare_package
 from ortstress.runtime.native import native_library
 from ortstress.wording import size
+from ortstress.worker.expected import lessons_beside
 from ortstress.worker.native import building
 
 GITHUB_ATTACHMENT_BYTES = 25 * 1000 * 1000
@@ -64,6 +65,11 @@ def write_bundle(
     if plan.schedule and (interleaver := native_library("interleave")):
         shutil.copyfile(interleaver, folder / "libinterleave.so")
         shutil.copytree(building.INTERLEAVER_SOURCES, folder / "libinterleave")
+    if plan.session.simulator:
+        shutil.copytree(plan.session.simulator, folder / DEVICE)
+        shutil.copytree(building.DEVICE_SOURCES, folder / "libdevice")
+        if golden and Path(lessons_beside(golden.expected)).exists():
+            shutil.copyfile(lessons_beside(golden.expected), folder / LESSONS)
     if workers.runtime.library:
         write_bare_package(folder / "bare")
     texts = {

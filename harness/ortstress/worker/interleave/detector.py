@@ -16,6 +16,7 @@ from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.protocol.vitals import UNKNOWN_PATIENCE
 from ortstress.worker import failures
+from ortstress.worker.devices.step_log import with_nodes
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
@@ -23,7 +24,7 @@ from ortstress.worker.interleave import copies, interleaving
 from ortstress.worker.interleave.explorer import Explorer
 from ortstress.worker.interleave.stage import CannotWatchError, Stage
 from ortstress.worker.makers import caller_of, make_call
-from ortstress.worker.profiles import node_running_at, profiled
+from ortstress.worker.profiles import nodes_running_at, profiled
 from ortstress.worker.sessions import create_session
 
 #: The first call is held this long at its stop, so that the profiler's clock surely places it in one node.
@@ -43,11 +44,14 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
     # A schedule belongs to one build and one model. For another it is looked for again.
     rest = replace(asked, seconds=asked.seconds - (time.perf_counter() - start))
     evidence = _in_a_copy(rest, heartbeat, Explorer.explore)
-    if evidence.failure and evidence.failure.schedule and asked.linger:
+    if evidence.failure and evidence.failure.device_steps and asked.linger:
+        named = functools.partial(with_nodes, evidence.failure, asked.plan.session, asked.feeds)
+        child = interleaving.Child(lambda _: named())
+        _wait(child, asked, heartbeat)
+        evidence = replace(evidence, failure=child.message) if child.returned else evidence
+    if evidence.failure and evidence.failure.schedule and not evidence.failure.operator and asked.linger:
         node, operator = _stopped_node(asked, heartbeat, evidence.failure.schedule)
-        failure = replace(
-            evidence.failure, node=evidence.failure.node or node, operator=evidence.failure.operator or operator
-        )
+        failure = replace(evidence.failure, node=node, operator=operator)
         return replace(evidence, failure=failure, seconds=time.perf_counter() - start)
     return evidence
 
@@ -150,7 +154,7 @@ def _stopped_node(asked: Experiment, heartbeat: Heartbeat, schedule: Schedule) -
         trial = interleaving.new_trial([astuple(schedule.stops[0])], "", words)
         interleaving.play(trial, stage.call(0, schedule.first), lambda: time.sleep(_HELD_SECONDS))
         moment = trial.stopped_at / 1e3 + _HELD_SECONDS * 1e6 / 2
-        return node_running_at(stage.session, moment) if trial.reached[0] else (None, None)
+        return nodes_running_at(stage.session, [moment])[0] if trial.reached[0] else (None, None)
 
     child = interleaving.Child(find)
     _wait(child, asked, heartbeat)

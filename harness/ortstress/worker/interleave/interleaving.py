@@ -58,7 +58,7 @@ class Trial(ctypes.Structure):
         *((name, c_uint32) for name in ("blocked", "deadlock", "incomplete", "crashed", "event_count", "stack_count")),
         ("stopped_at", c_int64),
         ("impossible_bytes", c_uint64),
-        ("allocator_locks", c_uint64 * 8),
+        ("allocator_locks", c_uint64 * 16),
         ("last_stacks", Stack * 2),
         ("stacks", Stack * 4096),
         ("events", Event * (1 << 16)),

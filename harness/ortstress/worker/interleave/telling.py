@@ -17,7 +17,13 @@ _DOING = {
     "unlock": "frees a lock",
 }
 _MEETING = {"read": "reads the same address", "write": "writes the same address", "lock": "takes the same lock"}
-_ENDINGS = {"wrong-output": "returns a wrong output", "error": "raises an error", "crash": "crashes", "hang": "hangs"}
+_ENDINGS = {
+    "wrong-output": "returns a wrong output",
+    "error": "raises an error",
+    "crash": "crashes",
+    "hang": "hangs",
+    "unordered": "returns",
+}
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 _HERE = Path(__file__).parent
 SHIPPED = _HERE / "built"
-INTERLEAVER_SOURCES = _HERE / "interleave"
-SOURCES = {"loop": "loop.c", "crash": "crash.c", "interleave": "interleave/*.[ch]"}
+INTERLEAVER_SOURCES, DEVICE_SOURCES = _HERE / "interleave", _HERE / "device"
+SOURCES = {"loop": "loop.c", "crash": "crash.c", "interleave": "interleave/*.[ch]", "device": "device/*.[ch]"}
 #: The interleaver stands in front of malloc's kin, and runs in signal handlers, where no symbol can be looked up.
 _FLAGS = {
     "crash": ["-ldl"],
     "interleave": ["-fvisibility=hidden", "-fno-builtin", "-pthread", "-Wl,-z,now", "-ldl"],
+    "device": ["-fvisibility=hidden", "-pthread", "-Wl,-z,now", "-Wl,-Bsymbolic", "-Wl,-soname,libdevice.so", "-ldl"],
 }
 
 

@@ -54,17 +54,23 @@ static bool free_region(void *start) {
     return false;
 }
 
+/* The simulated device calls it too, for its own lock and, with NULL, for the one that its caller holds. */
+EXPORT void interleave_note_allocator_lock(void *lock) {
+    lock = lock ?: self.last_lock;
+    for (int at = 0; lock && at < MOST_ALLOCATORS; at++) {
+        if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)lock) continue;
+        allocator_locks[at] = (uintptr_t)lock;
+        break;
+    }
+}
+
 /* NULL when the block is not the arena's. */
 static void *arena_region(size_t alignment, size_t bytes, void *caller) {
     if (bytes < ARENA_REGION || alignment > PAGE || !arena_is_on) return NULL;
     void *lock = self.last_lock;
     hush();
     void *block = is_called_by_ort((uintptr_t)caller) ? new_region(bytes) : NULL;
-    for (int at = 0; block && lock && at < MOST_ALLOCATORS; at++) {
-        if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)lock) continue;
-        allocator_locks[at] = (uintptr_t)lock;
-        break;
-    }
+    if (block && lock) interleave_note_allocator_lock(lock);
     unhush();
     return block;
 }

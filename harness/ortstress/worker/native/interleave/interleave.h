@@ -23,7 +23,7 @@
         real ? real : (real = (__typeof__(&name))dlsym(RTLD_NEXT, #name)); \
     })
 
-enum { PAGE = 4096, DEPTH = 24, MOST_STACKS = 4096, MOST_EVENTS = 1 << 16, MOST_ALLOCATORS = 8 };
+enum { PAGE = 4096, DEPTH = 24, MOST_STACKS = 4096, MOST_EVENTS = 1 << 16, MOST_ALLOCATORS = 16 };
 enum Kind { NOTHING, READ, WRITE, LOCK, UNLOCK, KINDS };
 enum Flag { SWAP = 1, COUNTER = 2, SHARED_LOCK = 4, PRIVATE_LOCK = 8, IN_HEAP = 16, MAY_BE_A_STORE = 32, SAME_POINTER = 64 };
 enum Role { BYSTANDER, FIRST, SECOND };

@@ -1,0 +1,26 @@
+"""Work on the simulated device, in words."""
+
+from __future__ import annotations
+
+from ortstress.protocol.evidence import DeviceStep, Failure
+from ortstress.results.places import in_two_columns
+
+_THE_HOST = "the host"
+
+
+def device_rows(failure: Failure) -> list[tuple[str, str]]:
+    if failure.symptom != "unordered":
+        return [("step", f"the first that differs is {one.name}") for one in failure.device_steps]
+    earlier, later = failure.device_steps
+    heading = f"two uses of one piece of {earlier.memory} memory, with nothing to order them"
+    rows = [(earlier.stream, later.stream), *((line, "") for line in _lines(earlier))]
+    rows += [("  and may still be queued", ""), *(("", line) for line in _lines(later))]
+    waiter = "the host must wait" if later.stream == _THE_HOST else f"{later.stream} must wait"
+    function = "cudaEventSynchronize" if later.stream == _THE_HOST else "cudaStreamWaitEvent"
+    missing = f"{waiter} ({function}) for an event that {earlier.stream} records after {earlier.name}"
+    return [("unordered", f"{heading}\n{in_two_columns(rows)}"), ("missing", missing)]
+
+
+def _lines(step: DeviceStep) -> list[str]:
+    node = f"{step.operator} {step.node!r}" if step.node else step.operator
+    return [f"{step.name} {'writes' if step.writes else 'reads'} it", *([f"  in {node}"] if node else [])]

@@ -1,0 +1,1 @@
+"""Setting up the simulated CUDA device for one build of ORT."""

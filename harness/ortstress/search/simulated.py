@@ -1,0 +1,30 @@
+"""A case on a real GPU chooses its interleavings on the simulated device, and then tries its find on the GPU."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ortstress.cases.case import Case
+from ortstress.config.providers import PROVIDERS
+from ortstress.config.scenarios import LAGGING
+from ortstress.protocol.plan import Plan
+from ortstress.runtime.installation import located
+from ortstress.runtime.simulation.folder import on_own_device
+from ortstress.search.plans import hammered
+
+
+def simulated_twin(case: Case) -> Case:
+    """Its workers are its own, so the page protection of the interleaving detector never meets a real driver."""
+    provider = located(PROVIDERS["cuda-sim"], case.installation)
+    options = {**case.session.provider_options, "device_id": "0"}
+    session = replace(case.session, simulator=provider.simulator, provider_options=options)
+    return replace(case, provider=provider, session=on_own_device(session, case.installation))
+
+
+def on_lagging_gpu(simulated: Plan, case: Case) -> Plan:
+    """The hammer's nearest plan. The GPU can be made to lag only beside calls that go on."""
+    nearest = hammered(simulated).scenario
+    scenario = replace(nearest, name=LAGGING.name, summary=LAGGING.summary, meanwhile=LAGGING.meanwhile, age="warm")
+    options = {**case.session.provider_options, **scenario.provider_options}
+    session = replace(simulated.session, simulator=None, provider_options=options)
+    return replace(simulated, scenario=scenario, session=session, schedule=None)
