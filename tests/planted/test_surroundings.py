@@ -1,5 +1,6 @@
 """The interleaving detector beside shared mappings, open files, other allocators and libraries of any name."""
 
+import functools
 import shlex
 import shutil
 import subprocess
@@ -31,7 +32,8 @@ RACES = [
     race("named-journal", ["NamedJournal"], ["wrong-output"], 0),
     race("torn-size", ["TornSize"], ["error"], 0),
 ]
-SUBJECTS = [*RACES, *map(twin, RACES), look_alike("spill-file", "SpillFile", "clean")]
+SUBJECTS = [*RACES, *map(twin, RACES), look_alike("spill-file", "SpillFile", "clean"), planted.SUBJECTS["lazy-static"]]
+SLOW = ("nameless-journal", "named-journal", "lazy-static")
 CLEAN_HAMMER = ScenarioResult("values", "clean", "no failure", excluded_rate=1e-4)
 
 
@@ -49,27 +51,30 @@ def launcher(folder, words):
 
 @pytest.fixture(scope="module")
 def cases(planted_library, tmp_path_factory):
-    """The library's name and folder are those of ORT's and numpy's own."""
+    """One run for the quick subjects and one for the slow. The library's name and folder are like ORT's and numpy's."""
     folder = tmp_path_factory.mktemp("surroundings") / "numpy"
     folder.mkdir()
     library = shutil.copy(planted_library, folder / "libonnxruntime_planted.so")
-    subjects = [*SUBJECTS, planted.SUBJECTS["lazy-static"]]
-    return dict(zip((one.name for one in subjects), judged(subjects, library, folder), strict=True))
+
+    @functools.cache
+    def of_group(is_slow):
+        subjects = [one for one in SUBJECTS if (one.name in SLOW) == is_slow]
+        return dict(zip((one.name for one in subjects), judged(subjects, library, folder), strict=True))
+
+    return lambda name: of_group(name in SLOW)[name]
 
 
-@pytest.mark.parametrize("subject", [*SUBJECTS, planted.SUBJECTS["lazy-static"]], ids=lambda one: one.name)
+@pytest.mark.parametrize(
+    "subject", [pytest.param(one, id=one.name, marks=[pytest.mark.slow] * (one.name in SLOW)) for one in SUBJECTS]
+)
 def test_each_subject_gets_its_verdict(cases, subject):
-    case = cases[subject.name]
+    case = cases(subject.name)
     assert case.verdict == subject.verdict, case.reason
     assert case.symptom in (subject.symptoms or {None})
     if subject.verdict == "clean":
         assert case.switch_points.tried == case.switch_points.total > 0
-
-
-@pytest.mark.parametrize("name", ["shared-mapping", "nameless-journal"])
-def test_what_can_be_put_back_still_gets_a_copy_for_each_trial(cases, name):
-    finding = cases[name].finding
-    assert 2 * finding.failures == finding.calls  # Only copies repeat a schedule.
+    elif subject.name != "named-journal":  # The others keep a copy for each trial, and only copies repeat a schedule.
+        assert 2 * case.finding.failures == case.finding.calls
 
 
 @pytest.mark.slow
@@ -79,7 +84,7 @@ def test_correct_code_beside_shared_state_is_clean_on_every_seed(planted_library
     assert {case.verdict for case in judged(correct, planted_library, tmp_path, seed=seed)} == {"clean"}
 
 
-@pytest.mark.parametrize("by", ["environment", "launcher"])
+@pytest.mark.parametrize("by", [pytest.param("environment", marks=pytest.mark.slow), "launcher"])
 def test_it_runs_with_another_allocator_preloaded(planted_library, tmp_path, monkeypatch, by):
     source, allocator = Path(__file__).with_name("allocator.c"), tmp_path / "liballocator.so"
     subprocess.run(["cc", "-O2", "-fno-builtin", "-shared", "-fPIC", source, "-o", allocator], check=True)
@@ -98,7 +103,7 @@ def test_the_verdicts_line_says_that_it_could_not_run(planted_library, tmp_path)
 
 
 def test_the_verdicts_line_says_that_it_did_not_finish(cases):
-    (explored,) = cases["aligned-scratch-twin"].scenarios
+    (explored,) = cases("aligned-scratch-twin").scenarios
     partly = replace(explored, verdict="inconclusive", switch_points=replace(explored.switch_points, tried=1))
     not_run = ScenarioResult("interleave", "inconclusive", "not run, for lack of --time")
     lines = [headline(on_case("m", "cpu", [one, CLEAN_HAMMER], ["values"])) for one in (explored, partly, not_run)]
