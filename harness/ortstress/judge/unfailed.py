@@ -75,6 +75,8 @@ def blind_spot(golden: GoldenReport, runs: Sequence[Evidence] = ()) -> str | Non
         return golden.unseen
     if reason := not_modelled(set(golden.unmodelled).union(*(run.unmodelled for run in runs))):
         return reason
+    if pairs := sorted({pair for run in runs for pair in run.unordered}):
+        return f"{pairs[0]} were once unordered, but no call that was checked showed it"
     if not golden.sensitive:
         return "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart"
     if golden.shifted:

@@ -149,6 +149,8 @@ class Evidence:
     #: On the simulated device: what it does not model, and pairs of steps that are unordered if a guess is right.
     unmodelled: frozenset[str] = frozenset()
     doubts: frozenset[str] = frozenset()
+    #: Pairs that surely were, even in a trial that was set aside or in work that no caller checks.
+    unordered: frozenset[str] = frozenset()
 
     @classmethod
     def of_failure(cls, failure: Failure, events: Events, seconds: float = 0.0) -> Evidence:

@@ -8,7 +8,8 @@ from typing import Literal
 
 from ortstress.protocol.schedules import Schedule
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 #: The relative difference between float32 golden runs that counts as rounding: a thousand units in the last place on
 #: the CPU, and more on accelerators, which compute in TF32 or float16 and may pick another algorithm in each session.
 CPU_ROUNDING, ACCELERATOR_ROUNDING = 1e-4, 2e-2
@@ -20,7 +21,8 @@ API, SOURCE, SHARE, STREAM = (f"{OURS}{name}" for name in ("api", "source", "sha
 ALLOCATOR_CAP = f"{OURS}allocator_cap"
 CUDA_GRAPH = "enable_cuda_graph"
 #: Among the provider's options, these two describe the simulated device, and never reach ORT.
-CAPABILITY, DEVICE_COUNT = "compute_capability", "device_count"
+CAPABILITY = "compute_capability"
+DEVICE_COUNT = "device_count"
 
 Detector = Literal["interleave", "hammer"]
 Sharing = Literal["shared", "per-thread", "per-device", "pool", "per-process"]

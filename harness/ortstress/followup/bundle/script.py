@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from ortstress.cases.case import Case
 from ortstress.config.simulation import check_hardware
+from ortstress.followup.bundle.device import DEVICE
 from ortstress.followup.bundle.linking import Linked, Linker
 from ortstress.followup.bundle.manifest import Manifest
 from ortstress.protocol.choices import DISTURBANCE_MAKERS, SENDING_OTHER_WORK, call_maker
@@ -22,7 +23,6 @@ from ortstress.worker.strides import convoy_length, share_out
 
 #: Names in the bundle: the second model and its feed, and the stem of the files that are made from the first.
 OTHER_MODEL, OTHER_FEED, DERIVED = "other-model.onnx", "other-model.npz", "derived"
-DEVICE, LESSONS = "device", "device/lessons.npz"
 #: The script waits this many times as long as the failure took us, as it is slower and the next machine differs.
 _SECONDS_FACTOR, _NATIVE_SECONDS_FACTOR = 40, 1000
 _SECONDS_RANGE = (10, 300)

@@ -13,11 +13,12 @@ from pathlib import Path, PureWindowsPath
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.files import read_model, stage
 from ortstress.cases.graphs.weights import export_weights
+from ortstress.followup.bundle.device import copy_device
 from ortstress.followup.bundle.issue import issue_text, summary
 from ortstress.followup.bundle.manifest import MANIFEST, Manifest
 from ortstress.followup.bundle.node import node_text
 from ortstress.followup.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
-from ortstress.followup.bundle.script import DERIVED, DEVICE, LESSONS, OTHER_FEED, OTHER_MODEL, repro_script
+from ortstress.followup.bundle.script import DERIVED, OTHER_FEED, OTHER_MODEL, repro_script
 from ortstress.followup.bundle.trust import remember_as_own
 from ortstress.followup.bundle.tryout import try_script
 from ortstress.followup.reproducer import Reproducer
@@ -66,10 +67,7 @@ def write_bundle(
         shutil.copyfile(interleaver, folder / "libinterleave.so")
         shutil.copytree(building.INTERLEAVER_SOURCES, folder / "libinterleave")
     if plan.session.simulator:
-        shutil.copytree(plan.session.simulator, folder / DEVICE)
-        shutil.copytree(building.DEVICE_SOURCES, folder / "libdevice")
-        if golden and Path(lessons_beside(golden.expected)).exists():
-            shutil.copyfile(lessons_beside(golden.expected), folder / LESSONS)
+        copy_device(Path(plan.session.simulator), Path(lessons_beside(golden.expected)) if golden else None, folder)
     if workers.runtime.library:
         write_bare_package(folder / "bare")
     texts = {

@@ -21,8 +21,8 @@ def on_simulated_device(request: object, spec: SessionSpec, answer: Callable[[],
     simulator.forget_findings()
     reply = answer()
     if isinstance(reply, Evidence):
-        unmodelled, doubts = simulator.take_notes()
-        reply = replace(reply, unmodelled=unmodelled, doubts=doubts)
+        unmodelled, doubts, unordered = simulator.take_notes()
+        reply = replace(reply, unmodelled=unmodelled, doubts=doubts, unordered=unordered)
     # The interleaving detector names them itself, in a copy of its worker.
     is_named_here = isinstance(request, (Experiment, MakeGoldenRuns)) and not request.leaves_worker_untouched
     if is_named_here and reply.failure and reply.failure.device_steps:

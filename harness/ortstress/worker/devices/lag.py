@@ -24,7 +24,10 @@ again:
     ret;
 }
 """
-_BLOCK, _PROCESSORS, _THREADS_PER_PROCESSOR = 512, 16, 39
+_BLOCK = 512
+#: Attributes of a device.
+_PROCESSORS = 16
+_THREADS_PER_PROCESSOR = 39
 
 
 def lagging_device(device_id: int) -> Callable[[], None]:

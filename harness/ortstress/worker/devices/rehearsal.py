@@ -6,7 +6,6 @@ They run on a session whose every buffer is an allocation of its own, so that a 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 
 from ortstress.protocol.plan import SessionSpec
 from ortstress.worker.devices import simulator
-from ortstress.worker.devices.step_log import COMPUTED_OVER_REAL, REAL, logging_into, nodes_of
+from ortstress.worker.devices.step_log import COMPUTED_OVER_REAL, REAL, WITH_A_BODY, logging_into, nodes_of
 from ortstress.worker.devices.true_values import Download, ReadBack, supplying, witness_for
 from ortstress.worker.feed_files import Feed, save_arrays
 from ortstress.worker.makers import caller_of, make_call
@@ -29,7 +28,7 @@ _ALLOCATOR = {
     "gpu_external_empty_cache": "device_empty_cache",
 }
 #: The host takes its next step by what these read back. Others read back a flag that a kernel raises on bad input.
-_DECIDING = ("MemcpyToHost", "If", "Loop", "Scan")
+_DECIDING = ("MemcpyToHost", *WITH_A_BODY)
 _LARGEST_FLAG = 8
 
 
@@ -68,8 +67,10 @@ def _true_values(spec: SessionSpec, feeds: Sequence[Feed]) -> list[list[Download
 class _Rehearsal:
     def __init__(self, spec: SessionSpec, in_place: dict[str, str], on_call: Callable[[], None]) -> None:
         self._device, self._on_call = simulator.library(), on_call
-        addresses = {key: ctypes.cast(self._device[name], ctypes.c_void_p).value for key, name in _ALLOCATOR.items()}
-        options = {**spec.provider_options, **{key: str(address) for key, address in addresses.items()}}
+        options = {
+            **spec.provider_options,
+            **{key: str(simulator.address_of(name)) for key, name in _ALLOCATOR.items()},
+        }
         apart = replace(spec, provider_options=options).with_options(enable_mem_pattern="False", log_severity_level="4")
         simulator.load_lessons(None)
         self._session = create_session(profiled(apart.without_ort_threads()))
@@ -112,10 +113,11 @@ class _Rehearsal:
         return sent, given
 
     def save(self, path: str) -> None:
-        size = ctypes.c_size_t()
-        self._device.device_lessons.restype = ctypes.c_void_p
-        table = ctypes.string_at(self._device.device_lessons(ctypes.byref(size)), size.value)
-        save_arrays(path, {"table": np.frombuffer(table, np.uint8), **self._values})
+        learned = {
+            "table": simulator.fetch("device_lessons", np.uint8),
+            "kernels": simulator.fetch("device_kernels_used", np.uint64),
+        }
+        save_arrays(path, {**learned, **self._values})
 
 
 def _guessed(session: Any, downloads: Sequence[Any], suppliers: Sequence[ReadBack | None]) -> set[str]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import mmap
 from collections.abc import Callable, Sequence
 from ctypes import c_char, c_size_t, c_uint32, c_uint64
 from pathlib import Path
@@ -44,13 +43,6 @@ class _CallReport(ctypes.Structure):
     _fields_ = (("sent", c_uint64), ("stray", Step), ("earlier", Step), ("later", Step))
 
 
-class _Notes(ctypes.Structure):
-    _fields_ = (
-        ("unmodelled", c_char * _LONGEST_NAME * _MOST_NOTED),
-        ("doubts", c_char * (2 * _LONGEST_NAME) * _MOST_NOTED),
-    )
-
-
 class UnorderedError(Exception):
     def __init__(self, earlier: Step, later: Step) -> None:
         super().__init__(f"nothing orders two uses of one piece of memory: {earlier}, and {later}")
@@ -70,15 +62,23 @@ def start(folder: str, capability: int, devices: int) -> None:
     for stand_in in (files / "liblacking.so", *files.glob("lib*.so.*")):
         ctypes.CDLL(str(stand_in), ctypes.RTLD_GLOBAL)
     library().device_configure(int(next(files.glob("cuda-*")).name.partition("-")[2]), capability, devices)
-    with (files / "kernels.txt").open("rb") as file:
-        table = _kept["kernels"] = np.frombuffer(
-            mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8
-        )
+    table = _kept["kernels"] = np.fromfile(files / "kernels.txt", np.uint8)
     library().device_set_kernel_table(*_span(table))
 
 
 def library() -> Any:
     return _kept["library"]
+
+
+def address_of(symbol: str) -> int:
+    return ctypes.addressof(c_char.in_dll(library(), symbol))
+
+
+def fetch(function: str, element: Any) -> Any:
+    """A copy of the array that a function of the device returns with its size."""
+    size, call = c_size_t(), library()[function]
+    call.restype = ctypes.c_void_p
+    return np.frombuffer(ctypes.string_at(call(ctypes.byref(size)), size.value), element)
 
 
 def _span(array: Any) -> tuple[ctypes.c_void_p, c_size_t]:
@@ -89,8 +89,8 @@ def load_lessons(path: str | None) -> None:
     """What a rehearsal has learned: its table, and the true values of downloads by their digests. None forgets all."""
     values = dict(np.load(path)) if path else {}
     library().device_load_lessons(*_span(values.pop("table", np.empty(0))))
-    for digest, value in values.items():
-        library().device_add_value(c_uint64(int(digest)), *_span(value))
+    for digest in filter(str.isdigit, values):
+        library().device_add_value(c_uint64(int(digest)), *_span(values[digest]))
     _kept["values"] = values
 
 
@@ -122,12 +122,10 @@ def forget_findings() -> None:
     take_notes()
 
 
-def take_notes() -> tuple[frozenset[str], frozenset[str]]:
-    """Since last asked: what was used and is not modelled, and pairs of steps that may be unordered."""
-    library().device_notes.restype = ctypes.POINTER(_Notes)
+def take_notes() -> list[frozenset[str]]:
+    """Since last asked, in this process or a copy: what is not modelled, steps that may be unordered, and those that are."""
+    library().device_notes.restype = ctypes.POINTER(c_char * _LONGEST_NAME * _MOST_NOTED * 3)
     notes = library().device_notes().contents
-    unmodelled, doubts = (
-        frozenset(row.value.decode() for row in rows if row.value) for rows in (notes.unmodelled, notes.doubts)
-    )
-    ctypes.memset(ctypes.byref(notes), 0, ctypes.sizeof(notes))
-    return unmodelled, doubts
+    taken = [frozenset(row.value.decode(errors="replace") for row in rows if row.value) for rows in notes]
+    ctypes.memset(notes, 0, ctypes.sizeof(notes))
+    return taken

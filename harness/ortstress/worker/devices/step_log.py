@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from ortstress.worker.sessions import create_session
 
 #: A download's ``substance``: the host put it there; a kernel did; a kernel may have changed what the host put there.
 REAL, COMPUTED, COMPUTED_OVER_REAL = range(3)
+WITH_A_BODY = ("If", "Loop", "Scan")
 _LOGGED = np.dtype(
     [("identity", "u8"), ("nanoseconds", "u8"), ("downloaded", "u8"), ("position", "u4"), ("substance", "u4")]
 )
@@ -27,14 +27,11 @@ _LOGGED = np.dtype(
 
 @contextlib.contextmanager
 def logging_into(steps: list[Any]) -> Iterator[None]:
-    device, count = simulator.library(), ctypes.c_size_t()
-    device.device_end_log.restype = ctypes.c_void_p
-    device.device_begin_log()
+    simulator.library().device_begin_log()
     try:
         yield
     finally:
-        start = device.device_end_log(ctypes.byref(count))
-        steps.extend(np.frombuffer(ctypes.string_at(start, count.value * _LOGGED.itemsize), _LOGGED))
+        steps.extend(simulator.fetch("device_end_log", _LOGGED))
 
 
 def nodes_of(session: Any, steps: Sequence[Any]) -> list[tuple[str | None, str | None]]:

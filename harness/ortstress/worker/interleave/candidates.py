@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ortstress.protocol.schedules import Schedule
 from ortstress.worker.interleave import copies, interleaving
+from ortstress.worker.interleave.device_points import device_points
 from ortstress.worker.interleave.interleaving import COUNTER, Trial
 from ortstress.worker.interleave.stage import Stage
 from ortstress.worker.interleave.switch_points import Access, Rank, accesses, doubted_locks, points, two_stops
@@ -33,6 +34,8 @@ class Candidate:
     seen: tuple[Seen, ...]
     #: It stops in ORT's bookkeeping, whose state lies in the session.
     is_routine: bool
+    #: The two calls have one shape and one session.
+    is_alike: bool = False
 
     @property
     def meeting(self) -> Hashable:
@@ -40,6 +43,9 @@ class Candidate:
         point = self.seen[0].point
         if point.is_the_same_for_all_feeds and len(self.seen) == 1:
             return self.schedule.stops
+        if point.rank == Rank.DEVICE:  # What the arena is asked for changes once a shape has its memory pattern.
+            has_pattern = self.schedule.history[-1:] == (self.schedule.first,)
+            return replace(self.schedule, history=()), has_pattern and self.is_alike
         changes = [(one.event.place, one.changes_nothing) for one in (point.access, point.other) if one]
         return replace(self.schedule, history=()), *changes
 
@@ -75,7 +81,7 @@ def _only_keeps_books(watch: Trial, common: Container[int]) -> bool:
     return not watch.incomplete and all(map(is_bookkeeping, accesses(watch.recorded())))
 
 
-def candidates_in(watches: Watches, common: Container[int]) -> list[Candidate]:
+def candidates_in(watches: Watches, common: Container[int], stage: Stage) -> list[Candidate]:
     """The likeliest first."""
     writing, reading = watches.writing, watches.reading
     writes, reads = accesses(writing.recorded()), accesses(reading.recorded()) if reading else None
@@ -85,6 +91,14 @@ def candidates_in(watches: Watches, common: Container[int]) -> list[Candidate]:
         theirs = accesses(other.recorded())
         found = points(writes, reads, theirs, arena, common, own_session=plain.own_session)
         mirrored = points(theirs, None, writes, arena, common, own_session=plain.own_session)
+        if stage.device_lock:
+            is_alike = stage.have_one_shape(plain.first, plain.second)
+            for point in device_points(
+                writes, arena, stage.device_lock, is_alike=is_alike, own_session=plain.own_session
+            ):
+                schedule, seen = replace(plain, stops=(point.stop,)), Seen(point, writing, other)
+                ranked.append((point.rank, Candidate(schedule, (seen,), True, is_alike and not plain.own_session)))
+            found = [point for point in found if point.access.event.address not in arena]
         alone = [(point, None) for point in found if point.rank != Rank.TWO_STOPS]
         for point, second in [*alone, *two_stops(found, mirrored, theirs), *doubted_locks(writes, theirs)]:
             is_read, met_by_read = point.stop.kind == "read", point.other and point.other.meaning == "read"

@@ -59,7 +59,10 @@ def can_fork() -> bool:
     """A copy of this process would lack its other threads, and could not use a device that it has opened."""
     if _forbidden or len(os.listdir("/proc/self/task")) > 1:  # noqa: PTH208
         return False
-    paths = (os.path.realpath(f"/proc/self/fd/{number}") for number in _descriptors())
+    paths = []
+    for number in _descriptors():
+        with contextlib.suppress(OSError):  # One of them was the listing's own.
+            paths.append(os.readlink(f"/proc/self/fd/{number}"))  # noqa: PTH115
     harmless = ("/dev/null", "/dev/pts", "/dev/tty", "/dev/shm/")
     return not any(path.startswith("/dev/") and not path.startswith(harmless) for path in paths)
 

@@ -16,7 +16,7 @@ from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.protocol.vitals import UNKNOWN_PATIENCE
 from ortstress.worker import failures
-from ortstress.worker.devices.step_log import with_nodes
+from ortstress.worker.devices.step_log import WITH_A_BODY, with_nodes
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
@@ -29,6 +29,7 @@ from ortstress.worker.sessions import create_session
 
 #: The first call is held this long at its stop, so that the profiler's clock surely places it in one node.
 _HELD_SECONDS = 0.01
+_common: dict[str, frozenset[int]] = {}
 
 
 def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
@@ -49,20 +50,29 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
         child = interleaving.Child(lambda _: named())
         _wait(child, asked, heartbeat)
         evidence = replace(evidence, failure=child.message) if child.returned else evidence
-    if evidence.failure and evidence.failure.schedule and not evidence.failure.operator and asked.linger:
-        node, operator = _stopped_node(asked, heartbeat, evidence.failure.schedule)
-        failure = replace(evidence.failure, node=node, operator=operator)
+    if evidence.failure and evidence.failure.schedule and asked.linger:
+        failure, (node, operator) = evidence.failure, _stopped_node(asked, heartbeat, evidence.failure.schedule)
+        # Where a node with a body has let the memory go, the work on it is that of some node in the body.
+        if not failure.operator or (failure.symptom == "unordered" and operator in WITH_A_BODY):
+            failure = replace(failure, node=node, operator=operator)
         return replace(evidence, failure=failure, seconds=time.perf_counter() - start)
     return evidence
 
 
-@functools.cache
-def _common_places(model: str, feed: str) -> frozenset[int]:
-    """Where ORT reads and writes in a call of any model, as when it counts the calls."""
+def _common_places(asked: Experiment) -> frozenset[int]:
+    """Where ORT reads and writes in a call of any model, as when it counts the calls or lends one a stream."""
+    if asked.probe is None:
+        return frozenset()
+    session, (model, feed) = asked.plan.session, asked.probe
+    spec = replace(session, model=model, options={}, custom_ops=()) if session.simulator else SessionSpec(model)
+    if repr(spec) not in _common:
+        _common[repr(spec)] = _places_in(spec.without_ort_threads(), feed)
+    return _common[repr(spec)]
 
+
+def _places_in(spec: SessionSpec, feed: str) -> frozenset[int]:
     def watch(_: object) -> frozenset[int]:
-        spec, inputs = SessionSpec(model).without_ort_threads(), load_feed(feed)
-        call = functools.partial(make_call("run", caller_of(create_session(spec), spec, {})), inputs)
+        call = functools.partial(make_call("run", caller_of(create_session(spec), spec, {})), load_feed(feed))
         places: set[int] = set()
         for _age in ("cold", "warm"):
             writing = interleaving.new_trial(record="write")
@@ -125,7 +135,7 @@ def _is_obstructed(evidence: Evidence) -> bool:
 
 
 def _search(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explorer], Evidence]) -> Evidence:
-    common = _common_places(*asked.probe) if asked.probe else frozenset()
+    common = _common_places(asked)
     child = interleaving.Child(lambda report: search(Explorer(asked, common, heartbeat, report)))
     patience = _wait(child, asked, heartbeat)
     if child.returned:

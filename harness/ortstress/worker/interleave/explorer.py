@@ -138,7 +138,7 @@ class Explorer:
         self._written.update({plain: watch.written_words() for plain, watch in watches.seconds.items()})
         meetings = dict(self._so_far.meetings)
         candidates = []
-        for one in candidates_in(watches, self._common):
+        for one in candidates_in(watches, self._common, self._stage):
             scene_of_it = replace(one.schedule, stops=())
             if meetings.setdefault(one.meeting, scene_of_it) == scene_of_it:
                 candidates.append(one)

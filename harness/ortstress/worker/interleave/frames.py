@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from ortstress.protocol.schedules import Frame
 
 #: Copying and locking happen there, on someone else's behalf.
-_PLUMBING = re.compile(r"(libc|libstdc\+\+|libpthread|libinterleave)[.-]")
+_PLUMBING = re.compile(r"(libc|libstdc\+\+|libpthread|libinterleave|libdevice)[.-]")
 _SHOWN = 6
 
 

@@ -15,6 +15,7 @@ from ortstress.protocol.schedules import Schedule
 from ortstress.protocol.vitals import MIN_PATIENCE, SLOWDOWN
 from ortstress.worker import failures
 from ortstress.worker.callers import FailedCall
+from ortstress.worker.devices import simulator
 from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
@@ -59,6 +60,8 @@ class Stage:
         #: A trial has run on the sessions since their history.
         self._used = False
         self.calls = 0
+        #: The address of the mutex that the simulated device takes and frees before each step.
+        self.device_lock = simulator.address_of("device_stop") if self._spec.simulator else None
         self._alone = False
 
     def open(self, *, two: bool, profiled: Callable[[Any], Any] = lambda spec: spec) -> None:
@@ -73,6 +76,9 @@ class Stage:
     @property
     def session(self) -> Any:
         return self._sessions[0]
+
+    def have_one_shape(self, first: int, second: int) -> bool:
+        return first in self._asked.feeds.values and second in self._asked.feeds.values
 
     def live_through(self, history: tuple[int, ...]) -> None:
         """It must begin with the history so far."""

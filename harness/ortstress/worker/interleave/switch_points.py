@@ -29,6 +29,7 @@ _GUARDED_PLACES = 4
 class Rank(enum.IntEnum):
     """The likeliest first."""
 
+    DEVICE = -1
     UNGUARDED = 0
     GAP = 1
     ARENA = 2
@@ -40,7 +41,7 @@ class Rank(enum.IntEnum):
 @dataclass(frozen=True)
 class Access:
     event: Event
-    #: "read", "write", "lock" or "unlock". A write that takes or frees a spin lock counts as what it does.
+    #: "read", "write", "lock", "unlock" or "send". A write that takes or frees a spin lock counts as what it does.
     meaning: str
     #: The locks that guard it: for a write, only those that are held exclusively.
     locks: frozenset[int]

@@ -8,7 +8,7 @@ from ortstress.protocol.schedules import Frame, ScheduleStep
 from ortstress.worker.interleave.frames import frames_of
 from ortstress.worker.interleave.interleaving import Trial
 from ortstress.worker.interleave.stage import Outcome
-from ortstress.worker.interleave.switch_points import Access, Point
+from ortstress.worker.interleave.switch_points import Access, Point, Rank
 
 _DOING = {
     "read": "reads shared memory",
@@ -59,6 +59,10 @@ def steps_of(outcome: Outcome, seen: tuple[Seen, ...]) -> tuple[ScheduleStep, ..
 
 
 def _stopped(call: int, seen: Seen) -> ScheduleStep:
+    if seen.point.access.meaning == "send":
+        return ScheduleStep(call, "is stopped before its next step on the device", seen.frames())
+    if seen.point.rank == Rank.DEVICE:
+        return ScheduleStep(call, "is stopped after it has used the arena", seen.frames())
     when = "after" if seen.point.stop.after else "before"
     return ScheduleStep(call, f"is stopped {when} it {_DOING[seen.point.access.meaning]}", seen.frames())
 

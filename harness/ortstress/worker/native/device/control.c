@@ -24,9 +24,11 @@ typedef struct {
     Described stray, earlier, later;
 } CallReport;
 
+typedef char Rows[MOST_NOTED][LONGEST_NAME];
+
 /* Shared with the copies of this process, in which schedules are tried. */
 typedef struct {
-    char unmodelled[MOST_NOTED][LONGEST_NAME], doubts[MOST_NOTED][2 * LONGEST_NAME];
+    Rows unmodelled, doubts, unordered;
 } Notes;
 
 typedef struct {
@@ -99,14 +101,14 @@ int library_refuses(int status, const char *complaint) {
     return status;
 }
 
-static void note_once(char *rows, size_t width, const char *text) {
-    for (char *row = rows; row < rows + MOST_NOTED * width; row += width) {
-        if (!*row) snprintf(row, width, "%s", text);
-        if (!strncmp(row, text, width - 1)) return;
+static void note_once(Rows rows, const char *text) {
+    for (int at = 0; at < MOST_NOTED; at++) {
+        if (!*rows[at]) snprintf(rows[at], LONGEST_NAME, "%s", text);
+        if (!strncmp(rows[at], text, LONGEST_NAME - 1)) return;
     }
 }
 
-void report_unmodelled(const char *what) { note_once(*notes->unmodelled, sizeof *notes->unmodelled, what); }
+void report_unmodelled(const char *what) { note_once(notes->unmodelled, what); }
 
 /* Small enough for any reader of JSON. */
 static uint64_t shortened(uint64_t identity) { return identity >> 12; }
@@ -118,11 +120,9 @@ static Described described(const Origin *origin) {
 }
 
 void report_unordered(Finding finding, const Access *earlier, const Access *later, bool is_pinned) {
-    if (finding == PERHAPS_UNORDERED) {
-        char pair[sizeof *notes->doubts];
-        snprintf(pair, sizeof pair, "%s and %s", earlier->origin.name, later->origin.name);
-        note_once(*notes->doubts, sizeof pair, pair);
-    }
+    char pair[LONGEST_NAME];
+    snprintf(pair, sizeof pair, "%s and %s", earlier->origin.name, later->origin.name);
+    note_once(finding == UNORDERED ? notes->unordered : notes->doubts, pair);
     if (finding != UNORDERED || *unordered[0].name) return;
     for (int side = 0; side < 2; side++) {
         const Access *access = side ? later : earlier;
@@ -163,7 +163,7 @@ EXPORT void device_end_call(CallReport *report) {
 
 EXPORT void device_begin_log(void) { is_logging = true, logged.count = 0; }
 
-EXPORT Logged *device_end_log(size_t *count) {
-    is_logging = false, *count = logged.count;
+EXPORT Logged *device_end_log(size_t *bytes) {
+    is_logging = false, *bytes = logged.count * sizeof *logged.items;
     return logged.items;
 }

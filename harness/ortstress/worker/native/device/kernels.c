@@ -29,6 +29,7 @@ static const char *table, *table_end;
 /* By the address of the host's stub, with open addressing. A wheel registers tens of thousands. */
 static Kernel *kernels;
 static size_t slots, filled;
+static LIST(size_t) lines_used;
 static __thread Launch pushed[NESTED_LAUNCHES];
 static __thread unsigned pushed_count;
 
@@ -36,8 +37,12 @@ static __thread unsigned pushed_count;
 EXPORT void device_set_kernel_table(const char *text, size_t bytes) {
     LOCKED;
     table = text, table_end = text + bytes;
-    for (size_t at = 0; at < slots; at++)
-        if (!kernels[at].parameters) kernels[at].name = NULL;
+}
+
+/* Where the lines of the kernels that were launched begin. A bundle needs no others. */
+EXPORT const size_t *device_kernels_used(size_t *bytes) {
+    *bytes = lines_used.count * sizeof *lines_used.items;
+    return lines_used.items;
 }
 
 static Kernel *slot_for(Handle function) {
@@ -74,6 +79,7 @@ static void look_up(Kernel *kernel) {
         else {
             const char *name = line + length + 1, *parameters = strchr(name, '\t') + 1;
             kernel->name = copy_of(name, parameters - 1 - name), kernel->parameters = copy_of(parameters, end - parameters);
+            PUSH(lines_used, line - table);
             return;
         }
     }

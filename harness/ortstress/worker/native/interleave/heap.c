@@ -54,9 +54,10 @@ static bool free_region(void *start) {
     return false;
 }
 
-/* The simulated device calls it too, for its own lock and, with NULL, for the one that its caller holds. */
+/* The simulated device calls it too, for its own lock. NULL stands for the innermost that ORT's core holds. */
 EXPORT void interleave_note_allocator_lock(void *lock) {
-    lock = lock ?: self.last_lock;
+    for (int at = self.nested_count - 1; !lock && at >= 0; at--)
+        if (in_ort(self.nested[at].pc)) lock = self.nested[at].lock;
     for (int at = 0; lock && at < MOST_ALLOCATORS; at++) {
         if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)lock) continue;
         allocator_locks[at] = (uintptr_t)lock;
@@ -67,10 +68,9 @@ EXPORT void interleave_note_allocator_lock(void *lock) {
 /* NULL when the block is not the arena's. */
 static void *arena_region(size_t alignment, size_t bytes, void *caller) {
     if (bytes < ARENA_REGION || alignment > PAGE || !arena_is_on) return NULL;
-    void *lock = self.last_lock;
     hush();
     void *block = is_called_by_ort((uintptr_t)caller) ? new_region(bytes) : NULL;
-    if (block && lock) interleave_note_allocator_lock(lock);
+    if (block) interleave_note_allocator_lock(NULL);
     unhush();
     return block;
 }

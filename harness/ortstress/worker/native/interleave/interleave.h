@@ -23,7 +23,7 @@
         real ? real : (real = (__typeof__(&name))dlsym(RTLD_NEXT, #name)); \
     })
 
-enum { PAGE = 4096, DEPTH = 24, MOST_STACKS = 4096, MOST_EVENTS = 1 << 16, MOST_ALLOCATORS = 16 };
+enum { PAGE = 4096, DEPTH = 24, MOST_STACKS = 4096, MOST_EVENTS = 1 << 16, MOST_ALLOCATORS = 16, MOST_NESTED = 8 };
 enum Kind { NOTHING, READ, WRITE, LOCK, UNLOCK, KINDS };
 enum Flag { SWAP = 1, COUNTER = 2, SHARED_LOCK = 4, PRIVATE_LOCK = 8, IN_HEAP = 16, MAY_BE_A_STORE = 32, SAME_POINTER = 64 };
 enum Role { BYSTANDER, FIRST, SECOND };
@@ -78,8 +78,12 @@ typedef struct {
     int held, skimming_from;
     /* Above zero, inside pthread_once or the set-up of a function's static. */
     int setting_up;
-    /* Kept for every thread, to learn which locks are the arena's. */
-    void *last_lock;
+    /* The innermost mutexes that it holds, and who took them. Kept for every thread, to learn which are the arena's. */
+    struct {
+        void *lock;
+        uintptr_t pc;
+    } nested[MOST_NESTED];
+    int nested_count;
     uintptr_t own_heap, own_stack;
     /* The kernel reads this before every system call. */
     char dispatch;

@@ -62,9 +62,17 @@ static int after_unlock(void *lock, int status, uintptr_t pc, uintptr_t sp) {
     return status;
 }
 
+static void forget_nested(void *lock) {
+    for (int at = self.nested_count - 1; at >= 0; at--) {
+        if (self.nested[at].lock != lock) continue;
+        memmove(&self.nested[at], &self.nested[at + 1], (--self.nested_count - at) * sizeof *self.nested);
+        return;
+    }
+}
+
 EXPORT int pthread_mutex_lock(pthread_mutex_t *mutex) {
     uintptr_t pc = (uintptr_t)__builtin_return_address(0);
-    self.last_lock = mutex;
+    if (self.nested_count < MOST_NESTED) self.nested[self.nested_count].lock = mutex, self.nested[self.nested_count++].pc = pc;
     if (!is_event(pc)) return REAL(pthread_mutex_lock)(mutex);
     unsigned repeats = before_lock(mutex, 0, CALLER);
     return after_lock(mutex, repeats, lock_in_turn(mutex, pc));
@@ -129,7 +137,7 @@ ENDING_SET_UP(__cxa_guard_abort)
 
 #define UNLOCKING(name, type)                                                 \
     EXPORT int name(type *lock) {                                             \
-        self.last_lock = NULL;                                                \
+        forget_nested(lock);                                                  \
         if (!is_event((uintptr_t)__builtin_return_address(0))) return REAL(name)(lock); \
         hush();                                                               \
         return after_unlock(lock, REAL(name)(lock), CALLER);                  \
