@@ -87,8 +87,8 @@ def _span(array: Any) -> tuple[ctypes.c_void_p, c_size_t]:
 
 def load_lessons(path: str | None) -> None:
     """What a rehearsal has learned: its table, and the true values of downloads by their digests. None forgets all."""
-    values = dict(np.load(path)) if path else {}
-    library().device_load_lessons(*_span(values.pop("table", np.empty(0))))
+    values = dict(np.load(path)) if path else {"table": np.empty(0)}
+    library().device_load_lessons(*_span(values["table"]))
     for digest in filter(str.isdigit, values):
         library().device_add_value(c_uint64(int(digest)), *_span(values[digest]))
     _kept["values"] = values

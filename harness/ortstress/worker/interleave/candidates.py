@@ -86,10 +86,12 @@ def candidates_in(watches: Watches, common: Container[int], stage: Stage) -> lis
     writing, reading = watches.writing, watches.reading
     writes, reads = accesses(writing.recorded()), accesses(reading.recorded()) if reading else None
     arena = {lock for watch in (writing, *watches.seconds.values()) for lock in watch.allocator_locks if lock}
+    if stage.device_lock:
+        stage.provider_locks |= {one.event.address for one in writes if one.meaning == "lock" and one.event.place in common}
     ranked: list[tuple[Rank, Candidate]] = []
     for plain, other in watches.seconds.items():
         theirs = accesses(other.recorded())
-        found = points(writes, reads, theirs, arena, common, own_session=plain.own_session)
+        found = points(writes, reads, theirs, arena | stage.provider_locks, common, own_session=plain.own_session)
         mirrored = points(theirs, None, writes, arena, common, own_session=plain.own_session)
         if stage.device_lock:
             is_alike = stage.have_one_shape(plain.first, plain.second)

@@ -78,8 +78,9 @@ def _places_in(spec: SessionSpec, feed: str) -> frozenset[int]:
             writing = interleaving.new_trial(record="write")
             interleaving.Child(lambda _, trial=writing: interleaving.play(trial, call) and None).wait(patience)  # type: ignore[misc]
             reading = interleaving.new_trial(record="read", words=writing.written_words())
-            interleaving.play(reading, call)
+            interleaving.Child(lambda _, trial=reading: interleaving.play(trial, call) and None).wait(patience)  # type: ignore[misc]
             places.update(event.place for trial in (writing, reading) for event in trial.recorded())
+            call()  # As a history is, on this thread: what ORT keeps for later calls then lies where it is watched.
         return frozenset(places)
 
     patience = UNKNOWN_PATIENCE[0]

@@ -62,6 +62,8 @@ class Stage:
         self.calls = 0
         #: The address of the mutex that the simulated device takes and frees before each step.
         self.device_lock = simulator.address_of("device_stop") if self._spec.simulator else None
+        #: Those that its provider takes in a call of any model, such as the one around looking up cuDNN's functions.
+        self.provider_locks: set[int] = set()
         self._alone = False
 
     def open(self, *, two: bool, profiled: Callable[[Any], Any] = lambda spec: spec) -> None:

@@ -134,7 +134,9 @@ def points(
     visits = defaultdict(list)
     for point in found:
         # Some releases count their calls without a lock. No output depends on that.
-        counts = point.rank == Rank.UNGUARDED and point.stop.place in common
+        # Nor on what ORT lends to one call at a time, such as a stream, which each gets when it runs alone.
+        writer = point.other if point.other and point.stop.kind == "read" else point.access
+        counts = point.rank == Rank.UNGUARDED and (point.stop.place in common or writer.event.place in common)
         visits[point.stop.kind, point.stop.after, point.stop.place].append(
             replace(point, rank=Rank.COUNTER) if counts else point
         )
