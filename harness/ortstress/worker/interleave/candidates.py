@@ -21,6 +21,8 @@ class Watches:
     reading: Trial | None
     #: The writes of each second call, by its schedule without stops.
     seconds: dict[Schedule, Trial]
+    #: The words of what ORT lends to one call at a time.
+    lent: frozenset[int] = frozenset()
 
     @property
     def whole(self) -> bool:
@@ -58,17 +60,35 @@ def watch_scene(stage: Stage, scene: Sequence[Schedule], common: Container[int])
         return Watches(writing, None, dict.fromkeys(scene, writing))
     shared = [one for one in scene if not one.own_session]
     writing, *others = stage.watch([first, *((0, one.second) for one in shared)], "write")
-    if shared and all(_only_keeps_books(one, common) for one in (writing, *others)):
-        return Watches(writing, interleaving.new_trial(), dict(zip(shared, others)))
     apart = [one for one in scene if one.own_session]
+    only_keep_books = bool(shared) and all(_only_keeps_books(one, common, ()) for one in (writing, *others))
+    lent = frozenset() if only_keep_books or not shared else _lent(stage, shared[0], writing, others[0])
+    if only_keep_books or (lent and all(_only_keeps_books(one, common, lent) for one in (writing, *others))):
+        # Two sessions can still meet on the simulated device, whose memory is not watched.
+        unwatched = dict.fromkeys(apart if stage.device_lock else (), interleaving.new_trial())
+        return Watches(writing, interleaving.new_trial(), {**dict(zip(shared, others)), **unwatched}, lent)
     others += stage.watch([(1, one.second) for one in apart], "write")
     words = set().union(*(one.written_words() for one in others))
     # Other threads would meet pages that they cannot even read.
     reading = stage.watch([first], "read", words)[0] if forks else None
-    return Watches(writing, reading, dict(zip((*shared, *apart), others)))
+    return Watches(writing, reading, dict(zip((*shared, *apart), others)), lent)
 
 
-def _only_keeps_books(watch: Trial, common: Container[int]) -> bool:
+def _lent(stage: Stage, plain: Schedule, writing: Trial, alone: Trial) -> frozenset[int]:
+    """Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another."""
+    steps = (one for one in accesses(writing.recorded()) if one.event.address == stage.device_lock)
+    first_step = next((one for one in steps if one.meaning == "unlock"), None)
+    if first_step is None or not plain.history:
+        return frozenset()
+    return frozenset(alone.written_words() - stage.written_beside(replace(plain, stops=(first_step.stop(after=True),))))
+
+
+def _accesses(watch: Trial, lent: Container[int]) -> list[Access]:
+    found = accesses(watch.recorded())
+    return [one for one in found if one.meaning not in ("read", "write") or one.event.words()[0] not in lent]
+
+
+def _only_keeps_books(watch: Trial, common: Container[int], lent: Container[int]) -> bool:
     """As most calls do. They write nothing for another call to read, or for another session to meet."""
     arena = set(watch.allocator_locks)
 
@@ -78,25 +98,27 @@ def _only_keeps_books(watch: Trial, common: Container[int]) -> bool:
         # A lock that is not one of those has just failed this test.
         return access.meaning == "write" and bool(access.locks or access.event.flags & COUNTER)
 
-    return not watch.incomplete and all(map(is_bookkeeping, accesses(watch.recorded())))
+    return not watch.incomplete and all(map(is_bookkeeping, _accesses(watch, lent)))
 
 
 def candidates_in(watches: Watches, common: Container[int], stage: Stage) -> list[Candidate]:
     """The likeliest first."""
     writing, reading = watches.writing, watches.reading
-    writes, reads = accesses(writing.recorded()), accesses(reading.recorded()) if reading else None
+    writes, reads = _accesses(writing, watches.lent), _accesses(reading, watches.lent) if reading else None
     arena = {lock for watch in (writing, *watches.seconds.values()) for lock in watch.allocator_locks if lock}
-    if stage.device_lock:
-        stage.provider_locks |= {one.event.address for one in writes if one.meaning == "lock" and one.event.place in common}
     ranked: list[tuple[Rank, Candidate]] = []
     for plain, other in watches.seconds.items():
-        theirs = accesses(other.recorded())
-        found = points(writes, reads, theirs, arena | stage.provider_locks, common, own_session=plain.own_session)
+        theirs = _accesses(other, watches.lent)
+        found = points(writes, reads, theirs, arena, common, own_session=plain.own_session)
         mirrored = points(theirs, None, writes, arena, common, own_session=plain.own_session)
         if stage.device_lock:
             is_alike = stage.have_one_shape(plain.first, plain.second)
             for point in device_points(
-                writes, arena, stage.device_lock, is_alike=is_alike, own_session=plain.own_session
+                writes,
+                arena - stage.provider_locks,
+                stage.device_lock,
+                is_alike=is_alike,
+                own_session=plain.own_session,
             ):
                 schedule, seen = replace(plain, stops=(point.stop,)), Seen(point, writing, other)
                 ranked.append((point.rank, Candidate(schedule, (seen,), True, is_alike and not plain.own_session)))

@@ -11,25 +11,21 @@ from collections.abc import Callable
 from dataclasses import astuple, replace
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.plan import SessionSpec
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.protocol.vitals import UNKNOWN_PATIENCE
 from ortstress.worker import failures
 from ortstress.worker.devices.step_log import WITH_A_BODY, with_nodes
 from ortstress.worker.expected import ExpectedOutputs
-from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import copies, interleaving
+from ortstress.worker.interleave.bookkeeping import bookkeeping_for
 from ortstress.worker.interleave.explorer import Explorer
 from ortstress.worker.interleave.stage import CannotWatchError, Stage
-from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.profiles import nodes_running_at, profiled
-from ortstress.worker.sessions import create_session
 
 #: The first call is held this long at its stop, so that the profiler's clock surely places it in one node.
 _HELD_SECONDS = 0.01
-_common: dict[str, frozenset[int]] = {}
 
 
 def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
@@ -57,35 +53,6 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
             failure = replace(failure, node=node, operator=operator)
         return replace(evidence, failure=failure, seconds=time.perf_counter() - start)
     return evidence
-
-
-def _common_places(asked: Experiment) -> frozenset[int]:
-    """Where ORT reads and writes in a call of any model, as when it counts the calls or lends one a stream."""
-    if asked.probe is None:
-        return frozenset()
-    session, (model, feed) = asked.plan.session, asked.probe
-    spec = replace(session, model=model, options={}, custom_ops=()) if session.simulator else SessionSpec(model)
-    if repr(spec) not in _common:
-        _common[repr(spec)] = _places_in(spec.without_ort_threads(), feed)
-    return _common[repr(spec)]
-
-
-def _places_in(spec: SessionSpec, feed: str) -> frozenset[int]:
-    def watch(_: object) -> frozenset[int]:
-        call = functools.partial(make_call("run", caller_of(create_session(spec), spec, {})), load_feed(feed))
-        places: set[int] = set()
-        for _age in ("cold", "warm"):
-            writing = interleaving.new_trial(record="write")
-            interleaving.Child(lambda _, trial=writing: interleaving.play(trial, call) and None).wait(patience)  # type: ignore[misc]
-            reading = interleaving.new_trial(record="read", words=writing.written_words())
-            interleaving.Child(lambda _, trial=reading: interleaving.play(trial, call) and None).wait(patience)  # type: ignore[misc]
-            places.update(event.place for trial in (writing, reading) for event in trial.recorded())
-            call()  # As a history is, on this thread: what ORT keeps for later calls then lies where it is watched.
-        return frozenset(places)
-
-    patience = UNKNOWN_PATIENCE[0]
-    child = interleaving.Child(watch).wait(patience)
-    return frozenset(child.message if child.returned else ())
 
 
 def _fits(schedule: Schedule, asked: Experiment) -> bool:
@@ -136,7 +103,7 @@ def _is_obstructed(evidence: Evidence) -> bool:
 
 
 def _search(asked: Experiment, heartbeat: Heartbeat, search: Callable[[Explorer], Evidence]) -> Evidence:
-    common = _common_places(asked)
+    common = bookkeeping_for(asked)
     child = interleaving.Child(lambda report: search(Explorer(asked, common, heartbeat, report)))
     patience = _wait(child, asked, heartbeat)
     if child.returned:
@@ -154,7 +121,7 @@ def _stopped_node(asked: Experiment, heartbeat: Heartbeat, schedule: Schedule) -
     """Stop the first call again, alone and under the profiler."""
 
     def find(_: object) -> tuple[str | None, str | None]:
-        stage = Stage(asked, heartbeat, lambda schedule: None)
+        stage = Stage(asked, bookkeeping_for(asked), heartbeat, lambda schedule: None)
         try:
             stage.open(two=schedule.own_session, profiled=profiled)
             stage.live_through(schedule.history)

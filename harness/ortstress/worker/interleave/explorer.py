@@ -13,6 +13,7 @@ from ortstress.protocol.schedules import Exploration, Schedule
 from ortstress.worker.compare import as_value
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import copies
+from ortstress.worker.interleave.bookkeeping import Bookkeeping
 from ortstress.worker.interleave.candidates import candidates_in, watch_scene
 from ortstress.worker.interleave.scenes import scenes
 from ortstress.worker.interleave.stage import CannotWatchError, Outcome, Stage
@@ -28,14 +29,13 @@ class Explorer:
     """It leaves its process changed, so each run has a process of its own."""
 
     def __init__(
-        self, asked: Experiment, common: frozenset[int], heartbeat: Heartbeat, report: Callable[[object], None]
+        self, asked: Experiment, common: Bookkeeping, heartbeat: Heartbeat, report: Callable[[object], None]
     ) -> None:
-        """``common`` holds the places that a call of any model comes to."""
-        self._asked, self._plan, self._common = asked, asked.plan, common
+        self._asked, self._plan, self._common = asked, asked.plan, common.places
         self._start = time.perf_counter()
         self._deadline = self._start + asked.seconds
         self._so_far = asked.explored or Exploration()
-        self._stage = Stage(asked, heartbeat, lambda schedule: report((self._evidence(), schedule)))
+        self._stage = Stage(asked, common, heartbeat, lambda schedule: report((self._evidence(), schedule)))
         self._written: dict[Schedule, set[int]] = {}
         self._seen: dict[Schedule, tuple[Seen, ...]] = {}
 

@@ -33,3 +33,9 @@ def frames_of(stack: Iterable[int], *, exact: bool) -> tuple[Frame, ...]:
             if frames or not _PLUMBING.match(library.rpartition("/")[2]):
                 frames.append(Frame(library, address - found.base - (0 if exact and not depth else 1)))
     return tuple(frames[:_SHOWN])
+
+
+def address_of(place: Frame) -> int:
+    """Its library must be loaded."""
+    handle = ctypes.CDLL(place.library, os.RTLD_NOLOAD)._handle
+    return ctypes.c_size_t.from_address(handle).value + place.offset  # glibc's handle begins with the library's base.

@@ -104,6 +104,11 @@ def start(*, arena: bool) -> bool:
     return True
 
 
+def take_for_routine(lock: int) -> None:
+    """Like the arena's: what it guards is not watched, and of many visits only a few are recorded."""
+    ctypes.CDLL(None).interleave_note_allocator_lock(c_void_p(lock))
+
+
 def play(trial: Trial, first: Callable[[], Any], second: Callable[[], Any] = lambda: None) -> list[Any]:
     """What each call returned or raised. With no stop, the second follows the first."""
     process = ctypes.CDLL(None)

@@ -20,6 +20,8 @@ from ortstress.worker.expected import ExpectedOutputs
 from ortstress.worker.feed_files import load_feed
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.interleave import copies, interleaving
+from ortstress.worker.interleave.bookkeeping import Bookkeeping
+from ortstress.worker.interleave.frames import address_of
 from ortstress.worker.interleave.interleaving import KINDS, SAME_POINTER, Child, Trial
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.sessions import create_session
@@ -48,9 +50,11 @@ class Outcome:
 class Stage:
     """Where the process can be copied, each trial runs in a copy, and so starts from the very same state."""
 
-    def __init__(self, asked: Experiment, heartbeat: Heartbeat, on_risk: Callable[[Schedule | None], None]) -> None:
+    def __init__(
+        self, asked: Experiment, common: Bookkeeping, heartbeat: Heartbeat, on_risk: Callable[[Schedule | None], None]
+    ) -> None:
         """``on_risk`` is told of a trial that this process itself is about to run, and may not survive."""
-        self._asked, self._heartbeat, self._on_risk = asked, heartbeat, on_risk
+        self._asked, self._common, self._heartbeat, self._on_risk = asked, common, heartbeat, on_risk
         expected = ExpectedOutputs.load(asked.expected)
         self.expected = expected.loosened() if asked.loose else expected
         self.feed = functools.cache(lambda number: load_feed(asked.feeds.files[number]))
@@ -62,7 +66,6 @@ class Stage:
         self.calls = 0
         #: The address of the mutex that the simulated device takes and frees before each step.
         self.device_lock = simulator.address_of("device_stop") if self._spec.simulator else None
-        #: Those that its provider takes in a call of any model, such as the one around looking up cuDNN's functions.
         self.provider_locks: set[int] = set()
         self._alone = False
 
@@ -73,6 +76,9 @@ class Stage:
         except Exception as error:
             raise CannotWatchError(f"the model does not load beside our library: {error}") from None
         self._history, self._used = (), False
+        self.provider_locks = set(map(address_of, self._common.provider_locks))
+        for lock in self.provider_locks:
+            interleaving.take_for_routine(lock)
         self._heartbeat.step()
 
     @property
@@ -149,6 +155,12 @@ class Stage:
         return [Outcome(one, jobs[one][0], None) for done in passed for one in done] + self.attempt(
             broke_off, lambda _: ()
         )
+
+    def written_beside(self, schedule: Schedule) -> set[int]:
+        """The words that the second call writes while the first is at its stop, and the first up to there."""
+        trial, calls = self._job(schedule, (), record="write")
+        self._run([(trial, calls)], [schedule])
+        return trial.written_words()
 
     def second_writes_there_too(self, schedule: Schedule) -> bool:
         """Alone, two calls take the same slot of a table. Side by side, an atomic counter may give each its own.
