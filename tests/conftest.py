@@ -24,10 +24,24 @@ def planted_library(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def rig(tmp_path_factory):
-    from cuda_rig import Rig
+def gpu_python():
+    """An interpreter with the GPU wheel, and nothing of NVIDIA's."""
+    from ortstress.runtime.interpreters import choose_runtime
 
-    return Rig.build(tmp_path_factory.mktemp("cuda-rig"))
+    return choose_runtime("onnxruntime-gpu==1.32.0", None).python
+
+
+@pytest.fixture(scope="session")
+def fake_gpu(gpu_python, tmp_path_factory):
+    from fake_gpu import FakeGpu
+    from ortstress.config.providers import find_provider
+    from ortstress.runtime.installation import require_located
+    from ortstress.runtime.interpreters import Runtime
+    from ortstress.runtime.pool import WorkerPool
+
+    with WorkerPool(Runtime(gpu_python)) as workers:
+        device = Path(require_located(workers, find_provider("cuda-sim"))[0].simulator)
+    return FakeGpu.build(gpu_python, device, tmp_path_factory.mktemp("fake-gpu"))
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ BY_DEFAULT = {one.name for one in select_scenarios(())}
 def cases():
     for name, scenario in SCENARIOS.items():
         plain = not scenario.options and not scenario.intra_op > 1
-        marks = [pytest.mark.rig] * scenario.on_gpu + [pytest.mark.slow] * (name not in BY_DEFAULT or not plain)
+        marks = [pytest.mark.gpu_wheel] * scenario.on_gpu + [pytest.mark.slow] * (name not in BY_DEFAULT or not plain)
         if scenario.sharing != "per-process" and scenario.detector == "hammer":
             yield pytest.param(scenario, marks=marks, id=name)
 
@@ -46,9 +46,9 @@ def cases():
 def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_path, monkeypatch):
     python = Path(sys.executable)
     if scenario.on_gpu:
-        rig = request.getfixturevalue("rig")
-        python = rig.python
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(rig.folder))
+        gpu = request.getfixturevalue("fake_gpu")
+        python = gpu.python
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(gpu.folder))
     monkeypatch.setenv("PYTHONPATH", str(RECORDER))
     monkeypatch.setenv("RECORD_TO", str(record := tmp_path / "record"))
     target = Target("two", save_model(tmp_path / "two.onnx", MODEL), check_settings({"seed": 1, "shape": "x=4..9,64"}))

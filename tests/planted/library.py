@@ -16,8 +16,17 @@ if sys.platform == "linux":
 
 def build_library(folder: Path) -> Path:
     """Build the library in `folder` with `$CC`, or else `cc`, and return its path."""
-    folder.mkdir(parents=True, exist_ok=True)
-    library = folder / "libplanted.so"
-    compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.run([*compiler, *FLAGS, *sorted(SOURCES.glob("*.c")), "-o", library], check=True)
+    return _build(folder / "libplanted.so", *sorted(SOURCES.glob("*.c")))
+
+
+def build_cuda_library(folder: Path) -> Path:
+    """It links with nothing: CUDA's functions are there by the time that it is loaded."""
+    return _build(
+        folder / "libplanted-cuda.so", "-DFOR_CUDA", SOURCES / "glue.c", SOURCES.parent / "cuda" / "operators.c"
+    )
+
+
+def _build(library: Path, *words: object) -> Path:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run([*shlex.split(os.environ.get("CC", "cc")), *FLAGS, *words, "-o", library], check=True)
     return library

@@ -30,7 +30,11 @@ static _Atomic bool runtime_lends_threads;
 
 static const Operator *operator_of(const OrtCustomOp *op) { return ((const Registration *)op)->operator; }
 static const char *name_of(const OrtCustomOp *op) { return operator_of(op)->name; }
-static const char *cpu_provider(const OrtCustomOp *op) { return NULL; }
+#ifdef FOR_CUDA
+static const char *provider(const OrtCustomOp *op) { return "CUDAExecutionProvider"; }
+#else
+static const char *provider(const OrtCustomOp *op) { return NULL; }
+#endif
 static size_t input_count(const OrtCustomOp *op) { return operator_of(op)->has_second_input ? 2 : 1; }
 static size_t output_count(const OrtCustomOp *op) { return 1; }
 static int float_type(const OrtCustomOp *op, size_t index) { return ORT_FLOAT; }
@@ -98,9 +102,13 @@ static OrtStatus *compute(void *opaque, OrtKernelContext *context) {
     TRY(api->KernelContext_GetOutput(context, 0, x.dimensions, x.rank, &output));
     if (x.count == 0) return NULL;
     TRY(api->GetTensorMutableData(output, &y));
-    memmove(y, x.data, x.count * sizeof(float));
-
     Call call = {.context = context, .x = x.data, .y = y, .count = x.count, .second_count = second.count};
+#ifdef FOR_CUDA
+    TRY(api->KernelContext_GetGPUComputeStream(context, &call.stream));
+    cudaMemcpyAsync(y, x.data, x.count * sizeof(float), 3 /* within the device */, call.stream);
+#else
+    memmove(y, x.data, x.count * sizeof(float));
+#endif
     const char *error = kernel->operator->compute(kernel, &call);
     return error ? api->CreateStatus(ORT_FAIL, error) : NULL;
 }
@@ -117,7 +125,7 @@ static void describe(const Operator *operators) {
     static const OrtCustomOp callbacks = {
         .version = ORT_API_VERSION,
         .GetName = name_of,
-        .GetExecutionProviderType = cpu_provider,
+        .GetExecutionProviderType = provider,
         .GetInputType = float_type,
         .GetInputTypeCount = input_count,
         .GetOutputType = float_type,
@@ -136,6 +144,9 @@ static void describe(const Operator *operators) {
 }
 
 __attribute__((constructor)) static void describe_all(void) {
+#ifdef FOR_CUDA
+    describe(ON_CUDA);
+#else
     describe(RACES);
     describe(HELD_OUT_RACES);
     describe(INSTANT_RACES);
@@ -143,6 +154,7 @@ __attribute__((constructor)) static void describe_all(void) {
     describe(LOOK_ALIKES);
     describe(HARMLESS_WRITES);
     describe(SURROUNDINGS);
+#endif
 }
 
 __attribute__((visibility("default"))) OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {

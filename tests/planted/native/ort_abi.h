@@ -40,6 +40,7 @@ typedef union {
     ORT_SLOT(91, OrtStatus *, KernelContext_GetOutput, OrtKernelContext *, size_t, const int64_t *, size_t, OrtValue **);
     ORT_SLOT(93, void, ReleaseStatus, OrtStatus *);
     ORT_SLOT(99, void, ReleaseTensorTypeAndShapeInfo, OrtShape *);
+    ORT_SLOT(193, OrtStatus *, KernelContext_GetGPUComputeStream, const OrtKernelContext *, void **);
     /* Past the end of the table before ORT 1.17. */
     ORT_SLOT(274, OrtStatus *, KernelContext_ParallelFor, const OrtKernelContext *, void (*)(void *, size_t), size_t,
              size_t, void *);

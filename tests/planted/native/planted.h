@@ -29,6 +29,7 @@ typedef struct {
     float *x, *y;
     size_t count;        /* Elements in x and in y; never zero. */
     size_t second_count; /* Elements in the second input, if the operator has one. */
+    void *stream;        /* Of an operator for CUDA, whose x and y lie on the device. */
 } Call;
 
 struct Operator {
@@ -43,6 +44,10 @@ struct Operator {
 /* Each ends with an entry that has no name. */
 extern const Operator RACES[], HELD_OUT_RACES[], INSTANT_RACES[], HELD_OUT_INSTANT_RACES[], LOOK_ALIKES[], HARMLESS_WRITES[],
     SURROUNDINGS[];
+
+/* These alone are in a library that is built with FOR_CUDA. */
+extern const Operator ON_CUDA[];
+int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int direction, void *stream);
 
 /* Runs the tasks on the session's intra-op threads, or in turn where the runtime does not lend them. */
 void parallel_for(Kernel *, Call *, void (*task)(void *job, size_t index), size_t tasks, void *job);

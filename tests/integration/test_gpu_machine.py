@@ -1,4 +1,4 @@
-"""The CUDA provider's host code, and the faults of a GPU machine, on the stand-in libraries of ``cuda_rig``."""
+"""How `--ep cuda` handles a machine with a GPU, and that machine's faults, on ``fake_gpu``."""
 
 import json
 import platform
@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from cuda_rig import LIBRARIES
+from fake_gpu import LIBRARIES
 from ortstress.config.scenarios import select_scenarios
 from ortstress.runtime.cuda_libraries import with_cuda_libraries
 from ortstress.runtime.machine import nvidia_gpus
@@ -20,20 +20,20 @@ CUDA = "CUDAExecutionProvider"
 ON_GPU = [one.name for one in select_scenarios(()) if one.on_gpu and one.name != "multi-gpu"]
 slow = pytest.mark.slow
 pytestmark = [
-    pytest.mark.rig,
-    pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the rig is for Linux x86-64"),
+    pytest.mark.gpu_wheel,
+    pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it is for Linux x86-64"),
 ]
 
 
 @pytest.fixture
-def run(rig, tmp_path):
+def run(fake_gpu, tmp_path):
     def run(*models, scenarios=("values",), time="2s", flags=(), **switches):
         words = [
             *models,
             "--ep",
             "cuda",
             "--python",
-            rig.python,
+            fake_gpu.python,
             "--time",
             time,
             "--seed",
@@ -42,35 +42,35 @@ def run(rig, tmp_path):
             *flags,
         ]
         words += [word for name in scenarios for word in ("--scenario", name)]
-        return cli_json("run", *words, cwd=tmp_path, env=rig.environment(**switches))
+        return cli_json("run", *words, cwd=tmp_path, env=fake_gpu.environment(**switches))
 
     return run
 
 
-def stress_suite(rig, tmp_path, *words, **switches):
+def stress_suite(fake_gpu, tmp_path, *words, **switches):
     command = [sys.executable, "-m", "pytest", "-m", "stress", "--ep", "cuda", "-q", "-p", "no:cacheprovider", *words]
-    command += [f"--ortstress-python={rig.python}", f"--ortstress-out={tmp_path}", "--ortstress-seed=1"]
-    done = subprocess.run(command, cwd=ROOT, env=rig.environment(**switches), capture_output=True, text=True)
+    command += [f"--ortstress-python={fake_gpu.python}", f"--ortstress-out={tmp_path}", "--ortstress-seed=1"]
+    done = subprocess.run(command, cwd=ROOT, env=fake_gpu.environment(**switches), capture_output=True, text=True)
     return done, [case for file in tmp_path.glob("*/result.json") for case in json.loads(file.read_text())["cases"]]
 
 
 @pytest.mark.skipif(bool(nvidia_gpus()[0]), reason="needs a machine without a GPU")
-def test_the_gpu_wheel_without_a_driver_runs_the_cpu_and_names_what_cuda_lacks(rig, tmp_path):
-    common = ("matmul", "--python", rig.python, "--scenario", "values")
+def test_the_gpu_wheel_without_a_driver_runs_the_cpu_and_names_what_cuda_lacks(fake_gpu, tmp_path):
+    common = ("matmul", "--python", fake_gpu.python, "--scenario", "values")
     assert cli_json_with_enough_time("run", *common, cwd=tmp_path)[0] == 0
     refused = cli("run", *common, "--ep", "cuda", cwd=tmp_path)
     assert refused.returncode == 2
     assert "cannot load libcu" in refused.stderr
-    assert "No NVIDIA driver" in refused.stderr
-    status, diagnosis = cli_json("doctor", "--python", rig.python, cwd=tmp_path)
+    assert ("No NVIDIA driver" in refused.stderr, "--ep cuda-sim" in refused.stderr) == (True, True)
+    status, diagnosis = cli_json("doctor", "--python", fake_gpu.python, cwd=tmp_path)
     assert (status, diagnosis["problems"]) == (2, ["cuda is broken."])
-    status, listing = cli_json("list", "--python", rig.python, cwd=tmp_path)
+    status, listing = cli_json("list", "--python", fake_gpu.python, cwd=tmp_path)
     assert (status, len(listing["models"]) > 300) == (0, True)
 
 
 @pytest.mark.parametrize("library", [pytest.param(one, marks=[] if "dnn" in one else slow) for one in LIBRARIES])
-def test_a_missing_library_is_named(rig, library, tmp_path):
-    environment, common = rig.environment(without=library), ("--ep", "cuda", "--python", rig.python)
+def test_a_missing_library_is_named(fake_gpu, library, tmp_path):
+    environment, common = fake_gpu.environment(without=library), ("--ep", "cuda", "--python", fake_gpu.python)
     name = library.rpartition(".")[0]  # ORT may ask for it without its version.
     refused = cli("run", "matmul", *common, cwd=tmp_path, env=environment)
     assert (refused.returncode, name in refused.stderr.splitlines()[0]) == (2, True), refused.stderr
@@ -79,8 +79,8 @@ def test_a_missing_library_is_named(rig, library, tmp_path):
     assert (status, cuda["state"], name in cuda["remedy"]) == (2, "broken", True)
 
 
-def test_without_cudnn_pytest_stops_with_status_2(rig, tmp_path):
-    done, _ = stress_suite(rig, tmp_path, without="libcudnn.so.9")
+def test_without_cudnn_pytest_stops_with_status_2(fake_gpu, tmp_path):
+    done, _ = stress_suite(fake_gpu, tmp_path, without="libcudnn.so.9")
     assert (done.returncode, "1 failed" in done.stdout, "libcudnn.so" in done.stdout) == (2, True, True)
 
 
@@ -96,7 +96,7 @@ def test_a_model_counts_only_where_its_subject_ran_and_a_sticky_error_costs_one_
     assert conv["placement"].keys() == {CUDA}
 
 
-def test_an_error_that_needs_two_callers_is_a_race_and_its_bundle_shows_it(rig, run, tmp_path):
+def test_an_error_that_needs_two_callers_is_a_race_and_its_bundle_shows_it(fake_gpu, run, tmp_path):
     switches = {"error_700_on_overlap": "cudnnRNNForward"}
     status, result = run("lstm-stack", **switches)
     (case,) = result["cases"]
@@ -106,15 +106,6 @@ def test_an_error_that_needs_two_callers_is_a_race_and_its_bundle_shows_it(rig, 
         assert (tried["shown"], tried["shown_serially"]) == (tried["runs"], False)
         assert b"enable_fallback=0" in bundle.read("repro.py")
         assert bundle.read("requirements.txt").split()[0] == b"onnxruntime-gpu[cuda,cudnn]==1.32.0"
-
-
-@slow
-def test_a_plan_that_two_calls_write_without_a_lock_is_a_suspect_and_a_locked_descriptor_is_not(run):
-    _, result = run("lag-rfft", "lstm-stack", scenarios=["interleave"], time="40s", echo=1)
-    assert {case["verdict"] for case in result["cases"]} == {"inconclusive"}
-    fft, lstm = ([one["location"] for one in case["suspects"]] for case in result["cases"])
-    assert [one.partition(" ")[0] for one in (*fft, *lstm) if one.startswith("cu")] == ["cufftSetStream"]
-    assert result["cases"][1]["switch_points"]["tried"] > 0
 
 
 def test_running_out_of_device_memory_is_no_race(run):
@@ -159,7 +150,8 @@ def test_each_way_of_calling_on_a_gpu_runs(run):
 def test_a_call_waits_for_its_stream_and_never_for_the_device(run, scenario, for_each_call, tmp_path):
     _, result = run("matmul", scenarios=[scenario], time="1s", trace=tmp_path / "trace")
     called, calls = Counter((tmp_path / "trace").read_text().split()), result["cases"][0]["calls"]
-    assert called[for_each_call] >= calls > 10 * called["cudaDeviceSynchronize"]
+    # To wait for the uploads of an IOBinding, ORT waits for the device. That is before the call.
+    assert called[for_each_call] >= calls > 10 * (called["cudaDeviceSynchronize"] - calls * (scenario == "iobinding"))
 
 
 @slow
@@ -180,16 +172,19 @@ def test_the_device_id_reaches_the_bundle(run, tmp_path):
     assert ("'device_id': 1" in script, "{'device_id': '1'}" in script) == (True, True)
 
 
-@slow
-def test_the_stress_suite_runs_to_its_end_with_its_subjects_on_cuda(rig, tmp_path):
-    done, cases = stress_suite(rig, tmp_path)
-    assert (done.returncode, len(cases)) == (1, 20), done.stdout
-    # The rig's device memory holds nothing, so a count or a length that is bound there comes back as zero.
-    failed = {(one["name"], one["verdict"]) for case in cases for one in case["scenarios"] if one["failure"]}
-    assert failed <= {(name, "serial-fault") for name in ("device-buffers", "chained", "no-sync", "cuda-graph")}
-    assert {case["verdict"] for case in cases} - {"serial-fault"} == {"inconclusive"}
-    assert all(case["calls"] and case["placement"][CUDA] for case in cases)
-    assert {case["stands_for"] for case in cases} == {"LSTM", "ConvTranspose", None}
+@pytest.mark.parametrize("shows", [True, False])
+def test_schedules_are_chosen_on_the_simulated_device_and_a_find_is_then_tried_on_the_gpu(run, shows):
+    faults = {"error_700_on_overlap": "cudaMemcpyAsync", "only_when_lagging": 1} if shows else {}
+    status, result = run("lag-softmax", scenarios=["interleave", "values"], time="60s", echo=1, **faults)
+    (case,) = result["cases"]
+    assert (status, case["ep"], case["verdict"], case["symptom"]) == (1, "cuda", "race", "unordered")
+    assert (case["simulated"], case["confirmed"], "not confirmed" in case["reason"]) == (True, shows, not shows)
+    assert [one["simulated"] for one in case["scenarios"]] == [True, False]
+
+
+def test_every_switch_point_on_the_simulated_device_does_not_make_a_gpu_clean(run):
+    (case,) = run("matmul", scenarios=["interleave", "values"], time="10s")[1]["cases"]
+    assert (case["scenarios"][0]["verdict"], case["verdict"], case["simulated"]) == ("clean", "inconclusive", False)
 
 
 @slow

@@ -1,0 +1,61 @@
+"""Planted CUDA operators on the simulated device: each fault is caught, and each correct twin passes."""
+
+import onnx
+import pytest
+
+import ortstress
+from planted.library import build_cuda_library
+from support import needs_interleaver
+
+pytestmark = [pytest.mark.gpu_wheel, needs_interleaver]
+
+FAULTS = {
+    "SharedDescriptor": ("race", "error"),
+    "LockedScratch": ("race", "unordered"),
+    "OverlappingSlots": ("race", "unordered"),
+    "ReusedStaging": ("race", "unordered"),
+    "SharedNumber": ("race", "wrong-output"),
+    "SharedPointer": ("race", "wrong-output"),
+    "DefaultStream": ("serial-fault", "unordered"),
+    "UnjoinedStream": ("serial-fault", "unordered"),
+}
+
+
+@pytest.fixture(scope="module")
+def cases(gpu_python, tmp_path_factory):
+    """One run for all, as each would spend most of its time on starting."""
+    folder = tmp_path_factory.mktemp("planted-cuda")
+    models = []
+    for operator, fixed in [*((name, fixed) for name in FAULTS for fixed in (0, 1)), ("UnknownLibrary", 0)]:
+        text = f"""<ir_version: 8, opset_import: ["" : 17, "planted" : 1]>
+        g (float[n,64] x) => (float[n,64] y) {{ a = Neg(x) \n b = planted.{operator}<fixed = {fixed}>(a) \n y = Abs(b) }}"""
+        models.append(folder / f"{operator}{'-twin' * fixed}.onnx")
+        onnx.save(onnx.parser.parse_model(text), models[-1])
+    settings = {"scenario": "interleave", "shape": "x=2..9,64", "time": "10m", "seed": 1, "workarounds": False}
+    result = ortstress.run(
+        *models, ep="cuda-sim", python=gpu_python, custom_ops=build_cuda_library(folder), out=folder, **settings
+    )
+    return {case.name.removesuffix(".onnx"): case for case in result.cases}
+
+
+@pytest.mark.parametrize("operator", FAULTS)
+def test_a_fault_is_caught_at_its_operator_and_its_twin_is_clean(cases, operator):
+    faulty, twin = cases[operator], cases[f"{operator}-twin"]
+    assert (faulty.verdict, faulty.symptom, faulty.operator) == (*FAULTS[operator], operator), faulty.reason
+    assert (twin.verdict, twin.suspects) == ("clean", ()), twin.reason
+    assert twin.switch_points.tried == twin.switch_points.total
+    assert any("3 of 3 runs" in note or "2 of 2 runs" in note or "1 of 1 runs" in note for note in faulty.notes)
+
+
+def test_descriptors_that_disagree_give_cudnns_own_status(cases):
+    assert "CUDNN_STATUS_BAD_PARAM" in cases["SharedDescriptor"].finding.failure.message
+
+
+def test_the_host_is_named_where_it_overwrites_a_pending_upload(cases):
+    upload, host = cases["ReusedStaging"].finding.failure.device_steps
+    assert (upload.name, upload.memory, host.stream, host.writes) == ("an upload", "pinned", "the host", True)
+
+
+def test_a_function_that_is_not_modelled_is_named_and_nothing_is_claimed(cases):
+    case = cases["UnknownLibrary"]
+    assert (case.verdict, "does not model: cusparseCreate" in case.reason) == ("inconclusive", True)
