@@ -10,7 +10,7 @@ _THE_HOST = "the host"
 
 def device_rows(failure: Failure) -> list[tuple[str, str]]:
     if failure.symptom != "unordered":
-        return [("step", f"the first that differs is {one.name}") for one in failure.device_steps]
+        return [("step", " ".join([f"the first that differs is {one.name}", *_node(one)])) for one in failure.device_steps]
     earlier, later = failure.device_steps
     heading = f"two uses of one piece of {earlier.memory} memory, with nothing to order them"
     rows = [(earlier.stream, later.stream), *((line, "") for line in _lines(earlier))]
@@ -22,5 +22,8 @@ def device_rows(failure: Failure) -> list[tuple[str, str]]:
 
 
 def _lines(step: DeviceStep) -> list[str]:
-    node = f"{step.operator} {step.node!r}" if step.node else step.operator
-    return [f"{step.name} {'writes' if step.writes else 'reads'} it", *([f"  in {node}"] if node else [])]
+    return [f"{step.name} {'writes' if step.writes else 'reads'} it", *(f"  {line}" for line in _node(step))]
+
+
+def _node(step: DeviceStep) -> list[str]:
+    return [f"in {step.operator}" + (f" {step.node!r}" if step.node else "")] if step.operator else []

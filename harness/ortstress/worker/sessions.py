@@ -71,6 +71,8 @@ def _open_on_provider(spec: SessionSpec, model: Any, options: Any) -> Any:
     own = dict(spec.provider_options)
     if spec.simulator:
         own = {key: value for key, value in own.items() if key not in (CAPABILITY, DEVICE_COUNT)}
+        # With no option at all, the Python binding reuses the last session's allocator, which may be a rehearsal's.
+        own.setdefault("device_id", "0")
     if spec.user_stream:
         stream = Stream(int(own.get("device_id", 0)))
         own["user_compute_stream"] = str(stream.handle.value)

@@ -61,7 +61,9 @@ def _code(kind: str, size: int) -> str:
 
 
 def _element_bytes(array: str, size: int) -> int:
-    return (size - 4) // int(array.rpartition(" ")[2].rstrip(">"))
+    """The count takes four bytes, or eight before elements that are aligned so."""
+    capacity = int(array.rpartition(" ")[2].rstrip(">"))
+    return (size - 8 if size > 8 and (size - 8) % (8 * capacity) == 0 else size - 4) // capacity
 
 
 def _halves_read(offset: int, size: int, read: set[int] | None) -> str:

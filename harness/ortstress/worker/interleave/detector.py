@@ -48,8 +48,9 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
         evidence = replace(evidence, failure=child.message) if child.returned else evidence
     if evidence.failure and evidence.failure.schedule and asked.linger:
         failure, (node, operator) = evidence.failure, _stopped_node(asked, heartbeat, evidence.failure.schedule)
-        # Where a node with a body has let the memory go, the work on it is that of some node in the body.
-        if not failure.operator or (failure.symptom == "unordered" and operator in WITH_A_BODY):
+        # A step that differs may be far from the cause. So may unordered work in a body whose node has let the memory go.
+        is_nearer = operator in WITH_A_BODY if failure.symptom == "unordered" else operator and failure.device_steps
+        if is_nearer or not failure.operator:
             failure = replace(failure, node=node, operator=operator)
         return replace(evidence, failure=failure, seconds=time.perf_counter() - start)
     return evidence
