@@ -73,12 +73,14 @@ static void download(uintptr_t to, Allocation *allocation, uintptr_t from, size_
     Lesson *lesson = lesson_for(mix(origin->identity, 0));
     size_t held = bytes_held(allocation, from, bytes);
     if (phase && held < lesson->held) lesson->held = held;
-    uint64_t digest = mix_contents(origin->identity, allocation, from, lesson ? lesson->held : 0);
-    Substance substance = REAL;
+    /* What lies past the part that was seen to be written is left over from another tensor. */
+    held = lesson ? lesson->held : bytes;
+    uint64_t digest = mix_contents(origin->identity, allocation, from, lesson ? held : 0);
+    Substance substance = held < bytes ? COMPUTED : REAL;
     memset((void *)to, 0, bytes);
     Content *end = allocation->contents.items + allocation->contents.count;
-    for (Content *one = content_from(allocation, from); one != end && one->start < from + bytes; one++) {
-        uintptr_t start = one->start > from ? one->start : from, stop = one->end < from + bytes ? one->end : from + bytes;
+    for (Content *one = content_from(allocation, from); held && one != end && one->start < from + held; one++) {
+        uintptr_t start = one->start > from ? one->start : from, stop = one->end < from + held ? one->end : from + held;
         if (one->substance != COMPUTED) memcpy((void *)(to + start - from), (void *)start, stop - start);
         if (substance != COMPUTED && one->substance != REAL) substance = one->substance;
     }
