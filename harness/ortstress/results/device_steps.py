@@ -10,7 +10,9 @@ _THE_HOST = "the host"
 
 def device_rows(failure: Failure) -> list[tuple[str, str]]:
     if failure.symptom != "unordered":
-        return [("step", " ".join([f"the first that differs is {one.name}", *_node(one)])) for one in failure.device_steps]
+        return [
+            ("step", " ".join([f"the first that differs is {one.name}", *_node(one)])) for one in failure.device_steps
+        ]
     earlier, later = failure.device_steps
     heading = f"two uses of one piece of {earlier.memory} memory, with nothing to order them"
     rows = [(earlier.stream, later.stream), *((line, "") for line in _lines(earlier))]

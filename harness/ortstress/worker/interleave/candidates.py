@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ortstress.protocol.schedules import Schedule
 from ortstress.worker.interleave import copies, interleaving
-from ortstress.worker.interleave.device_points import device_points
+from ortstress.worker.interleave.device_points import Routine, device_points, routine_in
 from ortstress.worker.interleave.interleaving import COUNTER, Trial
 from ortstress.worker.interleave.stage import Stage
-from ortstress.worker.interleave.switch_points import Access, Rank, accesses, doubted_locks, points, two_stops
+from ortstress.worker.interleave.switch_points import Access, Rank, doubted_locks, points, two_stops
 from ortstress.worker.interleave.telling import Seen
 
 
@@ -21,8 +21,7 @@ class Watches:
     reading: Trial | None
     #: The writes of each second call, by its schedule without stops.
     seconds: dict[Schedule, Trial]
-    #: The words of what ORT lends to one call at a time.
-    lent: frozenset[int] = frozenset()
+    routine: Routine = field(default_factory=Routine)
 
     @property
     def whole(self) -> bool:
@@ -61,36 +60,21 @@ def watch_scene(stage: Stage, scene: Sequence[Schedule], common: Container[int])
     shared = [one for one in scene if not one.own_session]
     writing, *others = stage.watch([first, *((0, one.second) for one in shared)], "write")
     apart = [one for one in scene if one.own_session]
-    only_keep_books = bool(shared) and all(_only_keeps_books(one, common, ()) for one in (writing, *others))
-    lent = frozenset() if only_keep_books or not shared else _lent(stage, shared[0], writing, others[0])
-    if only_keep_books or (lent and all(_only_keeps_books(one, common, lent) for one in (writing, *others))):
+    routine = routine_in(stage, shared[0], (writing, *others), common) if stage.device_lock and shared else Routine()
+    if shared and all(_only_keeps_books(one, common, routine) for one in (writing, *others)):
         # Two sessions can still meet on the simulated device, whose memory is not watched.
         unwatched = dict.fromkeys(apart if stage.device_lock else (), interleaving.new_trial())
-        return Watches(writing, interleaving.new_trial(), {**dict(zip(shared, others)), **unwatched}, lent)
+        return Watches(writing, interleaving.new_trial(), {**dict(zip(shared, others)), **unwatched}, routine)
     others += stage.watch([(1, one.second) for one in apart], "write")
     words = set().union(*(one.written_words() for one in others))
     # Other threads would meet pages that they cannot even read.
     reading = stage.watch([first], "read", words)[0] if forks else None
-    return Watches(writing, reading, dict(zip((*shared, *apart), others)), lent)
+    return Watches(writing, reading, dict(zip((*shared, *apart), others)), routine)
 
 
-def _lent(stage: Stage, plain: Schedule, writing: Trial, alone: Trial) -> frozenset[int]:
-    """Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another."""
-    steps = (one for one in accesses(writing.recorded()) if one.event.address == stage.device_lock)
-    first_step = next((one for one in steps if one.meaning == "unlock"), None)
-    if first_step is None or not plain.history:
-        return frozenset()
-    return frozenset(alone.written_words() - stage.written_beside(replace(plain, stops=(first_step.stop(after=True),))))
-
-
-def _accesses(watch: Trial, lent: Container[int]) -> list[Access]:
-    found = accesses(watch.recorded())
-    return [one for one in found if one.meaning not in ("read", "write") or one.event.words()[0] not in lent]
-
-
-def _only_keeps_books(watch: Trial, common: Container[int], lent: Container[int]) -> bool:
+def _only_keeps_books(watch: Trial, common: Container[int], routine: Routine) -> bool:
     """As most calls do. They write nothing for another call to read, or for another session to meet."""
-    arena = set(watch.allocator_locks)
+    arena = {*watch.allocator_locks, *routine.locks}
 
     def is_bookkeeping(access: Access) -> bool:
         if access.event.place in common or access.event.address in arena:
@@ -98,17 +82,18 @@ def _only_keeps_books(watch: Trial, common: Container[int], lent: Container[int]
         # A lock that is not one of those has just failed this test.
         return access.meaning == "write" and bool(access.locks or access.event.flags & COUNTER)
 
-    return not watch.incomplete and all(map(is_bookkeeping, _accesses(watch, lent)))
+    return not watch.incomplete and all(map(is_bookkeeping, routine.others_in(watch)))
 
 
 def candidates_in(watches: Watches, common: Container[int], stage: Stage) -> list[Candidate]:
     """The likeliest first."""
     writing, reading = watches.writing, watches.reading
-    writes, reads = _accesses(writing, watches.lent), _accesses(reading, watches.lent) if reading else None
+    writes, reads = watches.routine.others_in(writing), watches.routine.others_in(reading) if reading else None
     arena = {lock for watch in (writing, *watches.seconds.values()) for lock in watch.allocator_locks if lock}
+    arena |= watches.routine.locks
     ranked: list[tuple[Rank, Candidate]] = []
     for plain, other in watches.seconds.items():
-        theirs = _accesses(other, watches.lent)
+        theirs = watches.routine.others_in(other)
         found = points(writes, reads, theirs, arena, common, own_session=plain.own_session)
         mirrored = points(theirs, None, writes, arena, common, own_session=plain.own_session)
         if stage.device_lock:
