@@ -9,15 +9,17 @@ from ortstress.config.shards import Shard
 from ortstress.errors import SetupError
 from ortstress.report.matrix import cell_folder_name, list_cells
 
-HOSTED = {"linux": "ubuntu-latest", "windows": "windows-latest", "macos": "macos-latest"}
-SWEPT = ("py311-cpu-latest", "py312-cpu-pre", "py312-cuda-latest")
+HOSTED = {"linux": "ubuntu-latest", "macos": "macos-latest"}
+SWEPT = ("py311-cpu-latest", "py312-cpu-pre", "py312-cuda-latest", "py312-cudasim-latest")
 
 
-def plan(gpu_runner: str, shards: int, seed: str) -> dict[str, str]:
+def plan(gpu_runner: str, windows_gpu_runner: str, shards: int, seed: str) -> dict[str, str]:
     if shards < 1:
         raise SetupError(f"--shards {shards}: give 1 or more.")
     # With no label the GPU cells still run, and fail: leaving them out has to be somebody's decision.
     runners = HOSTED if gpu_runner == "none" else {**HOSTED, "gpu": gpu_runner or HOSTED["linux"]}
+    # No hosted Windows runner has a GPU, so DirectML runs only where its owner names one.
+    runners = {**runners, "windows-gpu": windows_gpu_runner} if windows_gpu_runner else runners
     jobs = [
         {
             "cell": cell,
@@ -43,6 +45,7 @@ def plan(gpu_runner: str, shards: int, seed: str) -> dict[str, str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu-runner", default="", help="the label of the GPU runner, or 'none'")
+    parser.add_argument("--windows-gpu-runner", default="", help="the label of a Windows runner with a GPU")
     parser.add_argument("--shards", type=int, default=1, help="jobs for each cell")
     parser.add_argument("--seed", default="", help="default: a new one")
     try:

@@ -38,9 +38,12 @@ jobs:
       - id: plan
         env:
           GPU_RUNNER: ${{ vars.ORTSTRESS_GPU_RUNNER }}
+          WINDOWS_GPU_RUNNER: ${{ vars.ORTSTRESS_WINDOWS_GPU_RUNNER }}
           SHARDS: ${{ vars.ORTSTRESS_SHARDS || 1 }}
           SEED: ${{ inputs.seed }}
-        run: python scripts/plan_night.py --gpu-runner="$GPU_RUNNER" --shards="$SHARDS" --seed="$SEED" | tee -a "$GITHUB_OUTPUT"
+        run: >-
+          python scripts/plan_night.py --gpu-runner="$GPU_RUNNER" --windows-gpu-runner="$WINDOWS_GPU_RUNNER"
+          --shards="$SHARDS" --seed="$SEED" | tee -a "$GITHUB_OUTPUT"
 
   cell:
     name: ${{ matrix.name }}

@@ -30,8 +30,17 @@ def test_every_cell_has_one_ort_one_provider_and_one_kind_of_runner():
 def test_gpu_cells_are_expected_unless_the_owner_declines_them(label, runners):
     lines = output(sys.executable, "scripts/plan_night.py", "--gpu-runner", label, "--shards", "2").splitlines()
     plan = dict(line.split("=", 1) for line in lines)
-    assert {job["runner"] for job in json.loads(plan["jobs"]) if "cuda" in job["cell"]} == runners
+    assert {job["runner"] for job in json.loads(plan["jobs"]) if "-cuda-" in job["cell"]} == runners
+    assert {job["runner"] for job in json.loads(plan["jobs"]) if "cudasim" in job["cell"]} == {"ubuntu-latest"}
     assert ("--expect=py312-cuda-latest-2of2" in plan["expect"].split()) == bool(runners)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("label", "runners"), [("", set()), ("rtx", {"rtx"})])
+def test_directml_runs_only_on_a_runner_that_has_a_gpu(label, runners):
+    lines = output(sys.executable, "scripts/plan_night.py", "--windows-gpu-runner", label).splitlines()
+    jobs = json.loads(dict(line.split("=", 1) for line in lines)["jobs"])
+    assert {job["runner"] for job in jobs if "dml" in job["cell"]} == runners
 
 
 def test_a_misspelt_cell_is_refused(tmp_path):

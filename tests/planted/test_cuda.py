@@ -28,7 +28,11 @@ def cases(gpu_python, tmp_path_factory):
     models = []
     for operator, fixed in [*((name, fixed) for name in FAULTS for fixed in (0, 1)), ("UnknownLibrary", 0)]:
         text = f"""<ir_version: 8, opset_import: ["" : 17, "planted" : 1]>
-        g (float[n,64] x) => (float[n,64] y) {{ a = Neg(x) \n b = planted.{operator}<fixed = {fixed}>(a) \n y = Abs(b) }}"""
+        g (float[n,64] x) => (float[n,64] y) {{
+            a = Neg(x)
+            b = planted.{operator}<fixed = {fixed}>(a)
+            y = Abs(b)
+        }}"""
         models.append(folder / f"{operator}{'-twin' * fixed}.onnx")
         onnx.save(onnx.parser.parse_model(text), models[-1])
     settings = {"scenario": "interleave", "shape": "x=2..9,64", "time": "10m", "seed": 1, "workarounds": False}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -125,7 +125,7 @@ def prepare(
     shapes = {name: [one.get(name) or () for one in by_feed] for name in by_feed[0]}
     return replace(
         case,
-        session=replace(session, provider_options={**provider.options_for(shapes, folder), **session.provider_options}),
+        session=_with_our_options(workers, session, provider.options_for(shapes, folder), provider.optional),
         feeds=replace(pool.as_feeds(), in_place=in_place, random_outputs=random_outputs),
         signature=signature,
         session_bytes=session_bytes,
@@ -135,6 +135,16 @@ def prepare(
         inputs=pool.descriptions,
         notes=(*model.notes, *pool.notes),
     )
+
+
+def _with_our_options(
+    workers: WorkerPool, session: SessionSpec, ours: Mapping[str, str], optional: Collection[str]
+) -> SessionSpec:
+    full = replace(session, provider_options={**ours, **session.provider_options})
+    if ours.keys().isdisjoint(optional) or isinstance(workers.ask(Describe(full.unarranged())), Signature):
+        return full
+    needed = {key: value for key, value in ours.items() if key not in optional}
+    return replace(session, provider_options={**needed, **session.provider_options})
 
 
 def _screened(source: KernelSource, survey: Surveyor) -> tuple[BuiltModel, list[str]]:

@@ -67,6 +67,8 @@ class Provider:
     session_options: Options = field(default_factory=dict)
     #: Provider options that depend on the case. The user's win.
     options_for: Callable[[Shapes, Path], dict[str, str]] = lambda shapes, folder: {}
+    #: Those of them that it does without, if a model does not load with them.
+    optional: tuple[str, ...] = ()
     #: Why a scenario is not allowed with these provider options, or None.
     forbids: Callable[[Scenario, Options], str | None] = lambda scenario, options: None
     #: ORT holds a lock of the session's during each call, so calls on one session never run side by side.
@@ -165,6 +167,8 @@ PROVIDERS = {
             device="cuda",
             helpers=(CUDA,),
             options_for=_tensorrt_options,
+            # A profile cannot name an input with a colon, and must name those of every part of a partitioned graph.
+            optional=("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes"),
             forbids=_graph_capture_forbids,
             needs=f"{_CUDA_NEEDS} TensorRT's libraries must be on the library path too.",
             libraries=("cuDNN",),
@@ -200,7 +204,7 @@ PROVIDERS = {
         Provider("coreml", "CoreMLExecutionProvider", "onnxruntime", needs="It needs macOS."),
     )
 }
-_ALIASES = {"directml": "dml", "trt": "tensorrt", "onednn": "dnnl"}
+_ALIASES = {"directml": "dml", "trt": "tensorrt", "onednn": "dnnl", "cudasim": "cuda-sim"}
 
 
 def find_provider(asked: str) -> Provider:

@@ -54,6 +54,11 @@ class Job:
 
 def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target], run: Settings) -> list[Job]:
     """Raises unless the providers start and the options exist. ``run`` holds the settings of the run itself."""
+    wrapper = next((target.name for target in targets if isinstance(target.source, Function)), None)
+    if wrapper and asked[0].is_simulated:
+        raise SetupError(
+            f"--ep {asked[0].name} takes models, and {wrapper} is code. Give the model file that it opens."
+        )
     installation = inspect(workers, asked)
     require_ort(workers, installation)
     every = [*(target.settings for target in targets), *[run] * bool(run.op)]

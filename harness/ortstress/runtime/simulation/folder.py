@@ -1,4 +1,4 @@
-"""The folder that is a simulated device: our library, libraries with CUDA's names that lead to it, and the kernel table."""
+"""A simulated device's folder: our library, libraries with CUDA's names that lead to it, and the kernel table."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ _THREADS_PER_PROCESSOR = 39
 
 
 def lagging_device(device_id: int) -> Callable[[], None]:
-    """A function that fills the GPU for a moment. The callers' kernels queue up meanwhile, and then run side by side."""
+    """A function that fills the GPU for a moment. The callers' kernels queue up, and then run side by side."""
     stream, module, kernel = Stream(device_id), ctypes.c_void_p(), ctypes.c_void_p()
     stream.call("cuModuleLoadData", ctypes.byref(module), _SPINNING)
     stream.call("cuModuleGetFunction", ctypes.byref(kernel), module, b"spin")

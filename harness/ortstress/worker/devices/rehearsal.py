@@ -1,6 +1,7 @@
-"""Calls from which the simulated device learns what CUDA's interface does not say. ``native/device/lessons.c`` says what.
+"""Calls from which the simulated device learns what CUDA's interface does not say.
 
 They run on a session whose every buffer is an allocation of its own, so that a pointer shows its extent.
+``native/device/lessons.c`` keeps what is learned.
 """
 
 from __future__ import annotations

@@ -49,7 +49,7 @@ class UnorderedError(Exception):
         self.steps = earlier, later
 
 
-class Sent(np.ndarray):  # type: ignore[type-arg]
+class Sent(np.ndarray):
     #: The first step of the call that no golden run has had, if any.
     stray: Step | None = None
 
@@ -123,7 +123,7 @@ def forget_findings() -> None:
 
 
 def take_notes() -> list[frozenset[str]]:
-    """Since last asked, in this process or a copy: what is not modelled, steps that may be unordered, and those that are."""
+    """What is not modelled, steps that may be unordered, and steps that are: in this process or a copy of it."""
     library().device_notes.restype = ctypes.POINTER(c_char * _LONGEST_NAME * _MOST_NOTED * 3)
     notes = library().device_notes().contents
     taken = [frozenset(row.value.decode(errors="replace") for row in rows if row.value) for rows in notes]

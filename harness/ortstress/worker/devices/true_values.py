@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ortstress.protocol.plan import SessionSpec
 from ortstress.worker.devices import simulator
 from ortstress.worker.devices.onnx_wire import Node, nodes_in, with_outputs
@@ -69,7 +71,7 @@ class Witness:
         names = list(dict.fromkeys(one.tensor for one in self._read_back))
         values = dict(zip(names, self._session.run(names, feed))) if names else {}
         found = [Download(one, values[one.tensor]) for one in self._read_back]
-        return [one for one in found if one.read_back.operator != _COPY or getattr(one.value, "size", 0)]
+        return [one for one in found if one.read_back.operator != _COPY or np.size(one.value)]
 
 
 def witness_for(spec: SessionSpec) -> Witness | None:

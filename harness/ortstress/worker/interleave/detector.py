@@ -48,7 +48,7 @@ def interleave(asked: Experiment, heartbeat: Heartbeat) -> Evidence:
         evidence = replace(evidence, failure=child.message) if child.returned else evidence
     if evidence.failure and evidence.failure.schedule and asked.linger:
         failure, (node, operator) = evidence.failure, _stopped_node(asked, heartbeat, evidence.failure.schedule)
-        # A step that differs may be far from the cause. So may unordered work in a body whose node has let the memory go.
+        # A step that differs may be far from the cause. So may work in a body whose node has let the memory go.
         is_nearer = operator in WITH_A_BODY if failure.symptom == "unordered" else operator and failure.device_steps
         if is_nearer or not failure.operator:
             failure = replace(failure, node=node, operator=operator)

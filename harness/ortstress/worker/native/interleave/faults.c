@@ -11,6 +11,8 @@
 enum { TRAP_FLAG = 0x100, WROTE = 2, FETCHED = 16, WIDEST_ACCESS = 64 };
 /* A page that is touched this often in a row is a buffer being filled, and stays open until something else happens. */
 enum { FLOOD = 48 };
+/* Fewer pages are protected then than when the read was recorded, so fewer other faults break the row. */
+enum { FLOOD_ON_THE_WAY_TO_A_READ = 1024 };
 /* A place that has touched one address this often has shown what it does, and is then looked at one time in so many. */
 enum { FAMILIAR = 32, SPOT_CHECK = 64 };
 /* Linux 5.11 can turn a thread's system calls into signals. Without that, one that writes to a watched page fails. */
@@ -66,9 +68,10 @@ static void pass_on(int number, const greg_t *registers) {
 }
 
 static bool is_flooding(uintptr_t address, uintptr_t pc) {
-    if (address / PAGE != flood.page && !(flood.count > FLOOD && pc == flood.pc)) flood.count = 0;
+    int most = self.watching == READ && !trial->record ? FLOOD_ON_THE_WAY_TO_A_READ : FLOOD;
+    if (address / PAGE != flood.page && !(flood.count > most && pc == flood.pc)) flood.count = 0;
     flood.page = address / PAGE, flood.pc = pc;
-    return ++flood.count > FLOOD;
+    return ++flood.count > most;
 }
 
 static void on_access(uintptr_t address, greg_t *registers) {
