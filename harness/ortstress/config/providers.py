@@ -204,7 +204,7 @@ PROVIDERS = {
         Provider("coreml", "CoreMLExecutionProvider", "onnxruntime", needs="It needs macOS."),
     )
 }
-_ALIASES = {"directml": "dml", "trt": "tensorrt", "onednn": "dnnl", "cudasim": "cuda-sim"}
+ALIASES = {"directml": "dml", "trt": "tensorrt", "onednn": "dnnl", "cudasim": "cuda-sim"}
 
 
 def find_provider(asked: str) -> Provider:
@@ -214,7 +214,7 @@ def find_provider(asked: str) -> Provider:
             raise SetupError(f"--ep {asked}: there is no such plugin library. Check the path.")
         return Provider(Path(asked).stem, "", "onnxruntime", plugin_library=str(Path(asked).resolve()))
     short = asked.lower().removesuffix("executionprovider")
-    known = PROVIDERS.get(_ALIASES.get(short, short))
+    known = PROVIDERS.get(ALIASES.get(short, short))
     if known:
         return known
     if asked.endswith("ExecutionProvider"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from ortstress.config.providers import PROVIDERS
+from ortstress.config.providers import ALIASES, PROVIDERS
 from ortstress.judge.case import as_scenario
 from ortstress.report.gather import Gathered, StoredRun
 from ortstress.report.known import Known, lowest_rate, rules_out, symptom_of
@@ -101,7 +101,9 @@ def _findings(cells: Cells) -> list[FindingGroup]:
 def _absence(name: str, runs: Sequence[StoredRun]) -> str | None:
     """``name`` is a provider, or a folder above some result. A provider among its words must have run."""
     own = runs if name in PROVIDERS else [run for run in runs if name in run.file.absolute().parts]
-    providers = set(name.split("-")) & set(PROVIDERS)
+    providers = {ALIASES.get(word, word) for word in ([name] if name in PROVIDERS else name.split("-"))} & set(
+        PROVIDERS
+    )
     cases = [case for run in own for case in run.result.cases if not providers or case.ep in providers]
     if not cases:
         return f"{name} was expected and did not report. Its log says why."

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
+from ortstress.config.providers import PROVIDERS
 from ortstress.protocol.evidence import Symptom
 from ortstress.report.gather import StoredRun
 from ortstress.report.known import ANY_OPERATOR, Known
@@ -43,7 +44,8 @@ class Cell(NamedTuple):
             return Version("0")
 
     def __str__(self) -> str:
-        return f"{self.ep} {self.release} (Python {self.python}, {self.system})"
+        simulated = "simulated, " if self.ep in PROVIDERS and PROVIDERS[self.ep].is_simulated else ""
+        return f"{self.ep} {self.release} ({simulated}Python {self.python}, {self.system})"
 
 
 @dataclass(eq=False)

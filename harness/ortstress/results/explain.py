@@ -127,6 +127,8 @@ def failure_rows(
     failure = scenario.failure
     assert failure is not None
     rows = [("scenario", f"{scenario.name}, {count(scenario.threads, 'calling thread')}")]
+    if scenario.simulated:
+        rows.append(("device", "simulated: ORT's CUDA code is real, and nothing was computed"))
     if place := _place(failure):
         rows.append(("where", place))
     if failure.difference:

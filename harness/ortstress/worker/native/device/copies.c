@@ -84,7 +84,7 @@ static void download(uintptr_t to, Allocation *allocation, uintptr_t from, size_
         if (one->substance != COMPUTED) memcpy((void *)(to + start - from), (void *)start, stop - start);
         if (substance != COMPUTED && one->substance != REAL) substance = one->substance;
     }
-    recall_value(digest, (void *)to, bytes);
+    recall_value(mix(digest, self.sent), (void *)to, bytes);
     if (substance != REAL) count_result(origin, digest);
     report_step(origin, bytes, substance);
 }
