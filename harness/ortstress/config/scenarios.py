@@ -112,6 +112,7 @@ _BY_DEFAULT = {
         Scenario("ortvalues", "run_with_ort_values", call="ortvalues", weight=_MINOR),
         # run_async runs its calls on the intra-op pool, which holds one thread fewer than this.
         Scenario("async", "run_async", call="async", intra_op=3, weight=_MINOR),
+        Scenario("temporaries", "every input dies as its call returns", call="temporaries", weight=_MINOR),
         Scenario("subsets", "every call asks for another subset of the outputs", call="subsets", weight=_MINOR),
         Scenario("run-options", "every thread has run options of its own", call="run-options", weight=_MINOR),
         Scenario("arena-shrink", "some callers shrink the arena", call="shrink", inputs="shapes", weight=_MINOR),
@@ -129,8 +130,12 @@ _BY_DEFAULT = {
         Scenario("cold-process", "a fresh process's first calls, released together", age="fresh-process", weight=3),
     )
 }
-#: The ways of sharing that ``advise`` compares run only when they are named.
-SCENARIOS = _BY_DEFAULT | {one.name: one for one in ARRANGEMENTS if one.name not in _BY_DEFAULT}
+#: Before 1.30 this fails for every model, which says nothing of the model or of a caller that keeps its inputs.
+_ASYNC_TEMPORARIES = Scenario(
+    "async-temporaries", "run_async, whose inputs die as it returns", call="async-temporaries", intra_op=_INTRA_OP
+)
+#: That, and the ways of sharing that ``advise`` compares, run only when they are named.
+SCENARIOS = _BY_DEFAULT | {one.name: one for one in (_ASYNC_TEMPORARIES, *ARRANGEMENTS) if one.name not in _BY_DEFAULT}
 
 
 def select_scenarios(names: Sequence[str]) -> list[Scenario]:

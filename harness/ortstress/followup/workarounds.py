@@ -90,7 +90,7 @@ def _candidates(finding: Reproducer) -> Iterator[tuple[str, Plan]]:
     """The likeliest first, since time may run out."""
     plan = finding.plan
     scenario, session = plan.scenario, plan.session
-    if finding.result.verdict == "race" and session.has_ort_threads and scenario.call != "async":
+    if finding.result.verdict == "race" and session.has_ort_threads and "async" not in scenario.call:
         yield "one intra-op thread", replace(plan, session=session.without_ort_threads())
     if finding.result.verdict == "race":
         yield from _other_ways_to_call(finding)

@@ -13,6 +13,8 @@ CALL_MAKERS: dict[CallStyle, str] = {
     "iobinding": "calls:bound_run",
     "ortvalues": "calls:ortvalue_run",
     "async": "calls:async_run",
+    "temporaries": "temporaries:run_on_temporaries",
+    "async-temporaries": "temporaries:async_run_on_temporaries",
     "subsets": "calls:subset_run",
     "run-options": "calls:run_with_own_options",
     "shrink": "calls:shrinking_run",

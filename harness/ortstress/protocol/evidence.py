@@ -168,3 +168,5 @@ class GoldenReport:
     load_seconds: float = 0.0
     #: The tensors that the largest node of a call holds at once.
     call_bytes: int = 0
+    #: An output points into an input, and so may not outlive it.
+    borrows_inputs: bool = False

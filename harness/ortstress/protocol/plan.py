@@ -27,6 +27,8 @@ CallStyle = Literal[
     "iobinding",
     "ortvalues",
     "async",
+    "temporaries",
+    "async-temporaries",
     "subsets",
     "run-options",
     "shrink",
@@ -245,4 +247,4 @@ class Plan:
         """The same calls, one at a time, and without ORT's own threads."""
         serial = replace(self, session=self.session.without_ort_threads(), take_turns=True)
         # run_async needs one thread in the pool to run on, which leaves none for the operators.
-        return serial.with_options(**{INTRA_OP: "2"}) if self.scenario.call == "async" else serial
+        return serial.with_options(**{INTRA_OP: "2"}) if "async" in self.scenario.call else serial

@@ -47,7 +47,8 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
             "--in-place needs an IOBinding",
         ),
         (
-            (scenario.call in ("iobinding", "ortvalues", "async") or scenario.on_gpu) and not only_numbers,
+            (scenario.call in ("iobinding", "ortvalues", "async", "async-temporaries") or scenario.on_gpu)
+            and not only_numbers,
             "the Python binding makes this call with numeric tensors only",
         ),
         (scenario.call == "subsets" and len(case.signature.outputs) < 2, "the model has only one output"),

@@ -84,7 +84,7 @@ class ScenarioRun:
             self.spent,
             len(self.runs),
             self._overhead(golden),
-            self._required,
+            self._required or (golden.borrows_inputs and self.plan.scenario.call == "temporaries"),
             self.name in QUICK_TO_SHOW and not (explored and self.plan.scenario.age != "warm"),
             self._seconds_to(MIN_CALLS) if self._deciding else 0.0,
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,

@@ -23,6 +23,7 @@ from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.makers import caller_of, make_call
 from ortstress.worker.profiles import Profile, end_profile, profiled
 from ortstress.worker.sessions import blamed_node, create_session
+from ortstress.worker.temporaries import points_into
 from ortstress.worker.threads import elder
 
 #: Enough to meet noise that shows in one call of a hundred.
@@ -54,6 +55,7 @@ def make_golden_runs(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenRep
         shifted=request.reference is not None and _shifted(answers, ExpectedOutputs.load(request.reference).loosened()),
         call_seconds=statistics.mean(answers.seconds),
         load_seconds=answers.load_seconds,
+        borrows_inputs=runs.borrows_inputs,
     )
 
 
@@ -84,7 +86,7 @@ class _GoldenRuns:
         self._timings: dict[int, list[float]] = {number: [] for number in self._feeds}
         self._noise: dict[int, float] = {}
         self._load_seconds = 0.0
-        self.calls = 0
+        self.calls, self.borrows_inputs = 0, False
         self.profile = Profile([], [], {}, {}, 0, 0)
 
     def make(self) -> ExpectedOutputs:
@@ -121,6 +123,7 @@ class _GoldenRuns:
         held: Sequence[Any] = ()
         for number in self._feeds:
             outputs = self._call(call, number)
+            self.borrows_inputs |= points_into(outputs, self._feeds[number].values())
             values.append([snapshot(output) for output in outputs])
             if number == 0:
                 self.profile = end_profile(caller.session)
