@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 FOLDER = ROOT / "tests" / "real_wrappers"
 WITH_TORCH = ("torch==2.13.0", "onnxruntime", "silero-vad==6.3", "optimum-onnx==0.1.0")
-WITHOUT_TORCH = ("onnxruntime", "rapidocr==3.10.0", "fastembed==0.10.0")
+WITHOUT_TORCH = ("onnxruntime", "rapidocr==3.10.0", "fastembed==0.10.0", "piper-tts==1.8.0")
 
 
 @functools.cache
@@ -43,7 +43,7 @@ def second_opinion(python, *words):
 @pytest.mark.parametrize(
     ("requirements", "module", "make", "samples", "shared"),
     [
-        (WITH_TORCH, "silero", "make", "samples", None),
+        (WITH_TORCH, "silero", "make", "samples", "self._state"),
         (WITH_TORCH, "bound_encoder", "make", "samples", "self._io_binding"),
         (WITH_TORCH, "bound_encoder", "make_unbound", "samples", None),
         (WITHOUT_TORCH, "embedding", "make", "samples", None),
@@ -63,6 +63,15 @@ def test_the_verdict_is_that_of_plain_threads(requirements, module, make, sample
     assert case["stateful"] == (module == "silero")
     if shared:
         assert next(one for one in case["scenarios"] if one["failure"])["failure"]["shared_state"][0] == shared
-    assert second_opinion(python, module, make, samples, "shared") == bool(shared or case["stateful"])
+    assert second_opinion(python, module, make, samples, "shared") == bool(shared)
     if case["stateful"]:
+        assert "one object per stream" in case["notes"][0]
         assert not second_opinion(python, module, make, samples, "streams")
+
+
+def test_a_voice_with_random_operators_is_compared_whole_as_one_shared_object(tmp_path):
+    python = interpreter(WITHOUT_TORCH)
+    words = ["speech.py:make", "--python", python, "--time", "400s", "--seed", 1, "--out", tmp_path]
+    (case,) = cli_json("run", *words, cwd=FOLDER)[1]["cases"]
+    assert (case["verdict"], case["stateful"], case["left_out"]) == ("clean", False, [])
+    assert not second_opinion(python, "speech", "make_without_noise", "samples", "shared")

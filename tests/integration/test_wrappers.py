@@ -9,7 +9,7 @@ import pytest
 
 import ortstress
 import planted
-from support import ROOT, cli, cli_json, needs_interleaver
+from support import ROOT, cli, cli_json, needs_interleaver, save_model
 
 QUICK = {"time": 0.3, "scenario": "interleave", "seed": 1}
 ROWS = [np.full((8, 64), number, np.float32) for number in (0.25, 0.5, 1)]
@@ -136,6 +136,68 @@ def test_a_crash_under_a_schedule_keeps_its_line(project):
     (case,) = ortstress.run("crash.py:make", inputs=[1, 2, 3], workarounds=False, **QUICK).cases
     assert (case.verdict, case.symptom, case.blame) == ("race", "crash", "code")
     assert "crash.py:4" in case.location
+
+
+@pytest.mark.slow
+def test_a_crash_while_no_call_is_stopped_is_no_race(project):
+    """It dies as an object is made after two calls have met, when their trial is over."""
+    (project / "crash.py").write_text(
+        "import os, sys\n"
+        "class make:\n"
+        "    def __init__(self):\n"
+        "        self.inside = []\n"
+        "        if hasattr(sys, 'calls_have_met'):\n"
+        "            os.abort()\n"
+        "    def __call__(self, x):\n"
+        "        self.inside.append(x)\n"
+        "        if len(self.inside) > 1:\n"
+        "            sys.calls_have_met = True\n"
+        "        self.inside.pop()\n"
+        "        return x\n"
+    )
+    (case,) = ortstress.run("crash.py:make", inputs=[1, 2, 3], workarounds=False, **QUICK).cases
+    assert (case.verdict, case.location) == ("inconclusive", None)
+    assert "while no call was stopped" in case.reason
+
+
+def test_a_fault_of_ours_is_on_the_verdicts_line_and_not_the_users(project):
+    (project / "broken.py").write_text(
+        "from app import Plain as make, samples\n"
+        "from ortstress.worker.wrappers import recording, shared_state\n"
+        "shared_state.SharedState.changes = recording.save_feed = lambda *_, **__: 1 / 0\n"
+    )
+    (case,) = ortstress.run("broken.py:make", time=0.5, seed=1).cases
+    assert (case.finding, case.blame) == (None, None)
+    for words in ("interleave could not run", "failed in following a call", "failed in watching a call of ORT"):
+        assert words in case.reason
+    assert sum("ZeroDivisionError" in note for note in case.notes) == 2
+
+
+def test_a_result_that_cannot_be_read_is_not_the_users_error(project):
+    (project / "odd.py").write_text(
+        "class Lazy:\n    def __array__(self, *_, **__):\n        raise TypeError('not here')\n"
+        "def make():\n    return lambda x: [x, Lazy()]\n"
+    )
+    (case,) = ortstress.run("odd.py:make", inputs=[1, 2], **QUICK).cases
+    assert case.verdict == "inconclusive"
+    assert "cannot read result[1] (TypeError: not here)" in case.reason
+
+
+def test_a_bfloat16_value_is_watched_and_its_session_tested_alone(project):
+    save_model(project / "narrow.onnx", "g (bfloat16[8] x) => (float[8] y) { y = Cast<to = 1>(x) }")
+    (project / "narrow.py").write_text(
+        "from app import *\n"
+        "def make():\n"
+        "    session = open_session('narrow.onnx')\n"
+        "    def call(bits):\n"
+        "        value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, 16)\n"
+        "        return value, session.run_with_ort_values(['y'], {'x': value})\n"
+        "    return call\n"
+    )
+    ones_and_twos = [np.full(8, bits, np.uint16) for bits in (0x3F80, 0x4000)]
+    (case,) = ortstress.run("narrow.py:make", inputs=ones_and_twos, save_inputs="saved", **QUICK).cases
+    assert (case.verdict, case.notes[-1]) == ("clean", "narrow.onnx alone is clean")
+    assert [np.load(file)["x"][0] for file in sorted((project / "saved").iterdir())] == [1, 2]
 
 
 WITH_A_CUSTOM_OPERATOR = """

@@ -5,9 +5,23 @@ import pytest
 import ortstress
 from ortstress.results.explain import explain_case
 from ortstress.search.wrappers import remedies
-from support import PLANTED_WRAPPERS
+from support import PLANTED_WRAPPERS, save_model
 
 LOCK, OWN_OBJECT = "a lock around each call", "an object per thread"
+RANDOM_MODEL = """g (float[n,64] x) => (float[m,64] y, float[n,64] noisy) {
+    noise = RandomNormalLike(x)
+    tone = Tanh(x)
+    noisy = Add(tone, noise)
+    draw = RandomUniform<shape = [1], low = 2.0, high = 8.0>()
+    length = Cast<to = 7>(draw)
+    start = Constant<value = int64[1] {0}>()
+    y = Slice(noisy, start, length)
+}"""
+
+
+@pytest.fixture(autouse=True)
+def random_model(project):
+    save_model(project / "random.onnx", RANDOM_MODEL)
 
 
 def hunt(name, **keywords):
@@ -43,6 +57,11 @@ def marked_line(name):
         ("FillsItsArgument", "self.padded", None),
         ("SwitchesProviders", "self.session._sess", "set_providers"),
         ("StreamingWithSharedScratch", "StreamingWithSharedScratch.scratch", None),
+        ("TrendBesideARace", "self.scale", None),
+        ("TrendLosesAnUpdate", "self.trend", None),
+        ("SpeaksAtASharedVolume", "self.volume", None),
+        pytest.param("SpeaksFromASharedBuffer", "self.text", None, marks=pytest.mark.slow),
+        pytest.param("BesideAProxy", "self.scale", None, marks=pytest.mark.slow),
     ],
 )
 def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
@@ -63,6 +82,10 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
         "LockedSetUp",
         "StateInLocals",
         "SoundCache",
+        "Speaks",
+        pytest.param("SpeaksThroughABinding", marks=pytest.mark.slow),
+        pytest.param("SpeaksThroughValues", marks=pytest.mark.slow),
+        pytest.param("SpeaksUntilItDiffers", marks=pytest.mark.slow),
         pytest.param("Asynchronous", marks=pytest.mark.slow),
         pytest.param("ReturnsAFuture", marks=pytest.mark.slow),
     ],
@@ -86,13 +109,16 @@ def test_only_the_remedies_that_work_are_offered(project, name, helping):
     assert f"app.py:{marked_line(name)})" in case.location
 
 
-def test_a_lock_is_not_offered_for_a_buffer_that_escapes_it_however_short_the_trial(project, monkeypatch):
-    monkeypatch.setattr(remedies, "_MOST_SECONDS", 0)
+@pytest.mark.parametrize(("seconds", "passing"), [(0, "unproven"), pytest.param(60, "helps", marks=pytest.mark.slow)])
+def test_a_lock_is_not_offered_for_a_buffer_that_escapes_it_however_short_the_trial(
+    project, monkeypatch, seconds, passing
+):
+    monkeypatch.setattr(remedies, "_MOST_SECONDS", seconds)
     case = hunt("ReturnsItsBuffer", workarounds=True)
     assert {one.name: one.outcome for one in case.workarounds} == {
         LOCK: "fails",
-        "a lock, and a copy of the result made inside it": "helps",
-        OWN_OBJECT: "helps",
+        "a lock, and a copy of the result made inside it": passing,
+        OWN_OBJECT: passing,
     }
 
 
@@ -112,11 +138,46 @@ def test_parts_that_differ_between_serial_runs_are_left_out(project):
     assert set(case.left_out) == {f"result[*].{name}" for name in ("milliseconds", "request", "thread", "trace")}
 
 
-def test_a_stateful_callable_is_tested_with_an_object_per_stream(project):
-    case = hunt("Streaming")
-    assert (case.verdict, case.stateful) == ("clean", True)
-    assert "one object per stream" in case.reason
+def test_a_wrong_number_that_lasts_is_not_taken_for_a_timing(project):
+    case = hunt("SpoilsALibrary")
+    assert (case.verdict, case.left_out) == ("race", ())
+
+
+@pytest.mark.slow
+def test_a_timing_that_only_a_slow_call_moves_is_left_out(project):
+    case = hunt("WithACoarseTiming", scenario="values")
+    assert (case.verdict, case.left_out) == ("clean", ("result['was_slow']",))
+
+
+def test_an_unguarded_stream_is_a_race_and_the_advice_is_an_object_each(project):
+    case = hunt("Streaming", workarounds=True)
+    assert (case.verdict, case.blame, case.stateful) == ("race", "code", True)
+    assert f"app.py:{marked_line('Streaming')})" in case.location
     assert "self.state (app.py:" in case.notes[0]
+    assert "one object per stream" in case.notes[0]
+    assert OWN_OBJECT in {one.name for one in case.workarounds if one.outcome == "helps"}
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario"),
+    [
+        ("SoundTrend", ()),
+        pytest.param("SoundTrend", "values", marks=pytest.mark.slow),
+        pytest.param("LockedStreaming", (), marks=pytest.mark.slow),
+        pytest.param("StreamingInTheClass", (), marks=pytest.mark.slow),
+        pytest.param("Streaming", "per-thread", marks=pytest.mark.slow),
+    ],
+)
+def test_a_stateful_callable_that_answers_as_in_a_serial_order_is_clean(project, name, scenario):
+    case = hunt(name, scenario=scenario)
+    assert (case.verdict, case.stateful, case.left_out) == ("clean", True, ())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Streaming", "TrendBesideARace"])
+def test_the_hammer_alone_finds_answers_of_no_serial_order(project, name):
+    case = hunt(name, scenario="values")
+    assert (case.verdict, case.symptom, case.stateful) == ("race", "wrong-output", True)
 
 
 def test_a_flag_that_follows_the_input_is_state_and_no_bookkeeping(project):
@@ -136,8 +197,8 @@ def test_a_changed_input_is_named_as_misuse(project):
     assert any("an input is changed while a run" in note for note in case.notes)
 
 
-def test_state_that_all_objects_share_is_a_serial_fault(project):
-    case = hunt("StreamingInTheClass")
+def test_an_object_per_stream_is_a_serial_fault_where_they_share_their_state(project):
+    case = hunt("StreamingInTheClass", scenario="per-thread")
     assert (case.verdict, case.stateful, case.blame) == ("serial-fault", True, "code")
 
 

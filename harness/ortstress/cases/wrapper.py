@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.cases.graphs.files import read_model
+from ortstress.cases.graphs.randomness import find_randomness, random_operators_in_ort_format
 from ortstress.cases.inputs.readers import DEFAULT_FUNCTIONS, natural_order, read_samples
 from ortstress.config.functions import named_function
 from ortstress.errors import SetupError
@@ -71,6 +73,17 @@ def accepted(workers: WorkerPool, reply: Reply | Refused) -> Reply:
     lacks_a_package = "ModuleNotFoundError" in reply.message.rpartition("\n")[2]
     remedy = f"\nIt ran in {workers.runtime.python}. Give --python the interpreter that has your packages."
     raise SetupError(reply.message + (remedy if lacks_a_package else ""))
+
+
+def random_outputs(model: Path) -> tuple[str, ...] | None:
+    """Of a model that a wrapper has loaded. None where any output may be."""
+    try:
+        graph = read_model(model).model
+    except SetupError:  # It was a temporary file, say. Testing it alone reports that.
+        return ()
+    if graph is None:
+        return None if random_operators_in_ort_format(model.read_bytes()) else ()
+    return find_randomness(graph).outputs
 
 
 def _request_for_samples(wrapper: Wrapper, opened: Opened, inputs: Any) -> CollectSamples:

@@ -3,64 +3,127 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ortstress.judge.stats import control_calls_needed
 from ortstress.judge.unfailed import MIN_CALLS
 from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.schedules import Exploration
 from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult, Workaround
 from ortstress.wording import count
 
 #: A remedy helps when the failure, at the rate seen, would have missed its calls with at most this chance.
 _REMEDY_CHANCE = 0.05
+_QUOTED = 200
 
 
-def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], *, shares_a_session: bool) -> CaseResult:
-    """``shares_a_session``: the wrapper lets two calls into one session at once."""
+@dataclass(frozen=True)
+class Usage:
+    """What a wrapper was seen to do with its sessions."""
+
+    #: It lets two calls into one session at once.
+    shares_a_session: bool = False
+    #: The scenarios that let an input die as it does, while ORT still uses that.
+    dead_inputs: tuple[str, ...] = ()
+    #: It crashed or hung while a session that it had let go of still had a callback of ``run_async`` to finish.
+    died_with_an_orphan: bool = False
+
+
+def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage) -> CaseResult:
     finding = wrapper.finding
-    # Under a chosen schedule only one call is ever inside ORT.
-    is_scheduled = bool(finding and finding.schedule and finding.verdict == "race")
-    failing = [one for one in sessions if one.finding and _reaches_the_wrapper(one.finding, wrapper, shares_a_session)]
-    notes = tuple(_alone(one, explains=one in failing) for one in sessions)
+    failing = [one for one in sessions if one.finding and _reaches_the_wrapper(one.finding, wrapper, usage)]
+    gravest = min(failing, key=lambda one: FINDINGS.index(one.verdict), default=None)
+    unproven = [one for one in sessions if one.verdict != "clean" and not _is_cleared_by_its_finding(one)]
+    is_own = finding is not None and _is_its_own(finding, usage)
+    notes = [_alone(one, is_reached=one in failing) for one in sessions if is_own or one is not gravest]
     if not sessions:
-        notes = ("no call of an ORT session was seen, so only your own code was tested",)
+        notes = ["no call of an ORT session was seen, so only your own code was tested"]
     wrapper = replace(wrapper, notes=(*wrapper.notes, *notes))
-    if failing and not is_scheduled:
-        session = min(failing, key=lambda one: FINDINGS.index(one.verdict))
-        seen = "your code fails too" if finding else "your code lets it happen, although it did not show there"
-        return replace(
-            session,
-            name=wrapper.name,
-            blame="onnxruntime",
-            calls=session.calls + wrapper.calls,
-            notes=(f"{session.name} fails without your code, on the feeds that it sent; {seen}", *session.notes),
-            first_failure_seconds=wrapper.first_failure_seconds
-            or wrapper.seconds + (session.first_failure_seconds or 0),
-            seconds=wrapper.seconds + session.seconds,
-        )
-    unproven = [one for one in sessions if one.verdict != "clean" and not one.finding]
-    if finding:
-        is_pythons = (
-            finding.symptom == "error" and finding.failure and "ONNXRuntimeError" not in finding.failure.message
-        )
-        return replace(wrapper, blame="code" if is_scheduled or is_pythons or not unproven else None)
-    if wrapper.verdict == "clean" and wrapper.excluded_rate is None and unproven and shares_a_session:
-        reason = f"your code passed at every line, but {unproven[0].name} alone is not proved: {unproven[0].reason}"
-        return replace(wrapper, verdict="inconclusive", reason=reason)
-    return wrapper
+    if gravest and not is_own:
+        return _as_the_sessions(wrapper, gravest)
+    if finding is None:
+        return _without_a_finding(wrapper, unproven, usage)
+    if gravest:
+        reason = f"{wrapper.reason}; {gravest.name} alone has a {gravest.verdict} too, which is ONNX Runtime's"
+        is_caused = not finding.schedule and any(_may_cause(one, finding) for one in failing)
+        return replace(wrapper, reason=reason, blame=None if is_caused else "code")
+    if usage.died_with_an_orphan and finding.symptom in ("hang", "crash"):
+        note = "a session was destroyed before the callback of its run_async had returned; keep it alive for longer"
+        return replace(wrapper, blame="onnxruntime", notes=(*wrapper.notes, note))
+    if usage.dead_inputs and not is_own:
+        note = "ORT went on using an input that your code had let go of; keep it alive, or use a newer release"
+        return replace(wrapper, blame="onnxruntime", notes=(*wrapper.notes, note))
+    return replace(wrapper, blame="code" if is_own or not unproven else None)
 
 
-def _reaches_the_wrapper(failed: ScenarioResult, wrapper: CaseResult, shares_a_session: bool) -> bool:
+def _is_its_own(finding: ScenarioResult, usage: Usage) -> bool:
+    """The finding stands whatever the sessions do alone. Under a schedule only one call is ever inside ORT."""
+    failure = finding.failure
+    if usage.dead_inputs or failure is None:
+        return False
+    is_pythons = finding.symptom == "error" and "ONNXRuntimeError" not in failure.message
+    return is_pythons or bool(finding.schedule and finding.verdict == "race")
+
+
+def _may_cause(session: CaseResult, error: ScenarioResult) -> bool:
+    """Python may raise over a wrong output, but not on one thread over one that takes two callers."""
+    assert session.finding is not None
+    takes_two = session.verdict == "race" and not session.finding.inside_operator
+    return session.symptom == "wrong-output" and (error.verdict == "race" or not takes_two)
+
+
+def _is_cleared_by_its_finding(session: CaseResult) -> bool:
+    """A race is as far as a hunt goes. A serial fault can end it before any two calls have met."""
+    return session.verdict == "race" or any(
+        one.name == "values" and one.verdict == "clean" for one in session.scenarios if session.finding
+    )
+
+
+def _reaches_the_wrapper(failed: ScenarioResult, wrapper: CaseResult, usage: Usage) -> bool:
+    if failed.name in usage.dead_inputs:
+        return True
     if failed.verdict == "serial-fault":  # It may have come from a feed of ours.
         return wrapper.verdict == "serial-fault" or wrapper.stateful
     own_sessions = failed.name == "per-thread" or bool(failed.schedule and failed.schedule.own_session)
-    return failed.inside_operator or shares_a_session or (own_sessions and bool(wrapper.finding))
+    return failed.inside_operator or usage.shares_a_session or (own_sessions and bool(wrapper.finding))
 
 
-def _alone(session: CaseResult, *, explains: bool) -> str:
-    if session.finding and not explains:
-        evidence = session.bundle or session.reason
-        return f"{session.name} alone has a {session.verdict}, which your code does not reach: {evidence}"
+def _as_the_sessions(wrapper: CaseResult, session: CaseResult) -> CaseResult:
+    seen = "your code lets it happen, although it did not show there"
+    if wrapper.finding and (failure := wrapper.finding.failure):
+        what = f"{failure.difference.name} {failure.difference.summary}" if failure.difference else failure.message
+        where = f", in {wrapper.location}" if wrapper.location else ""
+        seen = f"your code fails too{where}: {wrapper.symptom} in {wrapper.reason} ({what.strip()[:_QUOTED]})"
+    heading = f"{session.name} fails without your code, on the feeds that it sent; {seen}"
+    return replace(
+        session,
+        name=wrapper.name,
+        blame="onnxruntime",
+        stateful=wrapper.stateful,
+        calls=session.calls + wrapper.calls,
+        notes=(heading, *session.notes, *wrapper.notes),
+        first_failure_seconds=wrapper.first_failure_seconds or wrapper.seconds + (session.first_failure_seconds or 0),
+        seconds=wrapper.seconds + session.seconds,
+    )
+
+
+def _without_a_finding(wrapper: CaseResult, unproven: Sequence[CaseResult], usage: Usage) -> CaseResult:
+    if wrapper.verdict == "clean" and usage.dead_inputs:
+        reason = "ORT went on using an input that your code had let go of, although no answer was wrong; keep it alive"
+        return replace(wrapper, verdict="inconclusive", reason=reason, excluded_rate=None)
+    if wrapper.verdict == "clean" and wrapper.excluded_rate is None and unproven and usage.shares_a_session:
+        reason = f"your code passed at every line, but {unproven[0].name} alone is not proved: {unproven[0].reason}"
+        return replace(wrapper, verdict="inconclusive", reason=reason)
+    gaps = [f"{one.name} alone {'is not proved' if one.calls else 'could not be tested'}" for one in unproven]
+    return replace(wrapper, reason="; ".join([wrapper.reason, *gaps]))
+
+
+def _alone(session: CaseResult, *, is_reached: bool) -> str:
+    if session.finding:
+        reach = "can reach" if is_reached else "does not reach"
+        return (
+            f"{session.name} alone has a {session.verdict}, which your code {reach}: {session.bundle or session.reason}"
+        )
     return f"{session.name} alone is {session.verdict}" + ("" if session.verdict == "clean" else f": {session.reason}")
 
 
@@ -69,7 +132,7 @@ def calls_to_prove_a_remedy(finding: ScenarioResult) -> int:
 
 
 def on_remedy(name: str, finding: ScenarioResult, explored: Evidence, hammered: Evidence) -> Workaround:
-    """A remedy is first held against the schedule that failed, so passing any means passing that."""
+    """A remedy may only move the race to another line, so one that a schedule calls for must pass them all."""
     calls = explored.calls + hammered.calls
     if failure := explored.failure or hammered.failure:
         return Workaround(
@@ -78,9 +141,10 @@ def on_remedy(name: str, finding: ScenarioResult, explored: Evidence, hammered: 
             f"{failure.symptom} still" + (f" ({failure.message[:100]})" if failure.message else ""),
             calls,
         )
-    tried = len(explored.exploration.tried) if explored.exploration else 0
-    is_proved = bool(tried) if finding.schedule else hammered.calls >= calls_to_prove_a_remedy(finding)
-    planned = len(explored.exploration.planned) if explored.exploration else 0
+    exploration = explored.exploration or Exploration()
+    tried, planned = len(exploration.tried), len(exploration.planned)
+    is_explored = bool(tried) and exploration.finished and not exploration.obstacle
+    is_proved = is_explored if finding.schedule else hammered.calls >= calls_to_prove_a_remedy(finding)
     share = f"{tried:,} of " if tried < planned else ""
     evidence = f"no failure in {share}{count(planned, 'schedule')} and {count(hammered.calls, 'hammered call')}"
     return Workaround(name, "helps" if is_proved else "unproven", evidence, calls)

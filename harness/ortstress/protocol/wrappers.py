@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Union
 
 from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
-from ortstress.protocol.plan import Plan, SessionSpec
+from ortstress.protocol.plan import CallStyle, Plan, SessionSpec
 from ortstress.protocol.replies import Refused
 from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
 from ortstress.protocol.schedules import Exploration
@@ -91,6 +91,7 @@ class RecordedSession:
     #: A folder with the feeds that it was sent.
     feeds: str
     feed_count: int
+    runs_async: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,10 @@ class WrapperGolden:
     #: What a call leaves changed, each with the line that changes it.
     state: tuple[str, ...] = ()
     sessions: tuple[RecordedSession, ...] = ()
+    #: Of a stateful one: how two objects disturb each other on one thread, where they share their state.
+    disturbance: Failure | None = None
+    #: The ways of calling in which it lets an input die that ORT still uses.
+    dead_inputs: tuple[CallStyle, ...] = ()
 
     @property
     def stateful(self) -> bool:
@@ -129,6 +134,22 @@ class CallWrapper(WrapperRequest[Evidence]):
     repeats: bool = True
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """A call was wrong only in single numbers or words, which may be timings that no golden run was slow enough for."""
+
+    parts: tuple[str, ...]
+    sample: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class IsOnlyTiming(WrapperRequest[Union[bool, Refused]]):
+    """For a fresh worker. In one that a race has damaged, every call may differ."""
+
+    doubt: Doubt
+
+
 @dataclass
 class Notebook:
     """What a wrapper's workers learn on the way. It is a file, as the worker may not survive what it has seen."""
@@ -140,8 +161,19 @@ class Notebook:
     misuse: dict[str, str] = field(default_factory=dict)
     #: Two calls were inside one session at once.
     shares_a_session: bool = False
-    #: The schedule that is being tried, as the failure that it is if the worker dies.
+    #: The schedule whose stop a call has come to, as the failure that it is if the worker dies.
     trying: Failure | None = None
+    doubt: Doubt | None = None
+    #: Those that the golden runs have called, each under the text of its spec.
+    sessions: dict[str, RecordedSession] = field(default_factory=dict)
+    #: By model: the outputs that descend from a random operator; None where any may.
+    random_outputs: dict[str, tuple[str, ...] | None] = field(default_factory=dict)
+    #: A session has been destroyed, and the callback of its ``run_async`` has not returned.
+    has_orphaned_callback: bool = False
+    #: Rounds of the hammer on a stateful object whose calls had too many possible orders to be judged.
+    undecided_rounds: int = 0
+    #: What ortstress was doing inside the user's calls when it raised, and the traceback.
+    own_faults: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, wrapper: Wrapper) -> Notebook:

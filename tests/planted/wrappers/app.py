@@ -16,10 +16,10 @@ MODEL = "model.onnx"
 WIDTH = 64
 
 
-def open_session():
+def open_session(model=MODEL):
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
-    return ort.InferenceSession(Path(MODEL), options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(Path(model), options, providers=["CPUExecutionProvider"])
 
 
 def samples():
@@ -149,7 +149,7 @@ def lazy_global():
 
 class StateOnSelf(Plain):
     def __call__(self, x):
-        self.scale = float(np.abs(x).max())  # StateOnSelf
+        self.scale = float(np.abs(x).max())  # StateOnSelf TrendBesideARace BesideAProxy
         y = self.session.run(None, {"x": x / self.scale})[0]
         return {"scores": y * self.scale}
 
@@ -247,24 +247,156 @@ class Streaming(Plain):
         self.state = np.zeros((8, WIDTH), np.float32)
 
     def __call__(self, x):
-        self.state = super().__call__(x + self.state)
+        self.state = super().__call__(x + self.state)  # Streaming
         return self.state.copy()
 
 
-class StreamingWithSharedScratch(Streaming):
+class LockedStreaming(Streaming):
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+    def __call__(self, x):
+        with self.lock:
+            return super().__call__(x)
+
+
+class StreamingWithSharedScratch(LockedStreaming):
+    """Its lock is the object's, and its scratch the class's."""
+
     scratch = np.zeros((8, WIDTH), np.float32)
 
     def __call__(self, x):
-        self.scratch[:] = x  # StreamingWithSharedScratch
-        return super().__call__(self.scratch)
+        with self.lock:
+            self.scratch[:] = x  # StreamingWithSharedScratch
+            return Streaming.__call__(self, self.scratch)
 
 
 class StreamingInTheClass(Plain):
-    state = np.zeros((8, WIDTH), np.float32)
+    state, lock = np.zeros((8, WIDTH), np.float32), threading.Lock()
 
     def __call__(self, x):
-        self.state[:] = super().__call__(x + self.state)
-        return self.state.copy()
+        with self.lock:
+            self.state[:] = super().__call__(x + self.state)
+            return self.state.copy()
+
+
+class SoundTrend(StateInLocals):
+    """Only one part of its result depends on earlier calls."""
+
+    trend = 0.0
+
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+    def follow(self, value):
+        with self.lock:
+            self.trend = (self.trend + value) / 2
+            return self.trend
+
+    def __call__(self, x):
+        result = super().__call__(x)
+        return {**result, "trend": self.follow(float(result["scores"].sum()))}
+
+
+class TrendBesideARace(SoundTrend, StateOnSelf):
+    def __call__(self, x):
+        return {**StateOnSelf.__call__(self, x), "trend": self.follow(float(x.sum()))}
+
+
+class TrendLosesAnUpdate(SoundTrend):
+    def follow(self, value):
+        trend = (self.trend + value) / 2
+        self.trend = trend  # TrendLosesAnUpdate
+        return trend
+
+
+class Speaks:
+    """Its model adds noise, and draws how long its output is."""
+
+    def __init__(self):
+        self.session = open_session("random.onnx")
+
+    def speak(self, x):
+        return self.session.run(None, {"x": x})[0]
+
+    def __call__(self, x):
+        volume = float(np.abs(x).max())
+        return self.speak(x) * volume
+
+
+class SpeaksAtASharedVolume(Speaks):
+    def __call__(self, x):
+        self.volume = float(np.abs(x).max())  # SpeaksAtASharedVolume
+        return self.speak(x) * self.volume
+
+
+class SpeaksFromASharedBuffer(Speaks):
+    def __call__(self, x):
+        self.text = x  # SpeaksFromASharedBuffer
+        return self.speak(self.text)
+
+
+class SpeaksThroughABinding(Speaks):
+    def speak(self, x):
+        binding = self.session.io_binding()
+        binding.bind_cpu_input("x", x)
+        binding.bind_output("noisy")
+        self.session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
+
+class SpeaksThroughValues(Speaks):
+    def speak(self, x):
+        return self.session.run_with_ort_values(["y"], {"x": ort.OrtValue.ortvalue_from_numpy(x)})[0].numpy().copy()
+
+
+class SpeaksUntilItDiffers(Speaks):
+    def speak(self, x):
+        first = super().speak(x)
+        while np.array_equal(second := super().speak(x), first):
+            pass
+        return second
+
+
+class Proxy:
+    """Like those of wrapt and of lazy importers, it answers for an object that is not there yet."""
+
+    __module__ = property(lambda self: self.target.__module__)
+    __class__ = property(lambda self: self.target.__class__)
+
+
+class BesideAProxy(StateOnSelf):
+    def __init__(self):
+        super().__init__()
+        self.proxy = Proxy()
+
+
+class SpoilsALibrary(Plain):
+    """Two calls that meet leave an installed module changed for good, and every answer after them is wrong."""
+
+    busy = False
+
+    def __call__(self, x):
+        np.spoiled = getattr(np, "spoiled", False) or self.busy
+        self.busy = True  # SpoilsALibrary
+        y = super().__call__(x)
+        self.busy = False
+        return {"y": y, "label": int(y.argmax()) + np.spoiled}
+
+
+class WithACoarseTiming(Plain):
+    """No golden call is slow enough to move it, but the machine stalls once under the callers."""
+
+    has_stalled = False
+
+    def __call__(self, x):
+        start = time.perf_counter()
+        if threading.current_thread().name.startswith("caller") and not self.has_stalled:
+            self.has_stalled = True
+            time.sleep(0.3)
+        return {"y": super().__call__(x), "was_slow": time.perf_counter() - start > 0.25}
 
 
 class IgnoresItsInput(Plain):

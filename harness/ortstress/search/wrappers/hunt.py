@@ -8,18 +8,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from ortstress.cases.inputs.readers import natural_order
 from ortstress.cases.saved_inputs import folder_for, save_inputs
 from ortstress.cases.wrapper import open_wrapper
 from ortstress.config.providers import find_provider
-from ortstress.config.scenarios import wrapper_scenarios
-from ortstress.judge.blame import with_blame
+from ortstress.judge.blame import Usage, with_blame
 from ortstress.judge.case import on_case
 from ortstress.judge.exploration import seconds_to_finish
-from ortstress.judge.golden import on_failed_golden_runs
 from ortstress.judge.unfailed import not_run, without_failure
+from ortstress.judge.wrappers import before_the_hunt, on_investigated, on_undecided_rounds, with_its_gaps
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan, Scenario, SessionSpec
-from ortstress.protocol.wrappers import MAX_SAMPLES, Function
+from ortstress.protocol.wrappers import MAX_SAMPLES, Function, WrapperGolden
 from ortstress.results.records import CaseResult, ScenarioResult, Suspect
 from ortstress.search.campaign import FollowUp, Observer
 from ortstress.search.hunt import FOLLOW_UP_SECONDS
@@ -27,12 +27,16 @@ from ortstress.search.investigation import investigate
 from ortstress.search.jobs import Job
 from ortstress.search.wrappers.experiments import WrapperExperiments
 from ortstress.search.wrappers.remedies import try_remedies
+from ortstress.search.wrappers.scenarios import wrapper_scenarios
 from ortstress.search.wrappers.sessions import hunt_alone
 
 #: Of the case's time: one pass of the golden runs, of which there are three, and the sessions alone.
 _GOLDEN_SHARE, _SESSIONS_SHARE = 0.05, 0.2
 #: Of what is left, for each scenario's first turn, and then for its second.
-_TURNS = (("interleave", 0.6), ("cold", 0.15), ("values", 0.4), ("streams", 0.4), ("interleave", 0.8))
+_TURNS = (
+    *(("interleave", 0.6), ("cold", 0.15), ("values", 0.4), ("interleave-streams", 0.5), ("streams", 0.4)),
+    *(("interleave", 0.8), ("interleave-streams", 0.8)),
+)
 _SHORTEST_TURN = 0.1
 #: The first schedules are the likeliest, and are tried on any budget.
 _SHORTEST_EXPLORING = 1.0
@@ -55,19 +59,15 @@ class WrapperHunt:
         wrapper, self._given = open_wrapper(job.workers, job.target.source, self._settings.inputs)
         self._experiments = WrapperExperiments(job.workers, wrapper, self._settings.seed, _GOLDEN_SHARE * seconds)
         self._golden = self._experiments.goldens
-        scenarios = wrapper_scenarios(self._settings.scenario, stateful=self._golden.stateful)
+        scenarios = wrapper_scenarios(self._settings.scenario, self._golden)
         self._plans = {one.name: Plan(one, SessionSpec(wrapper.scratch), self._settings.threads) for one in scenarios}
         self._deciding = next(name for name in ("values", "streams", *self._plans) if name in self._plans)
 
     def run(self, on_finding: Callable[[CaseResult], None]) -> CaseResult:
         """``on_finding`` gets a finding before the slow part begins."""
         notes = self._saved_inputs()
-        if self._golden.report.failure:
-            self._first_failure, plan = time.monotonic() - self._start, self._plans[self._deciding]
-            failed = on_failed_golden_runs(plan, self._golden.report, self._experiments.conditions)
-            if self._golden.stateful:
-                failed = replace(failed, reason="two objects disturb each other even on one thread: they share state")
-            self._settled[plan.scenario.name] = failed
+        if settled := before_the_hunt(self._plans[self._deciding], self._golden, self._experiments.conditions):
+            self._first_failure, self._settled[self._deciding] = time.monotonic() - self._start, settled
         else:
             self._hunt()
         result = self._result(notes)
@@ -75,8 +75,10 @@ class WrapperHunt:
             on_finding(result)
         self._say("its sessions alone")
         each = _SESSIONS_SHARE * self._seconds / max(1, len(self._golden.sessions))
-        sessions = [hunt_alone(self._job, one, each, self._follow_up) for one in self._golden.sessions]
-        result = with_blame(result, sessions, shares_a_session=self._experiments.notebook.shares_a_session)
+        dead_inputs, notebook = self._golden.dead_inputs, self._experiments.notebook
+        sessions = [hunt_alone(self._job, one, dead_inputs, each, self._follow_up) for one in self._golden.sessions]
+        usage = Usage(notebook.shares_a_session, dead_inputs, self._experiments.died_with_an_orphan)
+        result = with_its_gaps(with_blame(result, sessions, usage), notebook.own_faults)
         if result.blame != "onnxruntime" and result.verdict == "race" and self._settings.workarounds:
             self._say("remedies")
             assert result.finding is not None
@@ -96,7 +98,7 @@ class WrapperHunt:
         names = [name if names.count(name) == 1 else f"{at}-{name}" for at, name in enumerate(names)]
         return [
             save_inputs(
-                (Path(one.feeds, f"{number}.npz") for number in range(one.feed_count)),
+                sorted(Path(one.feeds).glob("*.npz"), key=natural_order),
                 folder_for(root, name, alone=len(sessions) == 1),
             )
             for name, one in zip(names, sessions, strict=True)
@@ -111,43 +113,48 @@ class WrapperHunt:
             if any(one.failure for one in self._settled.values()):
                 break
             if name in self._plans and not is_done:
-                self._take_turn(
-                    name, max(share * left, _SHORTEST_EXPLORING if name == "interleave" else _SHORTEST_TURN)
-                )
+                explores = self._plans[name].scenario.detector == "interleave"
+                self._take_turn(name, max(share * left, _SHORTEST_EXPLORING if explores else _SHORTEST_TURN))
 
-        exploring = self._runs.get("interleave", []) if "interleave" not in self._settled else []
-        needed = seconds_to_finish(exploring) if exploring else 0.0
-        if needed and any(one.verdict == "race" for one in self._settled.values()):
-            self._take_turn("interleave", _SECONDS_FOR_A_LINE)
-        elif 0 < needed < _SECONDS_TO_FINISH and not self._settled:
-            self._take_turn("interleave", 2 * _SECONDS_TO_FINISH)
+        for name, plan in self._plans.items():
+            explores = plan.scenario.detector == "interleave" and name in self._runs and name not in self._settled
+            needed = seconds_to_finish(self._runs[name]) if explores else 0.0
+            races = [one for one in self._settled.values() if one.verdict == "race"]
+            if needed and races and not any(one.schedule for one in races):
+                self._take_turn(name, _SECONDS_FOR_A_LINE)
+            elif 0 < needed < _SECONDS_TO_FINISH and not self._settled:
+                self._take_turn(name, 2 * _SECONDS_TO_FINISH)
 
     def _take_turn(self, name: str, seconds: float) -> None:
         self._say(name)
         plan, runs = self._plans[name], self._runs.setdefault(name, [])
+        if settled := before_the_hunt(plan, self._golden, self._experiments.conditions):
+            self._settled[name] = settled
+            return
         runs.append(self._experiments.run(plan, seconds, explored=runs[-1].exploration if runs else None))
         if runs[-1].failure:
             failed_after = time.monotonic() - self._start - (runs[-1].seconds - runs[-1].seconds_exposed)
             self._say(f"{name}: failed, running the control")
             if result := investigate(self._experiments, plan, runs, FOLLOW_UP_SECONDS):
-                self._settled[name], self._first_failure = result, self._first_failure or failed_after
+                self._settled[name] = result = on_investigated(plan, result, runs)
+                self._first_failure = self._first_failure or (failed_after if result.failure else None)
 
     def _scenario(self, scenario: Scenario) -> ScenarioResult:
         name, conditions = scenario.name, self._experiments.conditions
         if name in self._settled:
             return self._settled[name]
         if not self._runs.get(name):
-            return not_run(name, settled=bool(self._settled))
+            return not_run(name, settled=any(one.failure for one in self._settled.values()))
         conditions = replace(conditions, on_host=scenario.detector == "interleave")
-        return without_failure(self._plans[name], self._runs[name], self._golden.report, conditions)
+        result = without_failure(self._plans[name], self._runs[name], self._golden.report, conditions)
+        puts_in_order = scenario.detector == "hammer" and scenario.sharing == "shared"
+        return on_undecided_rounds(result, self._experiments.notebook.undecided_rounds * puts_in_order)
 
     def _result(self, notes: list[str]) -> CaseResult:
         golden, notebook, seconds = self._golden, self._experiments.notebook, time.monotonic() - self._start
         scenarios = [self._scenario(plan.scenario) for plan in self._plans.values()]
         ep = find_provider(golden.sessions[0].spec.provider).name if golden.sessions else "cpu"
-        case = on_case(
-            self._job.target.name, ep, scenarios, ("values", "streams"), seconds=seconds, stateful=golden.stateful
-        )
+        case = on_case(self._job.target.name, ep, scenarios, ("values", "streams"), seconds=seconds)
         misuse = [Suspect(place, f"misuse: {what}") for what, place in notebook.misuse.items()]
         notes = [
             *notes,
@@ -158,6 +165,7 @@ class WrapperHunt:
         return replace(
             case,
             first_failure_seconds=self._first_failure,
+            stateful=golden.stateful,
             noise=notebook.noise,
             left_out=tuple(sorted(notebook.left_out)),
             suspects=() if case.finding else (*case.suspects, *misuse),
@@ -168,12 +176,10 @@ class WrapperHunt:
     def _notes(self, ep: str) -> list[str]:
         golden, settings, notes = self._golden, self._settings, []
         if golden.stateful:
-            state = f" Each call changes {', '.join(golden.state[:_MOST_NAMED])}." if golden.state else ""
-            notes.append(
-                f"the callable is stateful: {', '.join(golden.history_parts[:_MOST_NAMED])} depends on earlier calls. "
-                f"Use one object per stream, which is what was tested.{state} If that part is only bookkeeping, return "
-                "the result without it, and a shared object is tested"
-            )
+            notes.append(_advice_on_state(golden))
+        random = self._experiments.notebook.random_outputs
+        for name in dict.fromkeys(one.name for one in golden.sessions if one.spec.model in random):
+            notes.append(f"{name} has a random operator, so a feed that came again was given the same draw")
         if self._given == 1 and golden.samples > 1:
             notes.append(f"there was one sample, so {golden.samples - 1} more were derived from its arrays")
         elif 0 < golden.samples < self._given:
@@ -183,6 +189,20 @@ class WrapperHunt:
         if settings.option or settings.ep_option or asked != {ep}:
             notes.append("your code opens its own sessions, so --ep, --option and --ep-option did not apply")
         return notes
+
+
+def _advice_on_state(golden: WrapperGolden) -> str:
+    state = f" Each call changes {', '.join(golden.state[:_MOST_NAMED])}." if golden.state else ""
+    streams = (
+        "A second object shares that state, so the streams of two callers get mixed even with one each"
+        if golden.disturbance
+        else "Even a lock mixes the streams of two callers. If that matters, use one object per stream, which "
+        "--scenario per-thread tests alone"
+    )
+    return (
+        f"the callable is stateful: {', '.join(golden.history_parts[:_MOST_NAMED])} depends on earlier calls, so a "
+        f"shared one must answer as in some serial order of its calls.{state} {streams}"
+    )
 
 
 def _waiting_at(case: CaseResult) -> str | None:

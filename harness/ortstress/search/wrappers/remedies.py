@@ -34,7 +34,7 @@ def try_remedies(experiments: WrapperExperiments, plan: Plan, finding: ScenarioR
     yield (lock := tried("a lock around each call", locked))
     if lock.outcome == "fails":
         yield tried("a lock, and a copy of the result made inside it", locked, copies=True)
-    if plan.scenario.sharing == "shared":
+    if plan.scenario.sharing == "shared" and not experiments.goldens.disturbance:
         yield tried("an object per thread", replace(plan, scenario=replace(plan.scenario, sharing="per-thread")))
     if plan.scenario.age != "warm" or (plan.schedule and not plan.schedule.history):
         yield tried("one call before the threads start", replace(plan, warm_up=True))

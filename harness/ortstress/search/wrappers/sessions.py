@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,14 +31,18 @@ class _Quiet:
         pass
 
 
-def hunt_alone(wrapper: Job, recorded: RecordedSession, seconds: float, follow_up: FollowUp) -> CaseResult:
+def hunt_alone(
+    wrapper: Job, recorded: RecordedSession, dead_inputs: Sequence[str], seconds: float, follow_up: FollowUp
+) -> CaseResult:
+    """``dead_inputs`` names the scenarios that let an input die as the wrapper does."""
     spec, own = recorded.spec, wrapper.target.settings
     provider, libraries = find_provider(spec.provider), tuple(map(Path, spec.custom_ops))
     if not recorded.feed_count:
-        return unsupported_case(recorded.name, provider.name, "its inputs were on a device, and could not be recorded")
+        return unsupported_case(recorded.name, provider.name, "it took no feed that could be recorded")
+    scenarios = (*_SCENARIOS, *["async"] * recorded.runs_async, *dead_inputs)
     changes = {"inputs": Path(recorded.feeds), "option": spec.options, "ep_option": spec.provider_options}
     plain: dict[str, object] = {"shape": {}, "in_place": {}, "op": (), "shard": None, "save_inputs": None}
-    settings = own.model_copy(update={**changes, **plain, "custom_ops": libraries, "scenario": _SCENARIOS})
+    settings = own.model_copy(update={**changes, **plain, "custom_ops": libraries, "scenario": scenarios})
     unasked = {one.resolve() for one in libraries} - {one.resolve() for one in own.custom_ops}
 
     def document(experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:

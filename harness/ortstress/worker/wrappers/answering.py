@@ -30,6 +30,7 @@ def answer(request: asked.WrapperRequest[Any], heartbeat: Heartbeat) -> object:
     try:
         if not _benches:
             _benches.append(Bench(request.wrapper, heartbeat))
+        vars(_benches[0].notebook).update(vars(asked.Notebook.of(request.wrapper)))  # The harness writes in it too.
         return _answer(request, _benches[0])
     except UsersError as error:
         return Refused(str(error))
@@ -45,7 +46,9 @@ def _answer(request: object, bench: Bench) -> object:
     if isinstance(request, asked.MakeWrapperGoldenRuns):
         bench.heartbeat.vitals.idle_patience = UNKNOWN_PATIENCE[0]
         return make_golden_runs(bench, request.seconds)
+    if isinstance(request, asked.IsOnlyTiming):
+        return bench.is_only_timing(request.doubt)
     assert isinstance(request, asked.CallWrapper)
-    vars(bench.notebook).update(vars(asked.Notebook.of(request.wrapper)))  # The harness may have allowed some noise.
+    bench.forget_new_draws()
     bench.heartbeat.expect(request.plan.threads * bench.golden.slowest_call + bench.golden.make_seconds)
     return (interleave if request.plan.scenario.detector == "interleave" else hammer)(bench, request)

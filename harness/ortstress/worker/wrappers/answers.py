@@ -22,6 +22,7 @@ from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU_ROUNDING
 from ortstress.protocol.wrappers import Notebook
 from ortstress.worker.compare import Tolerance, Value, describe, distance
 from ortstress.worker.expected import NOISE_MARGIN
+from ortstress.worker.wrappers.ort_values import is_an_ort_value, readable
 from ortstress.worker.wrappers.shared_state import fields_of
 
 #: A part's path, such as ``result[0]['score']``, to a copy of its value.
@@ -34,6 +35,8 @@ _DEEPEST = 12
 _LARGEST_DITHER = 0.03
 #: A lone number this large that moves a little is a clock.
 _CLOCK_READING = 1e5
+#: Ends the path of a part that raised when it was read. Its value is the error.
+UNREADABLE = " (unreadable)"
 
 
 def finished(result: Any) -> Any:
@@ -73,10 +76,16 @@ def answer_of(result: Any, arguments: Any) -> Answer:
 def _parts(value: Any, path: str, holders: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
     if id(value) in holders or len(holders) > _DEEPEST:
         return
-    if (leaf := _leaf(value)) is not None:
+    try:
+        leaf = _leaf(value)
+        items = list(_items(value, path)) if leaf is None else []
+    except MemoryError:
+        raise
+    except Exception as error:  # The call itself did not raise. Where serial results can be read, this one is wrong.
+        path, leaf = path + UNREADABLE, np.array(f"{type(error).__name__}: {error}")
+    if leaf is not None:
         yield path, leaf
         return
-    items = list(_items(value, path))
     if not items:
         yield path, np.array(f"an empty {type(value).__name__}")
     for inner, item in items:
@@ -96,8 +105,9 @@ def _leaf(value: Any) -> Any:
     elif hasattr(value, "detach") and hasattr(value, "cpu"):
         tensor = value.detach().cpu()
         array = (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy().copy()
-    elif type(value).__name__ == "OrtValue":
-        array = value.numpy().copy()
+    elif is_an_ort_value(value):
+        content = readable(value)
+        array = (value.numpy() if content is None else content).copy()
     elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         array = np.asarray(value).copy()
     else:

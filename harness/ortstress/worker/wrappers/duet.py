@@ -29,12 +29,14 @@ class Played:
     reached: list[bool]
     #: The second call had to wait for the first.
     blocked: bool
+    #: Our own code raised as it followed one of them.
+    broke: bool
 
 
 class _Part(Tracer):
-    def __init__(self, stop: Stop | None, on_going_on: Callable[[], None]) -> None:
+    def __init__(self, stop: Stop | None, on_stop: Callable[[], None], on_going_on: Callable[[], None]) -> None:
         super().__init__()
-        self._stop, self._on_going_on = stop, on_going_on
+        self._stop, self._on_stop, self._on_going_on = stop, on_stop, on_going_on
         self.go_on, self.resting = threading.Event(), threading.Event()
         self.reached = False
         self.ident = self.native_id = 0
@@ -43,6 +45,7 @@ class _Part(Tracer):
         if stop == self._stop and not self.reached:
             self.stop_following()
             self.reached = True
+            self._on_stop()
             if not self.go_on.is_set():
                 self.resting.set()
             self.go_on.wait()
@@ -66,9 +69,10 @@ class Duet:
         for thread in self.threads:
             thread.shutdown()
 
-    def play(self, calls: Sequence[tuple[Client, int]], stops: Sequence[Stop]) -> Played:
-        """Should the two deadlock, this never returns, and the supervisor reports the hang."""
-        first, second = (_Part(stop, self._bench.misuse.check_inputs) for stop in (*stops, None, None)[:2])
+    def play(self, calls: Sequence[tuple[Client, int]], stops: Sequence[Stop], on_stop: Callable[[], None]) -> Played:
+        """``on_stop`` is for the first call's. Should the two deadlock, the supervisor reports the hang."""
+        first = _Part(stops[0], on_stop, self._bench.misuse.check_inputs)
+        second = _Part((*stops, None)[1], lambda: None, self._bench.misuse.check_inputs)
         running: list[Future[Outcome]] = [self.threads[0].submit(first.play, *calls[0])]
         first.resting.wait()
         running.append(self.threads[1].submit(second.play, *calls[1]))
@@ -78,7 +82,8 @@ class Duet:
         first.go_on.set()
         self._comes_to_rest(first)
         second.go_on.set()
-        return Played([one.result() for one in running], [first.reached, second.reached], blocked)
+        outcomes = [one.result() for one in running]
+        return Played(outcomes, [first.reached, second.reached], blocked, first.broke or second.broke)
 
     def _comes_to_rest(self, part: _Part) -> bool:
         """False when it waits for the other. A wrong guess only lets both run at once, as the system might."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ortstress.protocol.evidence import Failure, GoldenReport
-from ortstress.protocol.plan import CPU
+from ortstress.protocol.plan import CPU, CallStyle
 from ortstress.protocol.requests import PICKLE_PROTOCOL
 from ortstress.protocol.wrappers import WrapperGolden
-from ortstress.worker.wrappers.answers import Answer, family_of
+from ortstress.worker.wrappers.answers import UNREADABLE, Answer, family_of
 from ortstress.worker.wrappers.bench import Bench, Golden, raised
+from ortstress.worker.wrappers.lifetimes import InputWatch
+from ortstress.worker.wrappers.ort_hooks import listening
 
 #: A stream goes over the samples again and again while that is quick, as state may show only after some calls.
 _STREAM_SECONDS, _LONGEST_STREAM = 0.04, 200
@@ -34,15 +36,17 @@ class _FailedError(Exception):
 def make_golden_runs(bench: Bench, seconds: float) -> WrapperGolden:
     runs = _GoldenRuns(bench)
     try:
-        runs.make(seconds)
+        with listening(runs.inputs):
+            runs.make(seconds)
         failure = None
     except _FailedError as failed:
         failure = replace(failed.failure, in_golden_runs=True, call=runs.calls)
     golden = bench.golden
+    golden.drawn = bench.draws.drawn
     bench.wrapper.golden_file.write_bytes(pickle.dumps(golden, PICKLE_PROTOCOL))
     bench.save_notebook()
     answers = [answer for _, answer in golden.streams[0]] if golden.streams else []
-    unseen = _mostly_left_out(answers[0], bench.notebook.left_out) if answers else ""
+    unseen = _unreadable(answers) or (_mostly_left_out(answers[0], bench.notebook.left_out) if answers else "")
     report = GoldenReport(
         runs.calls,
         failure,
@@ -51,7 +55,20 @@ def make_golden_runs(bench: Bench, seconds: float) -> WrapperGolden:
         call_seconds=golden.slowest_call,
         load_seconds=golden.make_seconds,
     )
-    return WrapperGolden(report, golden.samples, runs.history_parts, runs.state, bench.recorder.sessions())
+    sessions, dead_inputs = tuple(bench.notebook.sessions.values()), tuple(sorted(runs.dead_inputs))
+    return WrapperGolden(
+        report, golden.samples, runs.history_parts, runs.state, sessions, runs.disturbance, dead_inputs
+    )
+
+
+def _unreadable(answers: Sequence[Answer]) -> str:
+    parts = (
+        f"ortstress cannot read {path.removesuffix(UNREADABLE)} ({error}); return arrays, numbers or text in its place"
+        for answer in answers
+        for path, error in answer.items()
+        if path.endswith(UNREADABLE)
+    )
+    return next(parts, "")
 
 
 def _mostly_left_out(answer: Answer, left_out: set[str]) -> str:
@@ -70,6 +87,10 @@ class _GoldenRuns:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._golden = bench.golden = Golden()
+        bench.draws.drawn, bench.draws.keeps_new_draws = {}, True
+        self.inputs = InputWatch()
+        self.dead_inputs: set[CallStyle] = set()
+        self.disturbance: Failure | None = None
         self.calls = 0
         self.state: tuple[str, ...] = ()
         self.history_parts: tuple[str, ...] = ()
@@ -77,23 +98,30 @@ class _GoldenRuns:
     def make(self, seconds: float) -> None:
         bench, golden = self._bench, self._golden
         forward = self._first_stream(seconds)
-        golden.on_a_device = any(one.spec.provider != CPU for one in bench.recorder.sessions())
+        golden.on_a_device = any(one.spec.provider != CPU for one in bench.notebook.sessions.values())
         order = [sample for sample, _ in forward]
         golden.streams, golden.slowest_call = [forward], 0.0
+        draws = len(bench.draws.drawn)
         for (_, first), (_, second) in zip(forward, self._stream(order)):
             bench.comparer.learn_from(first, second)
-        bench.look_for_timings(_PAUSE, _PAUSING_SECONDS)
+        bench.draws.missed_one |= len(bench.draws.drawn) > draws  # The same calls sent other feeds.
+        bench.look_for_timings(*forward[0], _PAUSE, _PAUSING_SECONDS)
         # Backwards, and its first sample twice, so that each sample meets another history.
         backward = self._stream([golden.samples - 1, *(golden.samples - 1 - sample for sample in order)])
         golden.streams.append(backward)
-        if varying := self._depending_on_history(forward + backward):
+        varying = self._depending_on_history(forward + backward)
+        if bench.draws.missed_one:  # Fresh sessions draw the same numbers in turn, which looks like state.
+            bench.notebook.left_out |= varying
+        elif varying:
             self.history_parts = tuple(sorted(varying - self._leave_out_bookkeeping(varying)))
         golden.stateful = bool(self.history_parts)
         if golden.stateful:
             self._find_the_state()
-            self._alternate_two_objects()
+            self.disturbance = self._alternate_two_objects()
         else:
             golden.streams = [forward[: golden.samples]]
+        if self.inputs.borrowing:
+            self._let_inputs_die(forward)
 
     def _first_stream(self, seconds: float) -> Stream:
         bench, start = self._bench, time.perf_counter()
@@ -157,12 +185,29 @@ class _GoldenRuns:
             self._bench.call(target, sample % self._golden.samples, watcher)
         self.state = tuple({one.what: f"{one.what} ({one.place.line})" for one in watcher.trace.writes}.values())
 
-    def _alternate_two_objects(self) -> None:
+    def _alternate_two_objects(self) -> Failure | None:
         """An object for each stream is no help when the state is in a global or a class."""
-        comparer, targets = self._bench.comparer, self._bench.fresh_objects(2)
-        for pair in zip(*self._golden.streams):
-            for target, (sample, expected) in zip(targets, pair):
+        targets = self._bench.fresh_objects(2)
+        calls = (one for pair in zip(*self._golden.streams) for one in zip(targets, pair))
+        return self._first_failure(calls)
+
+    def _let_inputs_die(self, stream: Stream) -> None:
+        """So far the arrays that ORT goes on using were kept alive for it. Does the wrapper get by without that?"""
+        self.inputs.treatment, (target,) = "spoil", self._bench.fresh_objects(1)
+        failure = self._first_failure((target, call) for call in stream)
+        self.dead_inputs = self.inputs.outlived | (self.inputs.borrowing & {"temporaries"} if failure else set())
+        if failure and self.dead_inputs:
+            raise _FailedError(failure)
+
+    def _first_failure(self, calls: Iterable[tuple[Callable[..., Any], tuple[int, Answer]]]) -> Failure | None:
+        comparer = self._bench.comparer
+        for target, (sample, expected) in calls:
+            try:
                 seen = self._call(target, sample)
-                if wrong := comparer.beyond_rounding(expected, seen):
-                    difference = comparer.difference(wrong[0], expected, seen)
-                    raise _FailedError(Failure("wrong-output", "", input=sample, difference=difference))
+            except _FailedError as failed:
+                return failed.failure
+            if wrong := comparer.beyond_rounding(expected, seen):
+                return Failure(
+                    "wrong-output", "", input=sample, difference=comparer.difference(wrong[0], expected, seen)
+                )
+        return None

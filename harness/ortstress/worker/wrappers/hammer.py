@@ -15,10 +15,17 @@ from ortstress.protocol.wrappers import CallWrapper
 from ortstress.worker.threads import Threads
 from ortstress.worker.turns import Turns
 from ortstress.worker.wrappers.bench import Bench, Client, Outcome, clients_for
+from ortstress.worker.wrappers.serial_orders import SerialOrders, UndecidedError
 
 #: Python's own interval, 5 ms, is longer than most calls.
 _SWITCH_SECONDS = 1e-5
 _CALLS_IN_A_COLD_ROUND = 2
+#: In a round whose calls must be put in order. Rounds grow while that takes few objects, as more of a long one overlap.
+_MOST_CALLS_TO_ORDER, _FEW_OBJECTS = 64, 4
+#: Finding an order may take the time of this many objects, and at least these seconds.
+_OBJECTS_TO_ORDER, _SECONDS_TO_ORDER = 30, 10.0
+#: Every so many such rounds meet an object with a past, as state may change its ways once a window has filled.
+_USED_OBJECT_EVERY = 4
 
 
 def hammer(bench: Bench, asked: CallWrapper) -> Evidence:
@@ -39,7 +46,9 @@ class _Hammer:
         self._rounds = 0
         self._inside: set[int] = set()
         self._moves = itertools.count()
-        self._failed: list[tuple[int, Outcome]] = []
+        self._failed: list[tuple[int | None, Outcome]] = []
+        self._orders = SerialOrders(bench)
+        self._calls_to_order = _CALLS_IN_A_COLD_ROUND
 
     def run(self) -> Evidence:
         bench, plan = self._bench, self._plan
@@ -48,10 +57,9 @@ class _Hammer:
             while True:
                 self._round(threads)
                 for thread, outcome in self._failed:
-                    if not bench.is_only_timing(outcome) and (failure := bench.failure_of(outcome)):
+                    if failure := bench.failure_of(outcome):
                         failure = replace(failure, thread=thread)
                         return self._with_overlap(Evidence.of_failure(failure, self._events, self._seconds))
-                self._failed.clear()
                 if self._is_over():
                     return self._with_overlap(Evidence(self._events, self._seconds))
 
@@ -80,11 +88,30 @@ class _Hammer:
         if self._is_warm or plan.warm_up:
             for client in clients[: 1 if share else None]:
                 self._send(0, client, 0)
+        log = clients[0].log
+        if log is not None and self._rounds % _USED_OBJECT_EVERY == 0:
+            for sample, _ in self._bench.golden.streams[0]:
+                self._send(0, clients[0], sample)
         threads.together([functools.partial(self._work, *pair) for pair in enumerate(clients)])
+        if log is not None and not self._failed:
+            self._put_in_order(log)
+
+    def _put_in_order(self, calls: list[Outcome]) -> None:
+        bench = self._bench
+        seconds = max(_SECONDS_TO_ORDER, _OBJECTS_TO_ORDER * bench.golden.make_seconds)
+        try:
+            if unexplained := self._orders.unexplained(calls, seconds):
+                self._failed.append((None, unexplained))
+        except UndecidedError:
+            bench.notebook.undecided_rounds += 1
+            bench.save_notebook()
+        wanted = 2 * self._calls_to_order if self._orders.objects <= _FEW_OBJECTS else self._calls_to_order // 2
+        self._calls_to_order = max(_CALLS_IN_A_COLD_ROUND, min(wanted, _MOST_CALLS_TO_ORDER // self._plan.threads))
 
     def _work(self, thread: int, client: Client) -> None:
         golden, rng = self._bench.golden, random.Random(f"{self._asked.seed} {self._rounds} {thread}")
         most = client.calls_left if self._is_warm or golden.stateful else _CALLS_IN_A_COLD_ROUND
+        most = most if client.log is None else self._calls_to_order
         # Each thread starts on another sample, except in every other cold round, where all meet on one key.
         sample = (self._rounds + thread * (self._is_warm or self._rounds % 2)) % golden.samples
         for done in itertools.count():
@@ -101,6 +128,6 @@ class _Hammer:
         outcome = client.send(sample)
         self._inside.discard(thread)
         self._overlapped[thread] += met or next(self._moves) != move + 1
-        seen = outcome.seen
-        if isinstance(seen, BaseException) or self._bench.comparer.wrong_parts(outcome.expected, seen):
+        seen, expected = outcome.seen, outcome.expected
+        if isinstance(seen, BaseException) or (expected and self._bench.comparer.wrong_parts(expected, seen)):
             self._failed.append((thread, outcome))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import threading
 import time
@@ -15,6 +16,7 @@ from ortstress.protocol.wrappers import CallWrapper
 from ortstress.worker.wrappers import schedules
 from ortstress.worker.wrappers.bench import Bench, Client, Outcome, clients_for
 from ortstress.worker.wrappers.duet import Duet, Played
+from ortstress.worker.wrappers.serial_orders import SerialOrders
 from ortstress.worker.wrappers.tracing import RETURNED, Pathfinder, Trace, Tracer
 
 #: Objects that take longer to make are used for many trials, except where a fresh one is the point.
@@ -27,8 +29,15 @@ _REPEATS, _REPEATING_SECONDS = 6, 1.0
 _CALLS_IN_A_TRIAL = 2
 
 
-class _CannotWatchError(Exception):
+class _FailedAloneError(Exception):
     """A call fails although nothing stopped it, so a failure after a stop would prove nothing."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class _CannotFollowError(Exception):
+    """Our own code raised as it followed a call."""
 
 
 def interleave(bench: Bench, asked: CallWrapper) -> Evidence:
@@ -36,8 +45,10 @@ def interleave(bench: Bench, asked: CallWrapper) -> Evidence:
     bench.misuse.checks_inputs = True
     try:
         return explorer.run()
-    except _CannotWatchError as error:
-        return Evidence(exploration=Exploration(obstacle=f"a call fails with no other under way: {error}"))
+    except _FailedAloneError as alone:
+        return replace(explorer.evidence(), failure=alone.failure, failures=1)
+    except _CannotFollowError:
+        return Evidence(exploration=Exploration(obstacle="it could not follow a call"))
     finally:
         bench.misuse.checks_inputs, bench.notebook.trying = False, None
         bench.save_notebook()
@@ -57,12 +68,15 @@ class _Explorer:
         #: In the last trial the second call waited for the first, and then ran beside it, so a failure took luck.
         self._ran_freely = False
         self._by_luck: tuple[Schedule, Failure] | None = None
+        self._orders = SerialOrders(bench)
+        #: Each object is stateful and a client's own, and so takes its golden stream and no other samples.
+        self._in_streams = bench.golden.stateful and self._plan.scenario.sharing != "shared"
         self.duet = Duet(bench)
 
     def run(self) -> Evidence:
         known = self._plan.schedule
-        if known and self._plan.take_turns:
-            return self._control(replace(known, stops=()))
+        if self._plan.take_turns:
+            return self._control([replace(known, stops=())] if known else self._every_pair())
         if known and not self._asked.explored:
             known = replace(known, own_session=self._plan.scenario.sharing != "shared")
             known = self._under_the_lock(replace(known, history=known.history or (known.first,) * self._plan.warm_up))
@@ -71,10 +85,10 @@ class _Explorer:
         self._so_far = replace(self._so_far, histories=1)
         try:
             found = self._search() or self._by_luck
-        except _CannotWatchError:  # A failure may have left damage behind.
+        except _FailedAloneError:  # A failure may have left damage behind.
             if not (found := self._by_luck):
                 raise
-        return self._failed(*found) if found else self._evidence()
+        return self._failed(*found) if found else self.evidence()
 
     def _search(self) -> tuple[Schedule, Failure] | None:
         """A schedule that fails for sure. One that took luck is only kept, as a later one often shows the same race."""
@@ -104,7 +118,7 @@ class _Explorer:
         stops = self._watch(schedule)[0].stops
         passes, fails = -1, stops.index(schedule.stops[0])
         at = fails - 1
-        with contextlib.suppress(_CannotWatchError):
+        with contextlib.suppress(_FailedAloneError, _CannotFollowError):
             while fails - passes > 1 and len(schedule.stops) == 1:
                 earlier = replace(schedule, stops=(stops[at],))
                 if (found := self._attempt(earlier)) and not self._ran_freely:
@@ -133,7 +147,7 @@ class _Explorer:
         lines = schedules.everywhere(usual[0], warm)
         lines += [one for scene in usual[1:] for one in schedules.where_it_is_cold(scene, self._traces[scene][0], warm)]
         self._planned(lines)
-        branches = [] if golden.stateful else casting.for_other_branches(self._paths(usual[0]))
+        branches = [] if self._in_streams else casting.for_other_branches(self._paths(usual[0]))
         for scene in (branches := [one for one in dict.fromkeys(branches) if one not in usual]):
             if self._is_late():
                 return
@@ -141,7 +155,7 @@ class _Explorer:
             yield schedules.around_writes(scene, first)
             known = {one.stops for one in lines}
             lines += [one for one in schedules.everywhere(scene, first) if second.writes or one.stops not in known]
-        more = [] if golden.stateful else casting.for_shared_state()
+        more = [] if self._in_streams else casting.for_shared_state()
         more = [
             one for one in dict.fromkeys(more) if one not in (*usual, *branches) and self._writes[bool(one.history)]
         ]
@@ -200,23 +214,33 @@ class _Explorer:
         return watcher.trace
 
     def _alone(self, thread: int, client: Client, sample: int, tracer: Tracer | None = None) -> None:
-        if failure := self._judged(self.duet.threads[thread].submit(client.send, sample, tracer).result()):
-            raise _CannotWatchError(failure.message or "its answer is wrong")
+        outcome = self.duet.threads[thread].submit(client.send, sample, tracer).result()
+        if tracer and tracer.broke:
+            raise _CannotFollowError
+        if failure := self._judged(outcome):
+            raise _FailedAloneError(failure)
 
     def _judged(self, outcome: Outcome) -> Failure | None:
         self._calls += 1
         self._bench.heartbeat.vitals.calls = self._calls
-        if self._bench.failure_of(outcome) is None:
+        if failure := self._bench.failure_of(outcome):
+            self._clients = []
+        return failure
+
+    def _out_of_order(self, client: Client) -> Outcome | None:
+        """The call of a shared stateful object that no serial order explains. The object's life ends here."""
+        if client.log is None:
             return None
         self._clients = []
-        return None if self._bench.is_only_timing(outcome) else self._bench.failure_of(outcome)
+        return self._orders.unexplained(client.log)
 
     def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
         """Clients whose objects have lived through the scene's history, or at least through its end."""
         golden, history = self._bench.golden, scene.history
         is_dear = golden.make_seconds > _CHEAP_OBJECT or not self._writes[True]
         has_room = bool(self._clients) and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
-        if history and has_room and is_dear and not exactly:
+        # A shared stateful object's calls are played again to judge them, so its past must be the scene's own.
+        if history and has_room and is_dear and not exactly and self._clients[0].log is None:
             changes = self._writes[True] or replace(scene, stops=()) not in self._traces
             history = history if changes and not golden.stateful else ()
         else:
@@ -232,14 +256,16 @@ class _Explorer:
     def _attempt(self, schedule: Schedule, *, exactly: bool = False) -> Failure | None:
         start, traces = time.perf_counter(), self._watch(schedule)
         clients = self._ready(schedule, exactly=exactly)
-        self._bench.notebook.trying = self._told(Failure("crash", ""), schedule, ["fails", "fails"], blocked=False)
-        self._bench.save_notebook()
+        fatal = self._told(Failure("crash", ""), schedule, ["fails", "fails"], blocked=False)
         calls = list(zip(clients, (schedule.first, schedule.second)))
-        played = self.duet.play(calls, schedule.stops)
+        played = self.duet.play(calls, schedule.stops, functools.partial(self._if_the_worker_dies, fatal))
+        if played.broke:
+            raise _CannotFollowError
         self._ran_freely = played.blocked
-        failure = self._first_failure(schedule, played, calls)
+        failure, endings = self._first_failure(played, calls)
         if failure and not played.reached[0]:
-            raise _CannotWatchError(failure.message or "its answer is wrong")
+            raise _FailedAloneError(failure)
+        failure = failure and self._told(failure, schedule, endings, blocked=played.blocked)
         so_far = replace(self._so_far, trying_seconds=self._so_far.trying_seconds + time.perf_counter() - start)
         if not (failure or played.blocked):
             so_far = replace(so_far, suspects=so_far.suspects | schedules.unguarded_writes(schedule, *traces))
@@ -247,15 +273,24 @@ class _Explorer:
         self._so_far = replace(so_far, tried=so_far.tried | tried, missed=so_far.missed | missed)
         return failure
 
-    def _first_failure(self, schedule: Schedule, played: Played, calls: Sequence[tuple[Client, int]]) -> Failure | None:
-        failures = [self._judged(outcome) for outcome in played.outcomes]
+    def _if_the_worker_dies(self, failure: Failure | None) -> None:
+        self._bench.notebook.trying = failure
+        self._bench.save_notebook()
+
+    def _first_failure(self, played: Played, calls: Sequence[tuple[Client, int]]) -> tuple[Failure | None, list[str]]:
+        """And how each of the two calls ends."""
+        failures, later = [self._judged(outcome) for outcome in played.outcomes], None
+        if not any(failures) and (any(self._writes) or self._bench.golden.stateful):
+            outcomes = (client.send(sample) for client, sample in calls[::-1] if client.calls_left)
+            later = next(filter(None, map(self._judged, outcomes)), None)
+        self._if_the_worker_dies(None)
+        if not (any(failures) or later) and (unexplained := self._out_of_order(calls[0][0])):
+            wrong = self._bench.failure_of(unexplained)
+            failures = [wrong if one.seen is unexplained.seen else None for one in played.outcomes]
+            later = None if any(failures) else wrong
         endings = [_ending(failure) for failure in failures]
-        failure = next(filter(None, failures), None)
-        if failure is None and (any(self._writes) or self._bench.golden.stateful):
-            later = (client.send(sample) for client, sample in calls[::-1] if client.calls_left)
-            if failure := next(filter(None, map(self._judged, later)), None):
-                endings[0] += f"; a later call {_ending(failure)}"
-        return failure and self._told(failure, schedule, endings, blocked=played.blocked)
+        endings[0] += f"; a later call {_ending(later)}" if later else ""
+        return next(filter(None, failures), later), endings
 
     def _told(self, failure: Failure, schedule: Schedule, endings: Sequence[str], *, blocked: bool) -> Failure:
         traces = self._watch(schedule)
@@ -270,9 +305,9 @@ class _Explorer:
         while self._asked.repeats and len(repeats) < _REPEATS and time.perf_counter() < deadline:
             try:
                 repeats.append(self._attempt(schedule, exactly=True) is not None)
-            except _CannotWatchError:  # The damage is in a library, which is not imported anew.
+            except (_FailedAloneError, _CannotFollowError):  # The damage is in a library, which is not imported anew.
                 break
-        evidence = replace(self._evidence(), failure=failure, failures=1, seconds_to_failure=found_after)
+        evidence = replace(self.evidence(), failure=failure, failures=1, seconds_to_failure=found_after)
         if not any(repeats):
             return replace(evidence, events_to_failure=exposure)
         # The search chose this schedule for failing, so only its repeats say how often it does.
@@ -281,23 +316,28 @@ class _Explorer:
             evidence, events=events, events_to_failure=events, failures=sum(repeats), independent_failures=True
         )
 
-    def _control(self, scene: Schedule) -> Evidence:
+    def _every_pair(self) -> list[Schedule]:
+        """For the control of a failure that came under no schedule."""
+        samples, own_objects = self._bench.golden.samples, self._plan.scenario.sharing != "shared"
+        pairs = [(first, (first + step) % samples) for step in range(1, samples + 1) for first in range(samples)]
+        return [Schedule((second,), first, second, own_objects) for first, second in pairs]
+
+    def _control(self, scenes: Sequence[Schedule]) -> Evidence:
         """The same two calls after the same history, in both orders, and the calls after them."""
         enough = self._asked.enough or Events()
         for number in itertools.count():
-            try:
-                clients = self._ready(scene, exactly=number < 2)
-            except _CannotWatchError as error:
-                return Evidence.of_failure(Failure("error", str(error)), Events(self._calls))
+            scene = scenes[number // 2 % len(scenes)]
+            clients = self._ready(scene, exactly=number < 2)
             for thread in (0, 1, 0, 1) if number % 2 else (1, 0, 1, 0):
-                sample = (scene.first, scene.second)[thread]
-                if failure := self._judged(self.duet.threads[thread].submit(clients[thread].send, sample).result()):
-                    return Evidence.of_failure(failure, Events(self._calls), time.perf_counter() - self._start)
+                if clients[thread].calls_left:
+                    self._alone(thread, clients[thread], (scene.first, scene.second)[thread])
+            if (unexplained := self._out_of_order(clients[0])) and (failure := self._bench.failure_of(unexplained)):
+                raise _FailedAloneError(failure)
             if (number and self._calls >= enough.calls) or time.perf_counter() - self._start > self._asked.seconds:
                 break
-        return self._evidence()
+        return self.evidence()
 
-    def _evidence(self) -> Evidence:
+    def evidence(self) -> Evidence:
         return Evidence(Events(self._calls), time.perf_counter() - self._start, exploration=self._so_far)
 
 

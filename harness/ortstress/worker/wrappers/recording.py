@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import hashlib
-import os
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,94 +14,116 @@ import numpy as np
 import onnxruntime as ort
 
 from ortstress.protocol.plan import CPU, SessionSpec
-from ortstress.protocol.wrappers import MAX_SAMPLES, RecordedSession
+from ortstress.protocol.wrappers import MAX_SAMPLES, Notebook, RecordedSession
 from ortstress.worker.feed_files import save_feed
-from ortstress.worker.wrappers.ort_hooks import Listener
+from ortstress.worker.wrappers.ort_hooks import Listener, Run, openings
 
 _ATTRIBUTES = (
     *("graph_optimization_level", "execution_mode", "intra_op_num_threads", "inter_op_num_threads"),
     *("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse", "use_deterministic_compute"),
 )
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
+#: Provider options that hold an address in the user's process, or say that another does.
+_ADDRESSES = (
+    *("user_compute_stream", "has_user_compute_stream", "context"),
+    *("gpu_external_alloc", "gpu_external_free", "gpu_external_empty_cache"),
+)
 
 
 class Recorder(Listener):
-    """It hears of every session from the start, as one may be opened on import, and saves feeds while it ``is_on``."""
+    """It saves feeds while it ``is_on``."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._sessions: dict[str, RecordedSession] = {}
-        self._saved: set[tuple[str, bytes]] = set()
+    def __init__(self, folder: Path, notebook: Notebook, save: Callable[[], None]) -> None:
+        self._folder, self._notebook, self._save = folder, notebook, save
+        self._digests: set[tuple[str, bytes]] = set()
+        self._recording = threading.Lock()
         self.is_on = False
 
-    def sessions(self) -> tuple[RecordedSession, ...]:
-        return tuple(self._sessions.values())
+    def running(self, run: Run) -> None:
+        """Before ORT gets the feed, as the worker may not survive that."""
+        if self.is_on and self.model_of(run.session):
+            with self._recording:
+                key = self._note(run)
+                file = self._saved(key, _copied(run.session, run.feed()))
+                self._save()
+            run.when_done.append(functools.partial(self._drop_if_refused, key, file))
 
-    def opened(self, session: Any, model: Any, entries: Mapping[str, str], libraries: list[str]) -> None:
-        source = model if isinstance(model, bytes) else os.path.abspath(os.fsdecode(model))  # noqa: PTH100
-        vars(session)["_ortstress_opened"] = source, dict(entries), [os.path.abspath(one) for one in libraries]  # noqa: PTH100
+    def model_of(self, session: Any) -> str:
+        """Its file; nothing for a session that was not made by the constructor."""
+        model = openings[session].model
+        if isinstance(model, bytes):  # Saved once, as it may be large.
+            suffix = "ort" if model[4:8] == b"ORTM" else "onnx"
+            file = self._folder / f"in-memory-{hashlib.sha256(model).hexdigest()[:6]}.{suffix}"
+            if not file.exists():
+                file.write_bytes(model)
+            openings[session] = replace(openings[session], model=(model := str(file)))
+        return model
 
-    @contextlib.contextmanager
-    def running(self, session: Any, feed: Callable[[], dict[str, Any]], binding: Any) -> Iterator[None]:
-        sent = self._copied(session, feed()) if self.is_on and hasattr(session, "_ortstress_opened") else None
-        yield
-        if sent is not None:  # Only a feed that ORT took.
-            self._save(self._recorded(session), sent)
-
-    def _copied(self, session: Any, feed: dict[str, Any]) -> dict[str, Any] | None:
-        """None when an input is on a device."""
-        types, copied = {port.name: port.type for port in session.get_inputs()}, dict[str, Any]()
-        for name, value in feed.items():
-            kind, _, element = types.get(name, "tensor()").removesuffix(")").partition("(")
-            if kind != "tensor":
-                copied[name] = [np.array(one) for one in value] if isinstance(value, list) else value
-            elif value is None:
-                return None
-            else:  # ORT takes nested lists too.
-                copied[name] = np.array(
-                    value, _NUMPY_NAMES.get(element, element) or None if isinstance(value, list) else None
-                )
-        return copied
-
-    def _recorded(self, session: Any) -> str:
-        source, entries, libraries = session._ortstress_opened
-        if isinstance(source, bytes):  # Saved once, as the model may be large.
-            source = self._saved_model(source)
-            vars(session)["_ortstress_opened"] = source, entries, libraries
-        name = Path(source).stem if Path(source).parent == self._folder else Path(source).name
+    def _note(self, run: Run) -> str:
+        session, known = run.session, self._notebook.sessions
+        model, opening = Path(self.model_of(session)), openings[session]
         options, defaults = session.get_session_options(), ort.SessionOptions()
         chosen = {key: getattr(options, key) for key in _ATTRIBUTES if getattr(options, key) != getattr(defaults, key)}
-        providers = [one for one in session.get_providers() if one != "AzureExecutionProvider"]
-        own = session.get_provider_options().get(providers[0], {}) if providers[0] != CPU else {}
+        provider = next(one for one in session.get_providers() if one != "AzureExecutionProvider")
         spec = SessionSpec(
-            source,
-            providers[0],
-            {key: value for key, value in own.items() if value and "stream" not in key and "external" not in key},
-            options={**{key: str(getattr(value, "name", value)) for key, value in chosen.items()}, **entries},
-            custom_ops=tuple(libraries),
+            str(model),
+            provider,
+            portable_options(provider, opening.provider_options.get(provider, {})),
+            options={**{key: str(getattr(value, "name", value)) for key, value in chosen.items()}, **opening.entries},
+            custom_ops=opening.libraries,
         )
-        if repr(spec) not in self._sessions:
-            folder = self._folder / f"feeds-{len(self._sessions)}"
-            folder.mkdir(exist_ok=True)
-            self._sessions[repr(spec)] = RecordedSession(name, spec, str(folder), 0)
+        name, feeds = model.stem if model.parent == self._folder else model.name, self._folder / f"feeds-{len(known)}"
+        recorded = known.get(repr(spec)) or RecordedSession(name, spec, str(feeds), 0)
+        known[repr(spec)] = replace(recorded, runs_async=recorded.runs_async or run.is_async)
         return repr(spec)
 
-    def _saved_model(self, model: bytes) -> str:
-        suffix = "ort" if model[4:8] == b"ORTM" else "onnx"
-        file = self._folder / f"in-memory-{hashlib.sha256(model).hexdigest()[:6]}.{suffix}"
-        if not file.exists():
-            file.write_bytes(model)
-        return str(file)
-
-    def _save(self, key: str, feed: dict[str, Any]) -> None:
-        recorded = self._sessions[key]
+    def _saved(self, key: str, feed: dict[str, Any] | None) -> Path | None:
+        recorded = self._notebook.sessions[key]
         if not feed or recorded.feed_count >= MAX_SAMPLES:
-            return
-        file = Path(recorded.feeds, f"{recorded.feed_count}.npz")
+            return None
+        file = Path(recorded.feeds, f"{len(self._digests)}.npz")
+        file.parent.mkdir(exist_ok=True)
         save_feed(file, feed)
         digest = key, hashlib.sha256(file.read_bytes()).digest()
-        if digest in self._saved:
+        if digest in self._digests:
             file.unlink()
-        else:
-            self._saved.add(digest)
-            self._sessions[key] = replace(recorded, feed_count=recorded.feed_count + 1)
+            return None
+        self._digests.add(digest)
+        self._notebook.sessions[key] = replace(recorded, feed_count=recorded.feed_count + 1)
+        return file
+
+    def _drop_if_refused(self, key: str, file: Path | None, outputs: object) -> None:
+        if file and outputs is None:
+            with self._recording:
+                file.unlink()
+                recorded = self._notebook.sessions[key]
+                self._notebook.sessions[key] = replace(recorded, feed_count=recorded.feed_count - 1)
+                self._save()
+
+
+def portable_options(provider: str, given: Mapping[Any, Any]) -> dict[str, str]:
+    """From what the user gave, as what a session reports is not what it takes: TensorRT says 1 and wants True."""
+    options = {str(key): str(value) for key, value in given.items() if key not in _ADDRESSES and provider != CPU}
+    # On the user's stream, or with their allocator, all calls share one stream. This option does the same.
+    has_one_stream = any(str(given.get(key, 0)) != "0" for key in ("user_compute_stream", "gpu_external_alloc"))
+    if has_one_stream and provider == "CUDAExecutionProvider":
+        options["use_ep_level_unified_stream"] = "1"
+    return options
+
+
+def _copied(session: Any, feed: dict[str, Any]) -> dict[str, Any] | None:
+    """None when an input cannot be read."""
+    types, copied = {port.name: port.type for port in session.get_inputs()}, dict[str, Any]()
+    for name, value in feed.items():
+        kind, _, element = types.get(name, "tensor()").removesuffix(")").partition("(")
+        if value is None:
+            return None
+        try:
+            if kind != "tensor" and not isinstance(value, np.ndarray):
+                copied[name] = [np.array(one) for one in value] if isinstance(value, list) else value
+            else:  # ORT takes nested lists too.
+                listed = _NUMPY_NAMES.get(element, element) or None if isinstance(value, list) else None
+                copied[name] = np.array(value, listed)
+        except (TypeError, ValueError):  # It is no array, so ORT will refuse it.
+            return None
+    return copied

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.worker.wrappers.ort_values import is_an_ort_value, readable
+
 #: Of objects, and of the items of one. What lies beyond is still raced against, but cannot be named.
 _MOST_HOLDERS, _MOST_ITEMS = 5000, 500
 #: Of a larger array, evenly spread elements are enough to see it rewritten.
@@ -37,13 +39,19 @@ def _contents(holder: Any) -> dict[str, Any]:
             return {"": len(holder)}
         items = holder.items() if isinstance(holder, dict) else enumerate(holder)
         return {f"[{key!r:.40}]" if isinstance(key, _PLAIN) else f"[#{hash(key)}]": item for key, item in list(items)}
-    kind = type(holder)
-    if kind.__name__ == "OrtValue":
-        return _contents(holder.numpy()) if holder.is_tensor() and holder.device_name() == "cpu" else {}
-    if kind.__module__ == "torch":
+    if is_an_ort_value(holder):
+        content = readable(holder) if holder.is_tensor() and holder.device_name().lower() == "cpu" else None
+        return {} if content is None else _contents(content)
+    if _module_of(type(holder)) == "torch":
         return {"": getattr(holder, "_version", None)}
     fields, dot = (holder.names, "") if isinstance(holder, _Globals) else (fields_of(holder), ".")
     return {f"{dot}{name}": item for name, item in list(fields.items()) if not str(name).startswith("__")}
+
+
+def _module_of(kind: type) -> str:
+    """A proxy's class has a descriptor there, which answers for the object behind it."""
+    module = getattr(kind, "__module__", None)
+    return module if type(module) is str else ""
 
 
 def fields_of(value: Any) -> dict[str, Any]:
@@ -87,13 +95,16 @@ class SharedState:
         written = []
         for key in list(self._holders if everywhere else self._restless):
             path, holder, before = self._holders[key]
-            now = _contents(holder)
+            try:
+                now = _contents(holder)
+            except Exception:  # As below; or a thread of the user's is changing it.
+                continue
             changed = [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
             if changed:
                 self._holders[key] = path, holder, now
                 self._restless.add(key)
                 self._written.add(path)
-                is_container = isinstance(holder, (dict, list, deque))
+                is_container = _is_a(holder, (dict, list, deque))
                 self._containers.update([path] if is_container else [])
                 written += [path] if is_container else [path + name for name in changed]
                 for name in changed:
@@ -104,8 +115,9 @@ class SharedState:
         waiting = deque([(path, value)])
         while waiting and len(self._holders) < _MOST_HOLDERS:
             path, value = waiting.popleft()
-            is_guarded = type(value).__module__.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES
-            if id(value) in self._holders or is_guarded or isinstance(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
+            module = _module_of(type(value))
+            is_guarded = module.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES
+            if id(value) in self._holders or is_guarded or _is_a(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
                 continue
             try:
                 contents, reached = _contents(value), list(_also_reached(path, value))
@@ -114,16 +126,21 @@ class SharedState:
             self._holders[id(value)] = path, value, contents
             self._restless.update([id(value)] if path in self._written else [])
             # ORT's Python objects are only handles, whose use the hooks report.
-            if not type(value).__module__.startswith("onnxruntime."):
-                is_module = isinstance(value, _Globals)
+            if not module.startswith("onnxruntime."):
+                is_module = type(value) is _Globals
                 waiting += [
                     (path + name, item) for name, item in contents.items() if not (is_module and _is_code(item))
                 ]
                 waiting += reached
 
 
+def _is_a(value: object, kinds: tuple[type, ...]) -> bool:
+    """``isinstance`` asks the object for its ``__class__``, at which a lazy proxy loads its target, or raises."""
+    return issubclass(type(value), kinds)
+
+
 def _is_code(value: object) -> bool:
-    return isinstance(value, (type, FunctionType))
+    return _is_a(value, (type, FunctionType))
 
 
 def _also_reached(path: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -136,9 +153,9 @@ def _also_reached(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield f"a default argument of {value.__name__}", value.__defaults__
         yield path, getattr(value, "__wrapped__", None)
     elif not isinstance(value, (type, _Globals)):
-        own = [one for one in type(value).__mro__ if one.__module__.partition(".")[0] not in ("builtins", "numpy")]
+        own = [one for one in type(value).__mro__ if _module_of(one).partition(".")[0] not in ("builtins", "numpy")]
         yield from ((one.__name__, one) for one in own)
 
 
 def _differ(before: object, now: object) -> bool:
-    return before is not now and not (isinstance(before, _PLAIN) and type(before) is type(now) and before == now)
+    return before is not now and not (_is_a(before, _PLAIN) and type(before) is type(now) and before == now)

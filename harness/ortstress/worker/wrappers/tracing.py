@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, Literal
 
 from ortstress.protocol.schedules import Frame, Stop
-from ortstress.worker.wrappers.ort_hooks import Listener, listening
+from ortstress.worker.wrappers import own_faults
+from ortstress.worker.wrappers.ort_hooks import Listener, Run, listening
 from ortstress.worker.wrappers.places import is_a_with_statement, is_users, users_frame, where
 from ortstress.worker.wrappers.shared_state import SharedState
 
@@ -32,6 +32,8 @@ class Tracer(Listener):
     def __init__(self) -> None:
         self._visits: Counter[tuple[object, ...]] = Counter()
         self._thread = 0
+        #: Our own code raised, and the rest of the call was not followed.
+        self.broke = False
 
     def at(self, stop: Stop, frame: FrameType | None) -> None:
         raise NotImplementedError
@@ -50,35 +52,44 @@ class Tracer(Listener):
                 result = call()
             finally:
                 sys.settrace(None)
-        self.at(RETURNED, None)
+        if not self.broke:
+            self._safely(self.at, RETURNED, None)
         return result
 
     def stop_following(self) -> None:
         self._thread = 0
         sys.settrace(None)
 
-    @contextlib.contextmanager
-    def running(self, session: Any, feed: Callable[[], dict[str, Any]], binding: Any) -> Iterator[None]:
-        frame = users_frame(sys._getframe())
-        self._reach("run", frame, after=False)
-        yield
-        self._reach("run", frame, after=True)
+    def running(self, run: Run) -> None:
+        self._safely(self._reach, "run", users_frame(sys._getframe()), False)
+
+    def returned(self) -> None:
+        self._safely(self._reach, "run", users_frame(sys._getframe()), True)
+
+    def _safely(self, step: Callable[..., None], *arguments: Any) -> None:
+        """What a trace function raises comes out of the user's line."""
+        try:
+            step(*arguments)
+        except Exception:
+            self.broke = True
+            self.stop_following()
+            own_faults.report("following a call line by line")
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
         code = frame.f_code
         if code.co_name == "<module>" or not (is_users(code.co_filename) or code.co_name == _ORT_REBUILDS):
             return None
-        self.entered(frame)
+        self._safely(self.entered, frame)
         return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
         if event == "line":
-            self._reach("line", frame, after=False)
+            self._safely(self._reach, "line", frame, False)
         elif event == "return":
-            self.left(frame)
+            self._safely(self.left, frame)
         return self._on_event
 
-    def _reach(self, kind: Literal["line", "run"], frame: FrameType, *, after: bool) -> None:
+    def _reach(self, kind: Literal["line", "run"], frame: FrameType, after: bool) -> None:
         if threading.get_ident() == self._thread:
             key = kind, after, frame.f_code.co_filename, frame.f_lineno
             self._visits[key] += 1
@@ -129,11 +140,9 @@ class Watcher(Tracer):
         self._is_with = False
         self.trace = Trace()
 
-    @contextlib.contextmanager
-    def running(self, session: Any, feed: Callable[[], dict[str, Any]], binding: Any) -> Iterator[None]:
-        self.trace.leaves_its_thread |= threading.get_ident() != self._thread
-        with super().running(session, feed, binding):
-            yield
+    def running(self, run: Run) -> None:
+        self.trace.leaves_its_thread |= run.is_async or threading.get_ident() != self._thread
+        super().running(run)
 
     def at(self, stop: Stop, frame: FrameType | None) -> None:
         self._look(everywhere=stop.kind != "line")

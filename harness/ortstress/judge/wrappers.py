@@ -1,0 +1,71 @@
+"""What is particular to the verdicts of a wrapper's own scenarios."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ortstress.judge.golden import on_failed_golden_runs
+from ortstress.judge.steps import Conditions
+from ortstress.judge.unfailed import not_applicable
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import Plan
+from ortstress.protocol.wrappers import WrapperGolden
+from ortstress.results.records import CaseResult, ScenarioResult
+from ortstress.wording import count
+
+
+def before_the_hunt(plan: Plan, golden: WrapperGolden, conditions: Conditions) -> ScenarioResult | None:
+    """What the golden runs have settled for a scenario."""
+    if golden.report.failure:
+        failed = on_failed_golden_runs(plan, golden.report, conditions)
+        reason = "its answer is read from an input that has been freed"
+        return replace(failed, reason=reason) if golden.dead_inputs and failed.failure else failed
+    if golden.disturbance and plan.scenario.sharing != "shared":
+        report = replace(golden.report, failure=replace(golden.disturbance, in_golden_runs=True))
+        reason = "two objects disturb each other even on one thread: they share state"
+        return replace(on_failed_golden_runs(plan, report, conditions), reason=reason)
+    return None
+
+
+def on_investigated(plan: Plan, result: ScenarioResult, runs: Sequence[Evidence]) -> ScenarioResult:
+    """Until a call comes to its stop, calls run one after another, so a failure then is no evidence of a race."""
+    if plan.scenario.detector != "interleave" or result.verdict != "race" or result.schedule:
+        return result
+    explored = next(run for run in runs if run.failure).exploration
+    if explored and not explored.tried:
+        return not_applicable(
+            result.name, f"following a call line by line is enough to make it fail ({result.symptom})"
+        )
+    reason = "it failed while no call was stopped, and not in the control; an earlier schedule may have done damage"
+    return replace(result, verdict="inconclusive", reason=reason)
+
+
+def on_undecided_rounds(result: ScenarioResult, rounds: int) -> ScenarioResult:
+    """The rounds that could not be judged may be just those that went wrong."""
+    if not rounds or result.verdict != "clean":
+        return result
+    reason = f"the calls of {count(rounds, 'round')} had too many possible orders to try; use fewer --threads"
+    return replace(result, verdict="inconclusive", reason=reason, excluded_rate=None)
+
+
+def with_its_gaps(case: CaseResult, own_faults: Mapping[str, str]) -> CaseResult:
+    """The verdict's own line says what did not run or finish."""
+    gaps = [
+        f"{one.name} {'could not run' if one.verdict == 'unsupported' else 'is unproved'}: {one.reason}"
+        for one in case.scenarios
+        if not case.finding and _is_a_gap(one, case) and one.reason not in case.reason
+    ]
+    gaps += [f"ortstress itself failed in {doing}" for doing in own_faults]
+    notes = [f"our own fault, in {doing}. Please report it:\n{traceback}" for doing, traceback in own_faults.items()]
+    return replace(case, reason="; ".join([case.reason, *gaps]), notes=(*case.notes, *notes))
+
+
+def _is_a_gap(scenario: ScenarioResult, case: CaseResult) -> bool:
+    if scenario.verdict == "clean":
+        return False
+    points = scenario.switch_points
+    if points and points == case.switch_points and "switch point" in case.reason:
+        return False
+    # A hammer never finishes, and one that has only had too few calls is counted under the line.
+    return bool(points) or not scenario.seconds_needed

@@ -1,0 +1,31 @@
+"""A wrapper makes its own sessions and calls, which leaves the choice of detector, of age and of who shares it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ortstress.config.scenarios import SCENARIOS
+from ortstress.errors import SetupError
+from ortstress.protocol.plan import Scenario
+from ortstress.protocol.wrappers import WrapperGolden
+
+_SHARED, _OWN_OBJECTS = ("interleave", "values", "cold"), "per-thread"
+_STREAMS = (
+    replace(SCENARIOS["interleave"], name="interleave-streams", sharing="per-thread"),
+    Scenario("streams", "an object each, and a sequence of calls on it", sharing="per-thread"),
+)
+
+
+def wrapper_scenarios(names: Sequence[str], golden: WrapperGolden) -> list[Scenario]:
+    for name in names:
+        if name not in (*_SHARED, _OWN_OBJECTS):
+            raise SetupError(
+                f"--scenario {name} is for models. Your own code takes interleave, values, cold and per-thread."
+            )
+    chosen = [name for name in _SHARED if name in names or not names]
+    if golden.stateful and "values" in chosen and "cold" in chosen:
+        chosen.remove("cold")  # Each of its rounds begins with a fresh object anyway.
+    # Where one object per stream is our advice, it is tested too.
+    has_streams = _OWN_OBJECTS in names or (not names and golden.stateful and not golden.disturbance)
+    return [*(SCENARIOS[name] for name in chosen), *(_STREAMS if has_streams else ())]

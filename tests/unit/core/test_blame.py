@@ -1,0 +1,145 @@
+"""Whose fault a wrapper's finding is, which remedies help, and what its verdict's line owns up to."""
+
+from dataclasses import replace
+
+import pytest
+
+from ortstress.judge.blame import Usage, on_remedy, with_blame
+from ortstress.judge.case import on_case, unsupported_case
+from ortstress.judge.wrappers import on_investigated, on_undecided_rounds, with_its_gaps
+from ortstress.protocol.evidence import Events, Evidence, Failure
+from ortstress.protocol.plan import Plan, Scenario, SessionSpec
+from ortstress.protocol.schedules import Exploration, Schedule, Stop
+from ortstress.results.records import ScenarioResult, SwitchPoints
+
+SCHEDULES = [Schedule((), 0, 1, False, (Stop("line", False, place, 0),)) for place in range(500)]
+SHARES = Usage(shares_a_session=True)
+HAMMERED = ScenarioResult("values", "clean", "no failure", calls=5000, excluded_rate=1e-3)
+EXPLORED = ScenarioResult("interleave", "clean", "all 9 switch points", calls=20, switch_points=SwitchPoints(9, 9))
+
+
+def failed(verdict, symptom="wrong-output", message="", name="values", schedule=None):
+    failure = Failure(symptom, message, schedule=schedule)
+    return ScenarioResult(name, verdict, "it fails", symptom, calls=100, episodes=2, failure=failure)
+
+
+def wrapper(*scenarios):
+    return replace(on_case("app.py:make", "cpu", scenarios, ("values",)), notes=("a note of the wrapper's",))
+
+
+def session(*scenarios):
+    case = on_case("model.onnx", "cpu", scenarios, ("values",))
+    return replace(case, bundle="model.zip" if case.finding else None)
+
+
+SCHEDULED = failed("race", name="interleave", schedule=SCHEDULES[0])
+KEY_ERROR = failed("serial-fault", "error", "KeyError: 'label'")
+UNTESTED = unsupported_case("model.onnx", "cpu", "it took no feed that could be recorded")
+DEAD_INPUT = failed("serial-fault", name="temporaries")
+
+
+@pytest.mark.parametrize(
+    ("own", "alone", "usage", "verdict", "blame"),
+    [
+        (HAMMERED, session(HAMMERED), SHARES, "clean", None),
+        (failed("race"), session(HAMMERED), SHARES, "race", "code"),
+        (failed("race"), UNTESTED, SHARES, "race", None),
+        (failed("race"), session(failed("serial-fault")), SHARES, "race", None),
+        (SCHEDULED, UNTESTED, SHARES, "race", "code"),
+        (KEY_ERROR, UNTESTED, SHARES, "serial-fault", "code"),
+        (failed("race"), session(failed("race")), SHARES, "race", "onnxruntime"),
+        (HAMMERED, session(failed("race")), SHARES, "race", "onnxruntime"),
+        (HAMMERED, session(failed("race")), Usage(), "clean", None),
+        (HAMMERED, session(HAMMERED, DEAD_INPUT), SHARES, "clean", None),
+        (HAMMERED, session(HAMMERED, DEAD_INPUT), Usage(dead_inputs=("temporaries",)), "serial-fault", "onnxruntime"),
+        (KEY_ERROR, UNTESTED, Usage(dead_inputs=("temporaries",)), "serial-fault", "onnxruntime"),
+        (HAMMERED, UNTESTED, Usage(dead_inputs=("async-temporaries",)), "inconclusive", None),
+        (failed("race", "hang"), session(HAMMERED), Usage(died_with_an_orphan=True), "race", "onnxruntime"),
+        (EXPLORED, UNTESTED, SHARES, "inconclusive", None),
+    ],
+)
+def test_whose_fault_it_is(own, alone, usage, verdict, blame):
+    case = with_blame(wrapper(own), [alone], usage)
+    assert (case.name, case.verdict, case.blame) == ("app.py:make", verdict, blame)
+    assert "a note of the wrapper's" in case.notes
+
+
+@pytest.mark.parametrize(
+    ("own", "alone", "blame"),
+    [
+        (SCHEDULED, failed("race"), "code"),
+        (KEY_ERROR, failed("race"), "code"),
+        (KEY_ERROR, failed("serial-fault", "crash"), "code"),
+        (replace(KEY_ERROR, verdict="race"), failed("race"), None),  # A wrong output may be what it raised over.
+    ],
+)
+def test_the_users_own_failure_stands_beside_orts(own, alone, blame):
+    case = with_blame(wrapper(own), [session(alone)], SHARES)
+    assert (case.finding, case.blame) == (own, blame)
+    assert f"model.onnx alone has a {alone.verdict} too" in case.reason
+    assert "model.zip" in case.notes[-1]
+
+
+def test_a_failure_that_orts_explains_is_still_quoted():
+    own = failed("race", "error", "Fail: [ONNXRuntimeError] : 1 : FAIL : bad shape")
+    case = with_blame(wrapper(own), [session(failed("race"))], SHARES)
+    assert (case.blame, case.bundle) == ("onnxruntime", "model.zip")
+    assert "bad shape" in case.notes[0]
+
+
+def test_the_line_says_that_a_session_was_not_tested_alone():
+    assert with_blame(wrapper(HAMMERED), [UNTESTED], SHARES).reason.endswith("model.onnx alone could not be tested")
+
+
+def explored(tried, **more):
+    exploration = Exploration(frozenset(SCHEDULES), frozenset(SCHEDULES[:tried]), watched=frozenset([()]), histories=1)
+    return Evidence(Events(2 * tried), exploration=replace(exploration, **more))
+
+
+@pytest.mark.parametrize(
+    ("finding", "exploring", "hammered", "outcome"),
+    [
+        (SCHEDULED, explored(500), 0, "helps"),
+        (SCHEDULED, explored(1), 10_000, "unproven"),
+        (SCHEDULED, explored(499), 10_000, "unproven"),
+        (SCHEDULED, explored(500, watched=frozenset()), 10_000, "unproven"),
+        (SCHEDULED, explored(0, obstacle="it could not follow a call"), 10_000, "unproven"),
+        (SCHEDULED, replace(explored(3), failure=SCHEDULED.failure), 0, "fails"),
+        (failed("race"), explored(1), 10_000, "helps"),
+        (failed("race"), explored(500), 100, "unproven"),
+    ],
+)
+def test_a_remedy_helps_once_it_has_passed_what_showed_the_failure(finding, exploring, hammered, outcome):
+    assert on_remedy("a lock", finding, exploring, Evidence(Events(hammered))).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (ScenarioResult("interleave", "unsupported", "it could not follow a call"), "it could not follow a call"),
+        (ScenarioResult("cold", "inconclusive", "not run, for lack of --time"), "for lack of --time"),
+        (replace(EXPLORED, verdict="inconclusive", switch_points=SwitchPoints(2, 9)), "2 of 9 switch points"),
+    ],
+)
+def test_the_line_says_once_what_did_not_run_or_finish(other, words):
+    assert with_its_gaps(wrapper(HAMMERED, other), {}).reason.count(words) == 1
+
+
+def test_rounds_that_could_not_be_put_in_order_keep_the_hammer_from_clean():
+    assert on_undecided_rounds(HAMMERED, 0) == HAMMERED
+    assert on_undecided_rounds(HAMMERED, 1).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("result", "run", "verdict"),
+    [
+        (SCHEDULED, Evidence(), "race"),
+        (failed("race", "crash"), Evidence(), "inconclusive"),
+        (failed("race"), explored(3), "inconclusive"),
+        (failed("race"), explored(0), "unsupported"),
+        (failed("serial-fault"), explored(0), "serial-fault"),
+    ],
+)
+def test_only_a_failure_after_a_stop_is_a_schedules_race(result, run, verdict):
+    plan = Plan(Scenario("interleave", "", detector="interleave"), SessionSpec(""), 2)
+    assert on_investigated(plan, result, [replace(run, failure=result.failure)]).verdict == verdict
