@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.errors import SetupError, did_you_mean
@@ -146,18 +145,3 @@ def select_scenarios(names: Sequence[str]) -> list[Scenario]:
                 "`ortstress list --scenarios` shows them all."
             )
     return [scenario for scenario in SCENARIOS.values() if scenario.name in (names or _BY_DEFAULT)]
-
-
-_STREAMS = Scenario("streams", "an object each, and a sequence of calls on it", sharing="per-thread")
-
-
-def wrapper_scenarios(names: Sequence[str], *, stateful: bool) -> list[Scenario]:
-    """A wrapper makes its own sessions and calls, which leaves only the choice of detector and of the object's age."""
-    for name in names:
-        if name not in ("interleave", "values", "cold"):
-            raise SetupError(f"--scenario {name} is for models. Your own code takes interleave, values and cold.")
-    chosen = [SCENARIOS[name] for name in ("interleave", "values", "cold") if name in names or not names]
-    if not stateful:
-        return chosen
-    exploring = [replace(one, sharing="per-thread") for one in chosen if one.detector == "interleave"]
-    return [*exploring, *([_STREAMS] if len(exploring) < len(chosen) else [])]

@@ -42,7 +42,6 @@ def on_case(
     *,
     seconds: float = 0.0,
     golden_runs_flaked: bool = False,
-    stateful: bool = False,
 ) -> CaseResult:
     """``deciding`` names the scenarios that must be clean for the case to be; without any of them, all must."""
     chosen = [one for one in scenarios if one.name in deciding] or list(scenarios)
@@ -50,8 +49,6 @@ def on_case(
     if ruling.verdict == "clean" and golden_runs_flaked:
         reason = "its golden runs failed in a worker that other cases had used, and not again; run it alone"
         ruling, rate = Ruling("inconclusive", reason), None
-    if stateful:
-        ruling = replace(ruling, reason=f"{ruling.reason} (it is stateful: this is for one object per stream)")
     calls = sum(one.calls for one in scenarios)
     case = CaseResult(name, ep, ruling.verdict, ruling.reason, None, calls, seconds, scenarios=tuple(scenarios))
     failure = case.finding.failure if case.finding else None
@@ -59,7 +56,6 @@ def on_case(
         case,
         symptom=case.finding.symptom if case.finding else None,
         excluded_rate=rate,
-        stateful=stateful,
         switch_points=explored.switch_points if (explored := _explored(scenarios)) else None,
         suspects=tuple({one.location: one for scenario in scenarios for one in scenario.suspects}.values()),
         location=location_of(failure) if failure else None,

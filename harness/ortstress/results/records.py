@@ -134,7 +134,7 @@ class CaseResult:
     location: str | None = None
     #: For a wrapper's finding: whose fault it is. None when that could not be told.
     blame: Literal["code", "onnxruntime"] | None = None
-    #: A wrapper whose answer depends on earlier calls. The verdict is then for one object per stream.
+    #: A wrapper whose answer depends on earlier calls. Shared, it must answer as in some serial order of its calls.
     stateful: bool = False
     #: The parts of a wrapper's result that differ between serial runs, and so were not compared.
     left_out: tuple[str, ...] = ()
