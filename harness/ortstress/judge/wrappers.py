@@ -8,21 +8,22 @@ from dataclasses import replace
 from ortstress.judge.golden import on_failed_golden_runs
 from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import not_applicable
-from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.evidence import Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan
-from ortstress.protocol.wrappers import WrapperGolden
 from ortstress.results.records import CaseResult, ScenarioResult
 from ortstress.wording import count
 
 
-def before_the_hunt(plan: Plan, golden: WrapperGolden, conditions: Conditions) -> ScenarioResult | None:
-    """What the golden runs have settled for a scenario."""
-    if golden.report.failure:
-        failed = on_failed_golden_runs(plan, golden.report, conditions)
+def before_the_hunt(
+    plan: Plan, golden: GoldenReport, conditions: Conditions, disturbance: Failure | None, *, has_dead_inputs: bool
+) -> ScenarioResult | None:
+    """What the golden runs have settled for a scenario. ``disturbance`` is how two objects failed each other there."""
+    if golden.failure:
+        failed = on_failed_golden_runs(plan, golden, conditions)
         reason = "its answer is read from an input that has been freed"
-        return replace(failed, reason=reason) if golden.dead_inputs and failed.failure else failed
-    if golden.disturbance and plan.scenario.sharing != "shared":
-        report = replace(golden.report, failure=replace(golden.disturbance, in_golden_runs=True))
+        return replace(failed, reason=reason) if has_dead_inputs and failed.failure else failed
+    if disturbance and plan.scenario.sharing != "shared":
+        report = replace(golden, failure=replace(disturbance, in_golden_runs=True))
         reason = "two objects disturb each other even on one thread: they share state"
         return replace(on_failed_golden_runs(plan, report, conditions), reason=reason)
     return None

@@ -66,7 +66,7 @@ class WrapperHunt:
     def run(self, on_finding: Callable[[CaseResult], None]) -> CaseResult:
         """``on_finding`` gets a finding before the slow part begins."""
         notes = self._saved_inputs()
-        if settled := before_the_hunt(self._plans[self._deciding], self._golden, self._experiments.conditions):
+        if settled := self._settled_beforehand(self._plans[self._deciding]):
             self._first_failure, self._settled[self._deciding] = time.monotonic() - self._start, settled
         else:
             self._hunt()
@@ -104,6 +104,12 @@ class WrapperHunt:
             for name, one in zip(names, sessions, strict=True)
         ]
 
+    def _settled_beforehand(self, plan: Plan) -> ScenarioResult | None:
+        golden, conditions = self._golden, self._experiments.conditions
+        return before_the_hunt(
+            plan, golden.report, conditions, golden.disturbance, has_dead_inputs=bool(golden.dead_inputs)
+        )
+
     def _hunt(self) -> None:
         deadline = self._start + self._seconds * (1 - _SESSIONS_SHARE * bool(self._golden.sessions))
         for name, share in (*_TURNS, (self._deciding, 1.0)):
@@ -128,7 +134,7 @@ class WrapperHunt:
     def _take_turn(self, name: str, seconds: float) -> None:
         self._say(name)
         plan, runs = self._plans[name], self._runs.setdefault(name, [])
-        if settled := before_the_hunt(plan, self._golden, self._experiments.conditions):
+        if settled := self._settled_beforehand(plan):
             self._settled[name] = settled
             return
         runs.append(self._experiments.run(plan, seconds, explored=runs[-1].exploration if runs else None))
