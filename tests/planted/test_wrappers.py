@@ -58,7 +58,7 @@ def marked_line(name):
         ("SwitchesProviders", "self.session._sess", "set_providers"),
         ("StreamingWithSharedScratch", "StreamingWithSharedScratch.scratch", None),
         ("TrendBesideARace", "self.scale", None),
-        ("TrendLosesAnUpdate", "self.trend", None),
+        pytest.param("TrendLosesAnUpdate", "self.trend", None, marks=pytest.mark.slow),
         ("SpeaksAtASharedVolume", "self.volume", None),
         pytest.param("SpeaksFromASharedBuffer", "self.text", None, marks=pytest.mark.slow),
         pytest.param("BesideAProxy", "self.scale", None, marks=pytest.mark.slow),
@@ -163,6 +163,7 @@ def test_an_unguarded_stream_is_a_race_and_the_advice_is_an_object_each(project)
     [
         ("SoundTrend", ()),
         pytest.param("SoundTrend", "values", marks=pytest.mark.slow),
+        pytest.param("CountsRepeats", (), marks=pytest.mark.slow),
         pytest.param("LockedStreaming", (), marks=pytest.mark.slow),
         pytest.param("StreamingInTheClass", (), marks=pytest.mark.slow),
         pytest.param("Streaming", "per-thread", marks=pytest.mark.slow),
@@ -171,6 +172,12 @@ def test_an_unguarded_stream_is_a_race_and_the_advice_is_an_object_each(project)
 def test_a_stateful_callable_that_answers_as_in_a_serial_order_is_clean(project, name, scenario):
     case = hunt(name, scenario=scenario)
     assert (case.verdict, case.stateful, case.left_out) == ("clean", True, ())
+
+
+@pytest.mark.slow
+def test_a_serial_slip_that_no_order_repeats_is_not_taken_for_state(project):
+    case = hunt("SlipsNowAndThen", scenario="values")
+    assert (case.verdict, case.stateful) == ("serial-fault", False)
 
 
 @pytest.mark.slow

@@ -42,6 +42,11 @@ def on_investigated(plan: Plan, result: ScenarioResult, runs: Sequence[Evidence]
     return replace(result, verdict="inconclusive", reason=reason)
 
 
+def may_be_state(result: ScenarioResult) -> bool:
+    """A wrong answer in a control, which tries many more orders than the golden runs do."""
+    return result.verdict == "serial-fault" and result.symptom == "wrong-output" and result.control is not None
+
+
 def on_undecided_rounds(result: ScenarioResult, rounds: int) -> ScenarioResult:
     """The rounds that could not be judged may be just those that went wrong."""
     if not rounds or result.verdict != "clean":

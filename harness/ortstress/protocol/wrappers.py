@@ -117,6 +117,8 @@ class WrapperGolden:
 class MakeWrapperGoldenRuns(WrapperRequest[Union[WrapperGolden, Refused]]):
     #: For one pass over the samples. Those that do not fit are left out.
     seconds: float
+    #: For trying many more orders of the samples, where the usual two show no state.
+    searching_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -312,6 +312,26 @@ class TrendLosesAnUpdate(SoundTrend):
         return trend
 
 
+class CountsRepeats(Plain):
+    """Its state shows only when a sample comes three times running, which no golden run tries."""
+
+    last, run, lock = None, 0, threading.Lock()
+
+    def __call__(self, x):
+        y = super().__call__(x)
+        with self.lock:
+            self.last, self.run = x.tobytes(), 1 + self.run * (x.tobytes() == self.last)
+            return {"y": y, "is_stuck": self.run >= 3}
+
+
+class SlipsNowAndThen(Plain):
+    """Only on the callers' threads, and whatever they have sent."""
+
+    def __call__(self, x):
+        slips = threading.current_thread().name.startswith("caller") and uuid.uuid4().int % 20 == 0
+        return super().__call__(x) + slips
+
+
 class Speaks:
     """Its model adds noise, and draws how long its output is."""
 

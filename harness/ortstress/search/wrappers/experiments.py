@@ -38,14 +38,21 @@ class WrapperExperiments:
         self._no_timings: set[tuple[str, ...]] = set()
         #: A worker crashed or hung while a destroyed session still had a callback of ``run_async`` to finish.
         self.died_with_an_orphan = False
-        self.goldens = self._golden_runs(golden_seconds)
+        self._golden_seconds = golden_seconds
+        self.goldens = self._golden_runs()
         models = {one.spec.model: random_outputs(Path(one.spec.model)) for one in self.goldens.sessions}
         if random := {model: names for model, names in models.items() if names != ()}:
             replace(self.notebook, random_outputs=random, left_out=set(), noise={}).save(wrapper)
-            self.goldens = self.goldens if self.goldens.report.failure else self._golden_runs(golden_seconds)
+            self.goldens = self.goldens if self.goldens.report.failure else self._golden_runs()
 
-    def _golden_runs(self, seconds: float) -> WrapperGolden:
-        reply = self._workers.ask(MakeWrapperGoldenRuns(self._wrapper, seconds))
+    def finds_state(self, seconds: float) -> bool:
+        """Whether more orders show that the callable is stateful. They are its golden runs from then on."""
+        if (goldens := self._golden_runs(seconds)).stateful:
+            self.goldens = goldens
+        return goldens.stateful
+
+    def _golden_runs(self, searching_seconds: float = 0.0) -> WrapperGolden:
+        reply = self._workers.ask(MakeWrapperGoldenRuns(self._wrapper, self._golden_seconds, searching_seconds))
         if isinstance(reply, Death):
             report = GoldenReport(reply.events.calls, replace(self._failure_of(reply), in_golden_runs=True))
             reply = WrapperGolden(report, sessions=tuple(self.notebook.sessions.values()))

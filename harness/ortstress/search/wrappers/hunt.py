@@ -16,7 +16,13 @@ from ortstress.judge.blame import Usage, with_blame
 from ortstress.judge.case import on_case
 from ortstress.judge.exploration import seconds_to_finish
 from ortstress.judge.unfailed import not_run, without_failure
-from ortstress.judge.wrappers import before_the_hunt, on_investigated, on_undecided_rounds, with_its_gaps
+from ortstress.judge.wrappers import (
+    before_the_hunt,
+    may_be_state,
+    on_investigated,
+    on_undecided_rounds,
+    with_its_gaps,
+)
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan, Scenario, SessionSpec
 from ortstress.protocol.wrappers import MAX_SAMPLES, Function, WrapperGolden
@@ -44,6 +50,7 @@ _SHORTEST_EXPLORING = 1.0
 _SECONDS_FOR_A_LINE = 10.0
 #: The hammer seldom meets a window of one line, so the last few schedules are worth running over for.
 _SECONDS_TO_FINISH = 3.0
+_SECONDS_TO_FIND_STATE = 5.0
 _MOST_NAMED = 6
 
 
@@ -51,25 +58,30 @@ class WrapperHunt:
     def __init__(self, job: Job, seconds: float, observer: Observer, follow_up: FollowUp) -> None:
         self._job, self._seconds, self._observer, self._follow_up = job, seconds, observer, follow_up
         self._start, self._settings = time.monotonic(), job.target.settings
-        self._runs: dict[str, list[Evidence]] = {}
-        self._settled: dict[str, ScenarioResult] = {}
-        self._first_failure: float | None = None
         self._say("preparing")
         assert isinstance(job.target.source, Function)
         wrapper, self._given = open_wrapper(job.workers, job.target.source, self._settings.inputs)
         self._experiments = WrapperExperiments(job.workers, wrapper, self._settings.seed, _GOLDEN_SHARE * seconds)
+        self._session = SessionSpec(wrapper.scratch)
+        self._begin()
+
+    def _begin(self) -> None:
         self._golden = self._experiments.goldens
         scenarios = wrapper_scenarios(self._settings.scenario, self._golden)
-        self._plans = {one.name: Plan(one, SessionSpec(wrapper.scratch), self._settings.threads) for one in scenarios}
+        self._plans = {one.name: Plan(one, self._session, self._settings.threads) for one in scenarios}
         self._deciding = next(name for name in ("values", "streams", *self._plans) if name in self._plans)
+        self._runs: dict[str, list[Evidence]] = {}
+        self._settled: dict[str, ScenarioResult] = {}
+        self._first_failure: float | None = None
 
     def run(self, on_finding: Callable[[CaseResult], None]) -> CaseResult:
         """``on_finding`` gets a finding before the slow part begins."""
         notes = self._saved_inputs()
-        if settled := self._settled_beforehand(self._plans[self._deciding]):
-            self._first_failure, self._settled[self._deciding] = time.monotonic() - self._start, settled
-        else:
-            self._hunt()
+        self._hunt(self._start)
+        hides_state = not self._golden.stateful and any(map(may_be_state, self._settled.values()))
+        if hides_state and self._experiments.finds_state(_SECONDS_TO_FIND_STATE):
+            self._begin()
+            self._hunt(time.monotonic())
         result = self._result(notes)
         if result.finding:
             on_finding(result)
@@ -110,8 +122,11 @@ class WrapperHunt:
             plan, golden.report, conditions, golden.disturbance, has_dead_inputs=bool(golden.dead_inputs)
         )
 
-    def _hunt(self) -> None:
-        deadline = self._start + self._seconds * (1 - _SESSIONS_SHARE * bool(self._golden.sessions))
+    def _hunt(self, start: float) -> None:
+        if settled := self._settled_beforehand(self._plans[self._deciding]):
+            self._first_failure, self._settled[self._deciding] = time.monotonic() - self._start, settled
+            return
+        deadline = start + self._seconds * (1 - _SESSIONS_SHARE * bool(self._golden.sessions))
         for name, share in (*_TURNS, (self._deciding, 1.0)):
             left, runs = deadline - time.monotonic(), self._runs.get(name, [])
             explored = runs[-1].exploration if runs else None

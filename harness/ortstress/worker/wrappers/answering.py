@@ -45,7 +45,7 @@ def _answer(request: object, bench: Bench) -> object:
         return samples.collect(request, bench.code, _opened.pop())
     if isinstance(request, asked.MakeWrapperGoldenRuns):
         bench.heartbeat.vitals.idle_patience = UNKNOWN_PATIENCE[0]
-        return make_golden_runs(bench, request.seconds)
+        return make_golden_runs(bench, request.seconds, request.searching_seconds)
     if isinstance(request, asked.IsOnlyTiming):
         return bench.is_only_timing(request.doubt)
     assert isinstance(request, asked.CallWrapper)

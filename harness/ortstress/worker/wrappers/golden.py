@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -33,11 +34,11 @@ class _FailedError(Exception):
         self.failure = failure
 
 
-def make_golden_runs(bench: Bench, seconds: float) -> WrapperGolden:
+def make_golden_runs(bench: Bench, seconds: float, searching_seconds: float) -> WrapperGolden:
     runs = _GoldenRuns(bench)
     try:
         with listening(runs.inputs):
-            runs.make(seconds)
+            runs.make(seconds, searching_seconds)
         failure = None
     except _FailedError as failed:
         failure = replace(failed.failure, in_golden_runs=True, call=runs.calls)
@@ -95,7 +96,7 @@ class _GoldenRuns:
         self.state: tuple[str, ...] = ()
         self.history_parts: tuple[str, ...] = ()
 
-    def make(self, seconds: float) -> None:
+    def make(self, seconds: float, searching_seconds: float) -> None:
         bench, golden = self._bench, self._golden
         forward = self._first_stream(seconds)
         golden.on_a_device = any(one.spec.provider != CPU for one in bench.notebook.sessions.values())
@@ -114,6 +115,7 @@ class _GoldenRuns:
             bench.notebook.left_out |= varying
         elif varying:
             self.history_parts = tuple(sorted(varying - self._leave_out_bookkeeping(varying)))
+        self.history_parts = self.history_parts or self._search_for_state(forward, searching_seconds)
         golden.stateful = bool(self.history_parts)
         if golden.stateful:
             self._find_the_state()
@@ -162,6 +164,17 @@ class _GoldenRuns:
             self._bench.comparer.beyond_rounding(first.setdefault(sample, seen), seen) for sample, seen in calls
         )
         return {family_of(path) for paths in differing for path in paths}
+
+    def _search_for_state(self, forward: Stream, seconds: float) -> tuple[str, ...]:
+        """The parts that some other order changes, and changes in the same way when it is sent again."""
+        rng, deadline, comparer = random.Random(0), time.perf_counter() + seconds, self._bench.comparer
+        while time.perf_counter() < deadline:
+            order = rng.choices(range(self._golden.samples), k=2 * len(forward))
+            if varying := self._depending_on_history(forward + (stream := self._stream(order))):
+                again = zip(stream, self._stream(order))
+                repeats = not any(comparer.beyond_rounding(first, second) for (_, first), (_, second) in again)
+                return tuple(sorted(varying)) if repeats else ()
+        return ()
 
     def _leave_out_bookkeeping(self, varying: set[str]) -> set[str]:
         """Such as a request's number, or whether a cache hit: other samples in the same order give the same.
