@@ -33,7 +33,6 @@ def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage
     finding = wrapper.finding
     failing = [one for one in sessions if one.finding and _reaches_the_wrapper(one.finding, wrapper, usage)]
     gravest = min(failing, key=lambda one: FINDINGS.index(one.verdict), default=None)
-    unproven = [one for one in sessions if one.verdict != "clean" and not _is_cleared_by_its_finding(one)]
     is_own = finding is not None and _is_its_own(finding, usage)
     notes = [_alone(one, is_reached=one in failing) for one in sessions if is_own or one is not gravest]
     if not sessions:
@@ -42,7 +41,7 @@ def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage
     if gravest and not is_own:
         return _as_the_sessions(wrapper, gravest)
     if finding is None:
-        return _without_a_finding(wrapper, unproven, usage)
+        return _without_a_finding(wrapper, sessions, usage)
     if gravest:
         reason = f"{wrapper.reason}; {gravest.name} alone has a {gravest.verdict} too, which is ONNX Runtime's"
         is_caused = not finding.schedule and any(_may_cause(one, finding) for one in failing)
@@ -53,7 +52,7 @@ def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage
     if usage.dead_inputs and not is_own:
         note = "ORT went on using an input that your code had let go of; keep it alive, or use a newer release"
         return replace(wrapper, blame="onnxruntime", notes=(*wrapper.notes, note))
-    return replace(wrapper, blame="code" if is_own or not unproven else None)
+    return replace(wrapper, blame="code" if is_own or all(map(_is_proved, sessions)) else None)
 
 
 def _is_its_own(finding: ScenarioResult, usage: Usage) -> bool:
@@ -72,11 +71,11 @@ def _may_cause(session: CaseResult, error: ScenarioResult) -> bool:
     return session.symptom == "wrong-output" and (error.verdict == "race" or not takes_two)
 
 
-def _is_cleared_by_its_finding(session: CaseResult) -> bool:
-    """A race is as far as a hunt goes. A serial fault can end it before any two calls have met."""
-    return session.verdict == "race" or any(
-        one.name == "values" and one.verdict == "clean" for one in session.scenarios if session.finding
-    )
+def _is_proved(session: CaseResult) -> bool:
+    """It is known whether calls can disturb each other. A serial fault can end a hunt before any two have met."""
+    if session.verdict == "serial-fault":
+        return any(one.name == "values" and one.verdict == "clean" for one in session.scenarios)
+    return session.verdict in ("clean", "race")
 
 
 def _reaches_the_wrapper(failed: ScenarioResult, wrapper: CaseResult, usage: Usage) -> bool:
@@ -107,15 +106,25 @@ def _as_the_sessions(wrapper: CaseResult, session: CaseResult) -> CaseResult:
     )
 
 
-def _without_a_finding(wrapper: CaseResult, unproven: Sequence[CaseResult], usage: Usage) -> CaseResult:
+def _without_a_finding(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage) -> CaseResult:
+    unproven = [one for one in sessions if not _is_proved(one)]
     if wrapper.verdict == "clean" and usage.dead_inputs:
         reason = "ORT went on using an input that your code had let go of, although no answer was wrong; keep it alive"
         return replace(wrapper, verdict="inconclusive", reason=reason, excluded_rate=None)
     if wrapper.verdict == "clean" and wrapper.excluded_rate is None and unproven and usage.shares_a_session:
         reason = f"your code passed at every line, but {unproven[0].name} alone is not proved: {unproven[0].reason}"
         return replace(wrapper, verdict="inconclusive", reason=reason)
-    gaps = [f"{one.name} alone {'is not proved' if one.calls else 'could not be tested'}" for one in unproven]
+    gaps = [f"{one.name} alone {gap}" for one in sessions if (gap := _gap_in(one))]
     return replace(wrapper, reason="; ".join([wrapper.reason, *gaps]))
+
+
+def _gap_in(session: CaseResult) -> str | None:
+    points = session.switch_points
+    if not _is_proved(session):
+        return "is not proved" if session.calls else "could not be tested"
+    if session.finding or (points and points.tried == points.total):
+        return None
+    return f"had {points.tried:,} of its {points.total:,} switch points tried" if points else "was only hammered"
 
 
 def _alone(session: CaseResult, *, is_reached: bool) -> str:

@@ -87,8 +87,17 @@ def test_a_failure_that_orts_explains_is_still_quoted():
     assert "bad shape" in case.notes[0]
 
 
-def test_the_line_says_that_a_session_was_not_tested_alone():
-    assert with_blame(wrapper(HAMMERED), [UNTESTED], SHARES).reason.endswith("model.onnx alone could not be tested")
+@pytest.mark.parametrize(
+    ("alone", "ending"),
+    [
+        (UNTESTED, "model.onnx alone could not be tested"),
+        (session(HAMMERED), "model.onnx alone was only hammered"),
+        (session(HAMMERED, replace(EXPLORED, switch_points=SwitchPoints(2, 9))), "2 of its 9 switch points tried"),
+        (session(HAMMERED, EXPLORED), wrapper(HAMMERED).reason),
+    ],
+)
+def test_the_line_says_what_was_not_done_to_a_session_alone(alone, ending):
+    assert with_blame(wrapper(HAMMERED), [alone], SHARES).reason.endswith(ending)
 
 
 def explored(tried, **more):
