@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 import onnxruntime as ort
 
 from ortstress.worker.wrappers.ort_values import memory_at, readable, reader_of
-from ortstress.worker.wrappers.own_faults import contained
+from ortstress.worker.wrappers.own_faults import contained, report
 
 _RUNS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
 _BINDING_WRITES = (
@@ -151,8 +151,10 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def _tell(message: Callable[..., Any], to: Any) -> None:
     for one in list(to):
-        with contained(_WATCHING):
+        try:  # Not ``contained``, which would cost a small model's call more than ORT does.
             message(one)
+        except Exception:
+            report(_WATCHING)
 
 
 def _around(owner: Any, name: str, hook: Callable[[Callable[..., Any], str, Arguments], Any]) -> None:
