@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.errors import SetupError, did_you_mean
@@ -112,6 +111,7 @@ _BY_DEFAULT = {
         Scenario("ortvalues", "run_with_ort_values", call="ortvalues", weight=_MINOR),
         # run_async runs its calls on the intra-op pool, which holds one thread fewer than this.
         Scenario("async", "run_async", call="async", intra_op=3, weight=_MINOR),
+        Scenario("temporaries", "every input dies as its call returns", call="temporaries", weight=_MINOR),
         Scenario("subsets", "every call asks for another subset of the outputs", call="subsets", weight=_MINOR),
         Scenario("run-options", "every thread has run options of its own", call="run-options", weight=_MINOR),
         Scenario("arena-shrink", "some callers shrink the arena", call="shrink", inputs="shapes", weight=_MINOR),
@@ -130,8 +130,14 @@ _BY_DEFAULT = {
     )
 }
 LAGGING = _on_gpu("lagging", "one session, on a GPU that is kept behind the host", inputs="shapes", meanwhile="lag")
-#: That one, and the ways of sharing that ``advise`` compares, run only when they are named.
-SCENARIOS = _BY_DEFAULT | {one.name: one for one in (LAGGING, *ARRANGEMENTS) if one.name not in _BY_DEFAULT}
+#: Before 1.30 this fails for every model, which says nothing of the model or of a caller that keeps its inputs.
+_ASYNC_TEMPORARIES = Scenario(
+    "async-temporaries", "run_async, whose inputs die as it returns", call="async-temporaries", intra_op=_INTRA_OP
+)
+#: Those two, and the ways of sharing that ``advise`` compares, run only when they are named.
+SCENARIOS = _BY_DEFAULT | {
+    one.name: one for one in (LAGGING, _ASYNC_TEMPORARIES, *ARRANGEMENTS) if one.name not in _BY_DEFAULT
+}
 
 
 def select_scenarios(names: Sequence[str]) -> list[Scenario]:
@@ -142,18 +148,3 @@ def select_scenarios(names: Sequence[str]) -> list[Scenario]:
                 "`ortstress list --scenarios` shows them all."
             )
     return [scenario for scenario in SCENARIOS.values() if scenario.name in (names or _BY_DEFAULT)]
-
-
-_STREAMS = Scenario("streams", "an object each, and a sequence of calls on it", sharing="per-thread")
-
-
-def wrapper_scenarios(names: Sequence[str], *, stateful: bool) -> list[Scenario]:
-    """A wrapper makes its own sessions and calls, which leaves only the choice of detector and of the object's age."""
-    for name in names:
-        if name not in ("interleave", "values", "cold"):
-            raise SetupError(f"--scenario {name} is for models. Your own code takes interleave, values and cold.")
-    chosen = [SCENARIOS[name] for name in ("interleave", "values", "cold") if name in names or not names]
-    if not stateful:
-        return chosen
-    exploring = [replace(one, sharing="per-thread") for one in chosen if one.detector == "interleave"]
-    return [*exploring, *([_STREAMS] if len(exploring) < len(chosen) else [])]

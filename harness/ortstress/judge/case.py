@@ -44,7 +44,6 @@ def on_case(
     *,
     seconds: float = 0.0,
     golden_runs_flaked: bool = False,
-    stateful: bool = False,
 ) -> CaseResult:
     """``deciding`` names the scenarios that must be clean for the case to be; without any of them, all must."""
     chosen = [one for one in scenarios if one.name in deciding] or list(scenarios)
@@ -53,8 +52,6 @@ def on_case(
         reason = "its golden runs failed in a worker that other cases had used, and not again; run it alone"
         ruling, rate = Ruling("inconclusive", reason), None
     ruling = with_what_was_left_out(ruling, scenarios)
-    if stateful:
-        ruling = replace(ruling, reason=f"{ruling.reason} (it is stateful: this is for one object per stream)")
     calls = sum(one.calls for one in scenarios)
     case = CaseResult(name, ep, ruling.verdict, ruling.reason, None, calls, seconds, scenarios=tuple(scenarios))
     failure = case.finding.failure if case.finding else None
@@ -63,7 +60,6 @@ def on_case(
         simulated_case(case) if is_simulated else case,
         symptom=case.finding.symptom if case.finding else None,
         excluded_rate=rate,
-        stateful=stateful,
         switch_points=explored.switch_points if (explored := _explored(scenarios)) else None,
         suspects=tuple({one.location: one for scenario in scenarios for one in scenario.suspects}.values()),
         location=location_of(failure) if failure else None,

@@ -13,6 +13,8 @@ CALL_MAKERS: dict[CallStyle, str] = {
     "iobinding": "calls:bound_run",
     "ortvalues": "calls:ortvalue_run",
     "async": "calls:async_run",
+    "temporaries": "temporaries:run_on_temporaries",
+    "async-temporaries": "temporaries:async_run_on_temporaries",
     "subsets": "calls:subset_run",
     "run-options": "calls:run_with_own_options",
     "shrink": "calls:shrinking_run",
@@ -24,7 +26,7 @@ CALL_MAKERS: dict[CallStyle, str] = {
 }
 
 #: These calls send other work than a golden run does, or send it from a thread of ORT's.
-SENDING_OTHER_WORK: tuple[CallStyle, ...] = ("subsets", "async")
+SENDING_OTHER_WORK: tuple[CallStyle, ...] = ("subsets", "async", "async-temporaries")
 
 DISTURBANCE_MAKERS: dict[Meanwhile, str] = {
     "invalid-input": "disturbances:rejected_calls",

@@ -194,3 +194,5 @@ class GoldenReport:
     call_bytes: int = 0
     #: What the calls use that the simulated device does not model.
     unmodelled: tuple[str, ...] = ()
+    #: An output points into an input, and so may not outlive it.
+    borrows_inputs: bool = False
