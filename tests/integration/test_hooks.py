@@ -56,8 +56,8 @@ def test_provider_options_are_recorded_as_they_were_given_but_for_addresses(prov
     assert portable_options(provider, given) == (recorded or {key: str(value) for key, value in given.items()})
 
 
-@pytest.mark.rig
-def test_a_cuda_session_is_tested_alone_with_the_wrappers_options(rig, project, monkeypatch):
+@pytest.mark.gpu_wheel
+def test_a_cuda_session_is_tested_alone_with_the_wrappers_options(fake_gpu, project, monkeypatch):
     given = {"use_ep_level_unified_stream": "1", "do_copy_in_default_stream": "True"}
     (project / "gpu.py").write_text(
         "from app import *\n"
@@ -65,10 +65,10 @@ def test_a_cuda_session_is_tested_alone_with_the_wrappers_options(rig, project, 
         f"    session = ort.InferenceSession(MODEL, providers=[({CUDA!r}, {given!r})])\n"
         "    return lambda x: session.run(None, {'x': x})\n"
     )
-    for name, value in rig.environment(echo=1).items():
+    for name, value in fake_gpu.environment(echo=1).items():
         monkeypatch.setenv(name, value)
     asked, plan_jobs = [], sessions.plan_jobs
     monkeypatch.setattr(sessions, "plan_jobs", lambda *words: asked.append(words[-1]) or plan_jobs(*words))
-    (case,) = ortstress.run("gpu.py:make", python=rig.python, time=2, seed=1).cases
+    (case,) = ortstress.run("gpu.py:make", python=fake_gpu.python, time=2, seed=1).cases
     assert (case.ep, [settings.ep_option for settings in asked]) == ("cuda", [given])
     assert case.notes[-1].startswith(("model.onnx alone is clean", "model.onnx alone is inconclusive"))

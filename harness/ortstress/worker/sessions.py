@@ -72,7 +72,7 @@ def _open_on_provider(spec: SessionSpec, model: Any, options: Any) -> Any:
     if spec.simulator:
         own = {key: value for key, value in own.items() if key not in (CAPABILITY, DEVICE_COUNT)}
         # With no option at all, the Python binding reuses the last session's allocator, which may be a rehearsal's.
-        own.setdefault("device_id", "0")
+        own.setdefault("do_copy_in_default_stream", "1")
     if spec.user_stream:
         stream = Stream(int(own.get("device_id", 0)))
         own["user_compute_stream"] = str(stream.handle.value)

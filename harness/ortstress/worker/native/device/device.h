@@ -203,8 +203,10 @@ enum {
     OUTLIVES_CALL = 1, HOLDS_OLDER_RESULT = 2,
     /* The host had put data there: at loading, or in the call. */
     HOLDS_WEIGHTS = 4, HOLDS_UPLOAD = 8, HOLDS_FILLING = 16,
+    /* It had gone back to the allocator, which under the arena leaves it valid for its stream. */
+    WAS_FREED = 32,
     /* What a field was seen to be. */
-    WAS_POINTER = 32, WAS_NUMBERS = 64, WAS_HOST_POINTER = 128,
+    WAS_POINTER = 64, WAS_NUMBERS = 128, WAS_HOST_POINTER = 256,
 };
 
 typedef struct {

@@ -102,7 +102,6 @@ static void add_array(Step *step, char code, const char *value, size_t bytes, si
 static void add_parameter(Step *step, char code, const char *value, size_t bytes, const char *detail) {
     switch (code) {
     case 'r': case 'w':
-        step->identity = mix(step->identity, word_at(value, 8) != 0);
         USES(step, code == 'r' ? READS : MAY_WRITE, word_at(value, 8), 0);
         break;
     case 'R': case 'W':

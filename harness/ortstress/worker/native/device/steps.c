@@ -86,7 +86,7 @@ static bool is_pointer(const Operand *field, const Lesson *lesson) {
 
 /* A buffer that outlives the call may have grown since, or be a part of a pool. Only its first byte is sure. */
 static size_t extent_of(const Operand *operand, const Lesson *lesson) {
-    return operand->bytes ?: lesson && !(lesson->flags & OUTLIVES_CALL) ? lesson->extent : 1;
+    return operand->bytes ?: lesson && !(lesson->flags & (OUTLIVES_CALL | WAS_FREED)) ? lesson->extent : 1;
 }
 
 static Resolved resolve(const Operand *operand, const Lesson *lesson, Allocation *allocation) {
@@ -100,11 +100,12 @@ static Resolved resolve(const Operand *operand, const Lesson *lesson, Allocation
         one.access.may_write = operand->use == MAY_WRITE;
         one.changes_content = one.access.writes || (one.access.may_write && !(lesson && lesson->flags & HOLDS_WEIGHTS));
     }
+    one.changes_content &= !(lesson && lesson->flags & WAS_FREED);
     return one;
 }
 
 static uint64_t mix_input(uint64_t result, const Operand *operand, const Lesson *lesson, Allocation *allocation) {
-    if (!lesson || !lesson->held || operand->use == WRITES || allocation->is_pinned) return result;
+    if (!lesson || !lesson->held || lesson->flags & WAS_FREED || operand->use == WRITES || allocation->is_pinned) return result;
     if (lesson->flags & HOLDS_OLDER_RESULT) return mix(result, content_at(allocation, operand->at) != NULL);
     size_t extent = extent_of(operand, lesson);
     return mix_contents(result, allocation, operand->at, lesson->held < extent ? lesson->held : extent);
@@ -133,11 +134,14 @@ static int compute(const Step *step, Stream *stream, const Origin *origin) {
         Allocation *allocation = allocation_at(operand->at);
         Resolved *one = PUSH(resolved, (Resolved){0});
         if (!allocation && operand->use != FIELD) {
-            /* Under the arena, a buffer that was freed stays valid for its stream. */
-            if (is_device_address(operand->at) && !phase) return illegal_address(step, "memory that was freed");
+            if (!is_device_address(operand->at)) continue;
+            if (!phase) return illegal_address(step, "memory that was freed");
+            lesson_for(mix(step->identity, slot))->flags |= WAS_FREED;
             continue;
         }
         Lesson *lesson = lesson_for(mix(step->identity, slot));
+        /* An empty tensor is null in a rehearsal. Under a memory pattern it has the address of some other tensor. */
+        if (!lesson && !operand->bytes && lesson_for(step->identity)) continue;
         if (phase && operand->use == FIELD) learn_field(lesson, operand, allocation);
         if (phase && allocation) learn_buffer(lesson, operand, allocation);
         if (operand->use == FIELD && lesson) result = mix_numbers(result, operand, lesson);
