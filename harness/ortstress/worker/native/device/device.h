@@ -207,6 +207,8 @@ enum {
     WAS_FREED = 32,
     /* What a field was seen to be. */
     WAS_POINTER = 64, WAS_NUMBERS = 128, WAS_HOST_POINTER = 256,
+    /* A number differed between steps that were alike in all else. */
+    VARIES = 512,
 };
 
 typedef struct {

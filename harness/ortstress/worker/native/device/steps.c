@@ -72,12 +72,25 @@ static void learn_field(Lesson *lesson, const Operand *field, const Allocation *
     weigh_in(lesson, 0, field->at), weigh_in(lesson, 1, field->at >> 32);
 }
 
-/* Those halves that the code reads, and that were the same whenever a call was repeated. */
-static uint64_t mix_numbers(uint64_t result, const Operand *field, const Lesson *lesson) {
-    if (lesson->flags & (WAS_POINTER | WAS_HOST_POINTER)) return result;
-    for (int half = 0; half < 2; half++)
-        if (field->halves >> half & 1 && !lesson->imbalance[half]) result = mix(result, (uint32_t)(field->at >> 32 * half));
-    return result;
+/* A number in a struct may be left unset, and then changes with whatever used the stack last. So it is no part of the
+ * result. It is wrong only when it is not this call's own, and is one that this kernel gets for other inputs. */
+static bool is_anothers_number(const Step *step, uint64_t result, size_t place, uint32_t number) {
+    bool is_known = lesson_for(MIX(mix_bytes(0, step->name, strlen(step->name)), place, number));
+    Lesson *own = lesson_for(MIX(result, place));
+    if (phase && own->extent != number) own->flags |= own->extent == UINT64_MAX ? 0 : VARIES, own->extent = number;
+    return own && !(own->flags & VARIES) && own->extent != number && number && is_known;
+}
+
+static bool has_anothers_number(const Step *step, uint64_t result) {
+    bool found = false;
+    for (size_t slot = 0; slot < step->operands.count && (!phase || phase == NOTING_RESULTS); slot++) {
+        const Operand *field = &step->operands.items[slot];
+        Lesson *known = field->use == FIELD ? lesson_for(mix(step->identity, slot)) : NULL, lesson = known ? *known : (Lesson){0};
+        for (int half = 0; known && !(lesson.flags & (WAS_POINTER | WAS_HOST_POINTER)) && half < 2; half++)
+            if (field->halves >> half & 1 && !lesson.imbalance[half])
+                found |= is_anothers_number(step, result, 2 * slot + half, field->at >> 32 * half);
+    }
+    return found;
 }
 
 static bool is_pointer(const Operand *field, const Lesson *lesson) {
@@ -144,7 +157,6 @@ static int compute(const Step *step, Stream *stream, const Origin *origin) {
         if (!lesson && !operand->bytes && lesson_for(step->identity)) continue;
         if (phase && operand->use == FIELD) learn_field(lesson, operand, allocation);
         if (phase && allocation) learn_buffer(lesson, operand, allocation);
-        if (operand->use == FIELD && lesson) result = mix_numbers(result, operand, lesson);
         if (operand->use == FIELD && !(allocation && lesson && is_pointer(operand, lesson))) continue;
         if (!allocation->is_pinned && allocation->device != stream->device) return illegal_address(step, "another device's memory");
         result = mix_input(result, operand, lesson, allocation);
@@ -157,7 +169,7 @@ static int compute(const Step *step, Stream *stream, const Origin *origin) {
         check_order(stream, one->access, one->allocation);
         if (one->changes_content) leave_result(one, mix(result, slot), lesson_for(mix(step->identity, slot)));
     }
-    count_result(origin, result);
+    count_result(origin, has_anothers_number(step, result) ? ~result : result);
     report_step(origin, 0, REAL);
     return 0;
 }
