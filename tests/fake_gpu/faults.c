@@ -105,6 +105,8 @@ static bool is_pageable(long address) {
 
 /* The first float of an output stands for this thread's last upload. ORT's tables of addresses come from pinned memory. */
 static int echo(int status, long to, long from, size_t bytes, int direction) {
+    /* With no rehearsal the device takes no kernel to write, and would return an earlier call's upload. */
+    if (direction == DEVICE_TO_HOST && bytes >= SMALLEST_TENSOR && !status) memset((void *)to, 0, bytes);
     if (!getenv("FAKE_ECHO")) return status;
     if (direction == HOST_TO_DEVICE && bytes >= 8 * SMALLEST_TENSOR && is_pageable(from)) {
         last_upload = bytes;
