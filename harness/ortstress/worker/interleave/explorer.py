@@ -91,7 +91,8 @@ class Explorer:
         history = scene[0].history
         planned = sorted((one for one in self._so_far.pending if one.history == history), key=repr)
         if history not in self._so_far.watched or not self._so_far.routine.issuperset(planned):
-            planned = self._plan_schedules(scene)
+            # A call can take another path when it is watched again. What the earlier watch showed is still tried.
+            planned = list(dict.fromkeys([*self._plan_schedules(scene), *planned]))
         so_far = self._so_far
         self._so_far = replace(so_far, planned=so_far.planned | {*planned}, watched=so_far.watched | {history})
         pending = [one for one in planned if one not in so_far.tried and one not in so_far.missed]
@@ -152,7 +153,7 @@ class Explorer:
         return [one.schedule for one in candidates]
 
     def _words(self, schedule: Schedule) -> set[int]:
-        return self._written[replace(schedule, stops=())]
+        return self._written.get(replace(schedule, stops=()), set())
 
     def _size_of(self, number: int) -> int:
         return sum(part.size for value in self._stage.feed(number).values() for part in as_value(value).parts)
