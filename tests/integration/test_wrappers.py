@@ -168,7 +168,7 @@ def test_a_fault_of_ours_is_on_the_verdicts_line_and_not_the_users(project):
     )
     (case,) = ortstress.run("broken.py:make", time=0.5, seed=1).cases
     assert (case.finding, case.blame) == (None, None)
-    for words in ("interleave could not run", "failed in following a call", "failed in watching a call of ORT"):
+    for words in ("detector could not run", "failed in following a call", "failed in watching a call of ORT"):
         assert words in case.reason
     assert sum("ZeroDivisionError" in note for note in case.notes) == 2
 
