@@ -139,6 +139,19 @@ def test_values_that_the_host_acts_on_are_true_ones_or_else_are_named(gpu_python
     assert (ended["verdict"], "does not model: the value that Loop reads" in ended["reason"]) == ("inconclusive", True)
 
 
+def test_a_race_that_needs_a_return_to_a_known_shape_is_found(gpu_python, tmp_path):
+    """The first sight of a shape waits for the device, and so hides the filling of the missing bias."""
+    words = ("--op", "com.microsoft::FusedConv/without-B", "--ep-option", "cudnn_conv_algo_search=EXHAUSTIVE")
+    (case,) = simulate(*words, cwd=tmp_path, python=gpu_python)[1]["cases"]
+    assert (case["verdict"], case["symptom"], case["operator"]) == ("race", "unordered", "FusedConv")
+
+
+@slow
+def test_an_answer_that_grows_with_the_square_of_its_feed_stays_small(gpu_python, tmp_path):
+    (case,) = simulate("--op", "com.microsoft::GemmFloat8/transB=1", cwd=tmp_path, python=gpu_python)[1]["cases"]
+    assert case["verdict"] == "clean"
+
+
 @slow
 def test_the_compute_capability_chooses_the_kernels(gpu_python, tmp_path):
     kernels = []

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from ortstress.cases.inputs.pool import Allowance, Pool, fill, spread_evenly
+from ortstress.cases.inputs.ports import elements_of
 from ortstress.cases.inputs.trial import Trial, Tried
 from ortstress.errors import UnsupportedError
 from ortstress.runtime.supervisor import Death
@@ -12,6 +16,7 @@ from ortstress_models import SIZES, TYPICAL_SIZE, BuiltModel
 
 _KERNEL_VALUES = 4
 _KERNEL_SIZES = (0, TYPICAL_SIZE - 1, TYPICAL_SIZE + 2, SIZES - 1)
+_LARGEST_ANSWER = 256 << 20
 
 
 def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: np.random.Generator) -> Pool:
@@ -33,7 +38,20 @@ def kernel_pool(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Po
     if not first.accepted:
         return Pool([first], [])
     values = fill([first], _KERNEL_VALUES, lambda: built.make_feed(rng, TYPICAL_SIZE), trial)
-    return _with_shapes(values, [trial(built.make_feed(rng, size)) for size in _KERNEL_SIZES], trial)
+    shapes: list[Tried] = []
+    for feed in (built.make_feed(rng, size) for size in _KERNEL_SIZES):
+        if _likely_answer_bytes([one for one in shapes if one.answer_bytes], elements_of(feed)) <= _LARGEST_ANSWER:
+            shapes.append(trial(feed))
+    return _with_shapes(values, shapes, trial)
+
+
+def _likely_answer_bytes(smaller: Sequence[Tried], elements: int) -> float:
+    """An answer can grow with the square of its feed, as an outer product does, and fill the machine in one call."""
+    if len(smaller) < 2 or not 0 < smaller[-2].elements < smaller[-1].elements:
+        return 0
+    before, last = smaller[-2:]
+    power = math.log(last.answer_bytes / before.answer_bytes, last.elements / before.elements)
+    return last.answer_bytes * math.pow(elements / last.elements, min(2, power))
 
 
 def _first_trial(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Tried:

@@ -44,11 +44,12 @@ class Candidate:
         point = self.seen[0].point
         if point.is_the_same_for_all_feeds and len(self.seen) == 1:
             return self.schedule.stops
+        is_known = self.schedule.first in self.schedule.history
         if point.rank == Rank.DEVICE:  # What the arena is asked for changes once a shape has its memory pattern.
-            has_pattern = self.schedule.history[-1:] == (self.schedule.first,)
-            return replace(self.schedule, history=()), has_pattern and self.is_alike
+            return replace(self.schedule, history=()), is_known and self.is_alike
+        returns_to_it = is_known and self.schedule.history[-1] != self.schedule.first
         changes = [(one.event.place, one.changes_nothing) for one in (point.access, point.other) if one]
-        return replace(self.schedule, history=()), *changes
+        return replace(self.schedule, history=()), returns_to_it, *changes
 
 
 def watch_scene(stage: Stage, scene: Sequence[Schedule], common: Container[int]) -> Watches:

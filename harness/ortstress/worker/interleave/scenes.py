@@ -14,6 +14,9 @@ def scenes(plan: Plan, feeds: Feeds, size_of: Callable[[int], int]) -> list[list
     A cache that hits writes nothing, and one that misses reads little. So the first call meets a fresh session, one
     that has seen only another shape, and one that has just been sent the same feed. The second call has the first's
     shape, a larger one that the session has never seen, or a smaller one.
+
+    On CUDA, a new shape starts a search for an algorithm, whose wait for the device orders what was set up before it.
+    So there two calls also return to a shape that the session knows, after another.
     """
     first, same = feeds.values[0], feeds.values[1 % len(feeds.values)]
     larger = [number for number in feeds.shapes if size_of(number) > size_of(first)]
@@ -25,4 +28,7 @@ def scenes(plan: Plan, feeds: Feeds, size_of: Callable[[int], int]) -> list[list
         histories = [(*range(len(feeds.files)), first)]
     pairs = [(second, False) for second in (same, *other_shapes) if plan.scenario.sharing == "shared"]
     pairs += [(second, True) for second in (same, *other_shapes[:1]) if plan.second_session]
-    return [[Schedule(history, first, second, own) for second, own in pairs] for history in histories]
+    found = [[Schedule(history, first, second, own) for second, own in pairs] for history in histories]
+    if plan.session.simulator and plan.scenario.sharing == "shared" and before not in feeds.values:
+        found.append([Schedule((*histories[-1], before), first, same, own_session=False)])
+    return found
