@@ -153,14 +153,14 @@ def test_an_answer_that_grows_with_the_square_of_its_feed_stays_small(gpu_python
 
 
 @slow
-def test_the_compute_capability_chooses_the_kernels(gpu_python, tmp_path):
-    kernels = []
-    for capability in ("7.5", "8.0"):
-        words = ("lag-mha-fp16", "--ep-option", f"compute_capability={capability}", "--option", "enable_mem_pattern=0")
-        (case,) = simulate(*words, cwd=tmp_path, python=gpu_python)[1]["cases"]
-        assert case["verdict"] == "clean"
-        kernels.append(case["switch_points"])
-    assert kernels[0] != kernels[1]
+def test_work_that_a_cache_spares_is_no_fault_and_the_compute_capability_chooses_the_path(gpu_python, tmp_path):
+    """For 7.5, attention keeps the offsets of the first length that it sees, and computes those of any other."""
+    older, newer = (
+        simulate("lag-mha-fp16", "--ep-option", f"compute_capability={one}", cwd=tmp_path, python=gpu_python)[1]
+        for one in ("7.5", "8.0")
+    )
+    assert [one["cases"][0]["verdict"] for one in (older, newer)] == ["inconclusive", "clean"]
+    assert "the work sent to the device differing after other calls" in older["cases"][0]["reason"]
 
 
 @pytest.mark.parametrize("option", ["compute_capability=86", "device_count=0"])

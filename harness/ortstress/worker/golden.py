@@ -72,6 +72,10 @@ def _shifted(answers: ExpectedOutputs, reference: ExpectedOutputs) -> bool:
     return not all(_agree(reference, feed, row) for feed, row in enumerate(answers.values))
 
 
+def _shapes(value: Value) -> list[tuple[int, ...]]:
+    return [part.shape for part in value.parts]
+
+
 def _tolerance(column: Sequence[Value], float32_rounding: float, *, is_random: bool) -> Tolerance:
     floats = [part for value in column for part in value.parts if part.dtype.kind == "f" and part.size]
     if not floats:
@@ -186,6 +190,9 @@ class _GoldenRuns:
                 expected, seen, limit = answers.values[number][position], as_value(output), answers.tolerances[position]
                 if matches(expected, seen, limit):
                     continue
+                if self._request.session.simulator and _shapes(expected) == _shapes(seen):
+                    self._stop_comparing(answers, position)
+                    continue
                 gap = distance(expected, seen, limit.scale)
                 if gap > limit.rounding:
                     self._check_inputs()
@@ -193,6 +200,13 @@ class _GoldenRuns:
                     raise self._wrong(number, describe(answers.names[position], expected, seen, loose), outputs)
                 self._noise[position] = max(gap, self._noise.get(position, 0.0))
         self._check_inputs()
+
+    def _stop_comparing(self, answers: ExpectedOutputs, position: int) -> None:
+        """Other work may well give the same numbers, as when a cache hits, and the simulated device cannot tell."""
+        answers.tolerances[position] = replace(answers.tolerances[position], random=True)
+        name = answers.names[position]
+        what = f"the effect of {name if name == simulator.SENT else repr(name)} differing after other calls"
+        self.rehearsed = replace(self.rehearsed, unmodelled=(*self.rehearsed.unmodelled, what))
 
     def _on_another_thread(self, call: Call, answers: ExpectedOutputs, thread: Executor, age: str) -> None:
         """A thread inherits the processor's floating-point modes from the one that starts it, and ORT sets them."""
