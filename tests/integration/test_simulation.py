@@ -139,6 +139,12 @@ def test_values_that_the_host_acts_on_are_true_ones_or_else_are_named(gpu_python
     assert (ended["verdict"], "does not model: the value that Loop reads" in ended["reason"]) == ("inconclusive", True)
 
 
+def test_a_model_that_cannot_be_rehearsed_is_not_clean(gpu_python, tmp_path):
+    text = "g (int8[n,64] x, int8[64,64] w) => (int32[n,64] y) { y = MatMulInteger(x, w) }"
+    (case,) = simulate(save_model(tmp_path / "int8.onnx", text), cwd=tmp_path, python=gpu_python)[1]["cases"]
+    assert (case["verdict"], "does not model" in case["reason"]) == ("inconclusive", True), case["reason"]
+
+
 def test_a_race_that_needs_a_return_to_a_known_shape_is_found(gpu_python, tmp_path):
     """The first sight of a shape waits for the device, and so hides the filling of the missing bias."""
     words = ("--op", "com.microsoft::FusedConv/without-B", "--ep-option", "cudnn_conv_algo_search=EXHAUSTIVE")

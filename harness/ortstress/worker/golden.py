@@ -33,6 +33,7 @@ from ortstress.worker.threads import elder
 _MOST_CALLS = 500
 #: Twenty units in the last place.
 _FLOAT16_ROUNDING = 0.02
+_UNREHEARSED = "the buffers of a call that fails when each is an allocation of its own"
 
 
 class _FailedError(Exception):
@@ -59,7 +60,7 @@ def make_golden_runs(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenRep
         shifted=request.reference is not None and _shifted(answers, ExpectedOutputs.load(request.reference).loosened()),
         call_seconds=statistics.mean(answers.seconds),
         load_seconds=answers.load_seconds,
-        unmodelled=runs.rehearsed.unmodelled,
+        unmodelled=(*runs.rehearsed.unmodelled, *[_UNREHEARSED] * runs.rehearsed.is_incomplete),
         borrows_inputs=runs.borrows_inputs,
     )
 

@@ -39,6 +39,8 @@ class Rehearsed:
     unmodelled: tuple[str, ...]
     #: A call sends the same work each time. It does not when a random operator runs on the CPU.
     repeats: bool
+    #: A call failed, and so taught nothing. ORT has no stream of its own here, which its int8 products refuse.
+    is_incomplete: bool = False
 
 
 def rehearse(
@@ -54,7 +56,7 @@ def rehearse(
         guessed = rehearsal.learn(feeds, _true_values(spec, feeds) or nothing, profiled_feeds=len(feeds))
     rehearsal.save(lessons)
     simulator.load_lessons(lessons)
-    return Rehearsed(tuple(sorted(simulator.take_notes()[0] | guessed)), rehearsal.repeats)
+    return Rehearsed(tuple(sorted(simulator.take_notes()[0] | guessed)), rehearsal.repeats, rehearsal.has_failed)
 
 
 def _true_values(spec: SessionSpec, feeds: Sequence[Feed]) -> list[list[Download]] | None:
@@ -77,7 +79,7 @@ class _Rehearsal:
         self._session = create_session(profiled(apart.without_ort_threads()))
         self._call = make_call("run", caller_of(self._session, spec, in_place))
         self._values: dict[str, Any] = {}
-        self.repeats = True
+        self.repeats, self.has_failed = True, False
 
     def learn(self, feeds: Sequence[Feed], downloads: Sequence[list[Download]], *, profiled_feeds: int) -> set[str]:
         """Returns what was read back in mid-call and got no true value. It stops there, if more feeds are to come."""
@@ -109,6 +111,7 @@ class _Rehearsal:
         self._device.device_set_phase(phase)
         with supplying(values) as given, contextlib.suppress(Exception):
             sent = int(self._call(feed)[-1][0])
+        self.has_failed |= sent is None
         self._device.device_set_phase(_NOT_LEARNING)
         self._on_call()
         return sent, given
