@@ -9,7 +9,7 @@ import ortstress
 import planted
 from ortstress.config.providers import find_provider, locate
 from ortstress.protocol.replies import Installation
-from ortstress.worker.c_api import find_library
+from ortstress.worker.ort.c_api import find_library
 from real_models.miniatures import GRAPHS, build
 from support import manifest_of, needs_interleaver, save_model
 

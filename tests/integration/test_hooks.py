@@ -8,7 +8,7 @@ import pytest
 
 import ortstress
 from ortstress.search.wrappers import sessions
-from ortstress.worker.wrappers.recording import portable_options
+from ortstress.worker.subjects.code.recording import portable_options
 from support import PLANTED_WRAPPERS, save_model
 
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"

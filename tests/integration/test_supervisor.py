@@ -18,7 +18,7 @@ from ortstress.protocol.requests import Try
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.worker.feed_files import save_feed
+from ortstress.worker.values.feed_files import save_feed
 
 
 @pytest.fixture

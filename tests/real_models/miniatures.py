@@ -11,7 +11,7 @@ from ortstress.cases.targets import Target
 from ortstress.config.providers import find_provider
 from ortstress.config.settings import check_settings
 from ortstress.runtime.installation import inspect
-from ortstress.worker.feed_files import load_feed
+from ortstress.worker.values.feed_files import load_feed
 
 _HEADER = '<ir_version: 9, opset_import: ["" : 19, "ai.onnx.ml" : 3, "com.microsoft" : 1]>'
 _ATTENTION = "com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1>"

@@ -9,7 +9,7 @@ import jinja2
 
 from ortstress.protocol.plan import INTRA_OP, Plan
 from ortstress.runtime.options import python_statement
-from ortstress.worker.c_api import FREE_DIMENSION_FUNCTIONS
+from ortstress.worker.ort.c_api import FREE_DIMENSION_FUNCTIONS
 
 _CPP_SETTERS = {
     INTRA_OP: "SetIntraOpNumThreads",

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ortstress.worker.feed_files import save_feed
+from ortstress.worker.values.feed_files import save_feed
 
 _HEADER = '<ir_version: 8, opset_import: ["" : 13, "com.microsoft" : 1]>'
 #: CUDA's libraries load only when an operator needs them, so each has a graph that does.

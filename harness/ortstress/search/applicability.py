@@ -15,7 +15,7 @@ from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.simulation.folder import why_no_simulation
 from ortstress.search.detectors.interleave import why_not_here
 from ortstress.wording import size
-from ortstress.worker.c_api import ATTRIBUTES
+from ortstress.worker.ort.c_api import ATTRIBUTES
 
 #: Leave the rest of the free memory to activations, and to everyone else.
 MEMORY_SHARE = 0.6

@@ -16,7 +16,7 @@ from ortstress.protocol.schedules import Exploration
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors import DETECTORS
-from ortstress.worker.expected import ExpectedOutputs
+from ortstress.worker.values.expected import ExpectedOutputs
 
 #: After a failure, calls go on for this long to measure its rate.
 LINGER = 0.15

@@ -10,7 +10,7 @@ from ortstress.protocol.plan import INTRA_OP, Plan, Scenario
 from ortstress.protocol.schedules import Schedule
 from ortstress.runtime.probes import write_probe
 from ortstress.search.applicability import sessions_that_fit
-from ortstress.worker.feed_files import load_feed
+from ortstress.worker.values.feed_files import load_feed
 
 
 def plan_for(case: Case, scenario: Scenario, threads: int, schedule: Schedule | None = None) -> Plan:

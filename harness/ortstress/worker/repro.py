@@ -25,13 +25,13 @@ from typing import Any
 import numpy as np
 
 from ortstress.worker import repro_settings as given
-from ortstress.worker.calls import Call, Caller, pooled
 from ortstress.worker.devices import simulator
 from ortstress.worker.devices.lag import lagging_device
-from ortstress.worker.disturbances import Bystander
-from ortstress.worker.feed_files import load_feed
-from ortstress.worker.interleave import interleaving
-from ortstress.worker.sessions import create_session
+from ortstress.worker.ort.calls import Call, Caller, pooled
+from ortstress.worker.ort.disturbances import Bystander
+from ortstress.worker.ort.sessions import create_session
+from ortstress.worker.scheduling.native import interleaving
+from ortstress.worker.values.feed_files import load_feed
 
 
 def until(end: float) -> Iterator[None]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ortstress.worker.calls import Call, Caller
-from ortstress.worker.disturbances import Bystander, Disturbance
+from ortstress.worker.ort.calls import Call, Caller
+from ortstress.worker.ort.disturbances import Bystander, Disturbance
 
 SECONDS: float
 #: No call finishing for this long is a hang.

@@ -21,8 +21,9 @@ from ortstress.protocol import requests as asked
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.vitals import map_vitals
 from ortstress.protocol.wrappers import WrapperRequest
-from ortstress.worker import installation, registry, threads
+from ortstress.worker.engine import threads
 from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.inspection import installation, registry
 
 
 def serve(folder: Path) -> None:
@@ -69,7 +70,7 @@ def _on_its_device(request: asked.Request[Any], answer: Callable[[], object]) ->
     simulated = next((spec for spec in request.sessions() if spec.simulator), None)
     if simulated is None:
         return answer()
-    from ortstress.worker.devices.answering import on_simulated_device
+    from ortstress.worker.simulation.answering import on_simulated_device
 
     return on_simulated_device(request, simulated, answer)
 
@@ -85,12 +86,13 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
         return installation.unknown_keys(request)
 
     if isinstance(request, WrapperRequest):
-        from ortstress.worker.wrappers.answering import answer
+        from ortstress.worker.subjects.code.answering import answer
 
         return answer(request, heartbeat)
 
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
-    from ortstress.worker import golden, hammer, proofs, single_calls, together
+    from ortstress.worker.inspection import proofs, single_calls
+    from ortstress.worker.subjects.session import golden, hammer, together
 
     _freeze_modules()
     if isinstance(request, asked.Describe):
@@ -108,7 +110,7 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
         return together.hammer_together(request, heartbeat, checkpoint)
     assert isinstance(request, asked.Experiment)
     if request.plan.scenario.detector == "interleave":
-        from ortstress.worker.interleave.detector import interleave
+        from ortstress.worker.scheduling.native.detector import interleave
 
         return interleave(request, heartbeat)
     return hammer.hammer(request, heartbeat, checkpoint)

@@ -18,10 +18,10 @@ import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
 
 from ortstress.protocol.wrappers import Notebook
-from ortstress.worker.wrappers import ort_hooks, own_faults
-from ortstress.worker.wrappers.lifetimes import CallbackWatch
-from ortstress.worker.wrappers.misuse import MisuseWatch
-from ortstress.worker.wrappers.recording import Recorder
+from ortstress.worker.subjects.code import ort_hooks, own_faults
+from ortstress.worker.subjects.code.lifetimes import CallbackWatch
+from ortstress.worker.subjects.code.misuse import MisuseWatch
+from ortstress.worker.subjects.code.recording import Recorder
 
 CLASSES = (ort.InferenceSession, ort.IOBinding, ort.SessionOptions, ort.OrtValue, ort.RunOptions)
 CPU = "CPUExecutionProvider"

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from ortstress.worker.compare import Tolerance, as_value, describe, matches, snapshot, surely_matching
-from ortstress.worker.expected import NOT_ASKED, ExpectedOutputs, InputGuard
-from ortstress.worker.feed_files import load_feed, save_feed
+from ortstress.worker.values.compare import Tolerance, as_value, describe, matches, snapshot, surely_matching
+from ortstress.worker.values.expected import NOT_ASKED, ExpectedOutputs, InputGuard
+from ortstress.worker.values.feed_files import load_feed, save_feed
 
 TENSORS = arrays(st.sampled_from(["f2", "f4", "f8", "i1", "u2", "i8", "?"]), array_shapes(min_dims=0, max_dims=3))
 

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from ortstress.worker.profiles import count_overlapped
-from ortstress.worker.strides import share_out
-from ortstress.worker.turns import Turns
+from ortstress.worker.engine.strides import share_out
+from ortstress.worker.engine.turns import Turns
+from ortstress.worker.ort.profiles import count_overlapped
 
 
 def test_threads_get_feeds_of_their_own_when_there_are_enough():

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from ortstress.worker import registry as listed
+from ortstress.worker.inspection import registry as listed
 from ortstress_models import SIZES, TYPICAL_SIZE
 from ortstress_models.kernels.cases import cases_of
 from ortstress_models.kernels.packing import pack

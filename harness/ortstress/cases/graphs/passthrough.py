@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from ortstress.worker.feed_files import Feed
+from ortstress.worker.values.feed_files import Feed
 
 
 def write_passthrough(feed: Feed, folder: Path) -> str:

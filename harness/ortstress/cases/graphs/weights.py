@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from ortstress.worker.feed_files import save_arrays
+from ortstress.worker.values.feed_files import save_arrays
 
 #: Smaller ones are shapes and scalars, which the optimiser folds away.
 _SMALLEST_SHARED = 256

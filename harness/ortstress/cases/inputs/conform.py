@@ -11,7 +11,7 @@ from ortstress.cases.inputs.ports import dtype_of, is_optional, is_sequence, map
 from ortstress.cases.inputs.readers import Sample
 from ortstress.errors import SetupError, did_you_mean
 from ortstress.protocol.replies import Port, Signature
-from ortstress.worker.feed_files import Feed
+from ortstress.worker.values.feed_files import Feed
 
 
 def conform(sample: Sample, signature: Signature) -> Feed:

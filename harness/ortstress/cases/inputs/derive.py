@@ -10,7 +10,7 @@ import numpy as np
 from ortstress.cases.graphs.hints import Role
 from ortstress.cases.inputs.dimensions import Dimensions
 from ortstress.cases.inputs.values import whole_numbers_in
-from ortstress.worker.feed_files import Feed
+from ortstress.worker.values.feed_files import Feed
 
 #: An input this small is a setting or a size. It is left alone while any other can vary.
 _SETTING_ELEMENTS = 4

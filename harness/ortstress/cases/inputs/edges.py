@@ -18,7 +18,7 @@ from ortstress.cases.inputs.values import roles_of, whole_numbers_in
 from ortstress.protocol.plan import Feeds, SessionSpec
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.worker.feed_files import Feed, load_feed
+from ortstress.worker.values.feed_files import Feed, load_feed
 
 _MOST_CANDIDATES = 12
 _ORDINARY_FEEDS = 2

@@ -17,7 +17,7 @@ from ortstress.cases.inputs.ports import dtype_of, map_key_type
 from ortstress.cases.inputs.trial import Tried, shape_range
 from ortstress.cases.inputs.values import Filler, Style, roles_of
 from ortstress.protocol.replies import Port
-from ortstress.worker.feed_files import Feed
+from ortstress.worker.values.feed_files import Feed
 
 _FIRST_EXTENT = 16
 #: What a model with a minimum size, or one size in truth, is most likely to want.

@@ -12,7 +12,7 @@ from ortstress.cases.inputs.trial import Trial
 from ortstress.protocol.plan import SessionSpec
 from ortstress.protocol.replies import Refused
 from ortstress.runtime.pool import WorkerPool
-from ortstress.worker.feed_files import Feed, load_feed
+from ortstress.worker.values.feed_files import Feed, load_feed
 
 _MOST_CANDIDATES = 8
 #: Each rejection may cost a new session, so a model that loads slower than this gets fewer candidates.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ortstress.cases.inputs.trial import Trial, Tried
 from ortstress.protocol.plan import Feeds
-from ortstress.worker.feed_files import Feed
+from ortstress.worker.values.feed_files import Feed
 
 #: Every feed is called about this often before the hunt starts: once on trial, twice in the golden runs.
 _CALLS_PER_FEED = 3

@@ -28,7 +28,7 @@ from ortstress.cases.inputs.ports import is_optional, is_sequence
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Port, Signature
 from ortstress.protocol.wrappers import MAX_SAMPLES
-from ortstress.worker.feed_files import load_feed
+from ortstress.worker.values.feed_files import load_feed
 
 _FORMATS = ".npz, .npy, .json, test_data_set_* folders, or a Python file"
 #: Polygraphy's name comes first, so that its data loader scripts work unchanged.

@@ -21,7 +21,7 @@ from ortstress.errors import SetupError
 from ortstress.protocol.replies import Signature
 from ortstress.protocol.wrappers import MAX_SAMPLES
 from ortstress.wording import count
-from ortstress.worker.feed_files import Feed, load_feed
+from ortstress.worker.values.feed_files import Feed, load_feed
 
 #: The samples' trials and golden runs may take this share of a case's time.
 _SHARE_OF_TIME = 0.15

@@ -13,7 +13,7 @@ from ortstress.protocol.replies import Accepted, Refused
 from ortstress.protocol.requests import Try
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.worker.feed_files import Feed, save_feed
+from ortstress.worker.values.feed_files import Feed, save_feed
 
 
 @dataclass(frozen=True)

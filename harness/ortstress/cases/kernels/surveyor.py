@@ -13,7 +13,7 @@ from ortstress.protocol.replies import Refused, Surveyed
 from ortstress.protocol.requests import Survey
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.worker.feed_files import save_feed
+from ortstress.worker.values.feed_files import save_feed
 from ortstress_models import BuiltModel
 
 

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from ortstress.runtime.simulation.folder import KERNELS
-from ortstress.worker.feed_files import load_arrays
 from ortstress.worker.native import building
+from ortstress.worker.values.feed_files import load_arrays
 
 DEVICE = "device"
 

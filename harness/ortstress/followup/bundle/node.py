@@ -10,7 +10,7 @@ import onnx
 
 from ortstress.cases.graphs.walk import all_nodes
 from ortstress.results.records import ScenarioResult
-from ortstress.worker.feed_files import load_feed
+from ortstress.worker.values.feed_files import load_feed
 
 _LONGEST_VALUE = 60
 #: Shape inference copies the model twice.

@@ -23,7 +23,7 @@ from ortstress.followup.bundle.manifest import FORMAT, MANIFEST, Manifest
 from ortstress.followup.bundle.trust import ORT_PACKAGES, is_own, needs_trust
 from ortstress.results.records import FINDINGS
 from ortstress.wording import size
-from ortstress.worker.feed_files import load_feed
+from ortstress.worker.values.feed_files import load_feed
 
 #: Limits on what is unpacked. The first applies only to a stranger's bundle.
 MAX_STRANGER_BYTES = 1 << 30

@@ -18,8 +18,8 @@ from ortstress.protocol.plan import ACCELERATOR_ROUNDING, API, Plan, SessionSpec
 from ortstress.protocol.vitals import MIN_PATIENCE, SLOWDOWN, UNKNOWN_PATIENCE
 from ortstress.search.experiments import GoldenRuns
 from ortstress.search.plans import hammered
-from ortstress.worker.expected import ExpectedOutputs
-from ortstress.worker.strides import convoy_length, share_out
+from ortstress.worker.engine.strides import convoy_length, share_out
+from ortstress.worker.values.expected import ExpectedOutputs
 
 #: Names in the bundle: the second model and its feed, and the stem of the files that are made from the first.
 OTHER_MODEL, OTHER_FEED, DERIVED = "other-model.onnx", "other-model.npz", "derived"
@@ -90,7 +90,7 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
         "make_disturbance": DISTURBANCE_MAKERS.get(plan.scenario.meanwhile, "disturbances:rejected_calls"),
     }
     renamed = {f"given.{name}": name for name in (*settings, "SESSION")}
-    renamed |= {f"given.{name}": f"ortstress.worker.{maker}" for name, maker in makers.items()}
+    renamed |= {f"given.{name}": f"ortstress.worker.ort.{maker}" for name, maker in makers.items()}
     linked = Linker(known).link("ortstress.worker.repro", renamed)
     attributes = dict.fromkeys(["device", "device_id", *re.findall(r"\bspec\.(\w+)", linked.text)])
     settings["SESSION"] = {name: DERIVED if name == "derived_stem" else getattr(spec, name) for name in attributes}

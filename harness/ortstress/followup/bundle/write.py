@@ -28,8 +28,8 @@ from ortstress.results.store import replacing
 from ortstress.runtime.interpreters import write_bare_package
 from ortstress.runtime.native import native_library
 from ortstress.wording import size
-from ortstress.worker.expected import lessons_beside
 from ortstress.worker.native import building
+from ortstress.worker.values.expected import lessons_beside
 
 GITHUB_ATTACHMENT_BYTES = 25 * 1000 * 1000
 #: Weights barely compress, and gigabytes of them take minutes to find that out.

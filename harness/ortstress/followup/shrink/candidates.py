@@ -26,7 +26,7 @@ from ortstress.protocol.replies import Accepted, Signature
 from ortstress.protocol.requests import Describe, Try
 from ortstress.search.experiments import Experiments
 from ortstress.search.plans import with_other_model
-from ortstress.worker.feed_files import Feed, load_feed, save_feed
+from ortstress.worker.values.feed_files import Feed, load_feed, save_feed
 
 #: Weights smaller than this go into the model file, so that the file of all the model's weights can stay behind.
 _EMBED_BELOW = 1 << 30

@@ -18,7 +18,7 @@ from ortstress.followup.shrink.random_weights import RandomWeights, shown, with_
 from ortstress.followup.shrink.structure import structure_of
 from ortstress.protocol.replies import Port
 from ortstress.wording import size
-from ortstress.worker.feed_files import Feed, load_feed, save_feed
+from ortstress.worker.values.feed_files import Feed, load_feed, save_feed
 
 #: A model must fit into one protobuf to be rewritten.
 _LARGEST_MODEL = 1800 << 20

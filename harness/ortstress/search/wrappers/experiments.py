@@ -24,7 +24,7 @@ from ortstress.protocol.wrappers import (
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
 from ortstress.search.experiments import GoldenRuns
-from ortstress.worker.wrappers.answers import allow_rounding
+from ortstress.worker.subjects.code.answers import allow_rounding
 
 
 class WrapperExperiments:

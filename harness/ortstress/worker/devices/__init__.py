@@ -1,1 +1,1 @@
-"""The simulated CUDA device, and what makes a real one lag."""
+"""CUDA's streams, and the simulated device."""

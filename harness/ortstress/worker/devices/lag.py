@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from ortstress.worker.cuda import Stream
+from ortstress.worker.devices.cuda import Stream
 
 #: Every thread spins for some two million cycles, which is a millisecond or two. The driver compiles it for any GPU.
 _SPINNING = b"""

@@ -1,7 +1,7 @@
 /* What CUDA's interface does not say of a step, learned from calls in which every buffer is an allocation of its own.
  *
  * Under ORT's arena a kernel's pointer has no extent, and what lies behind it may be left over from another tensor.
- * So the same calls are first made with `device_allocate` in place of the arena. `worker/devices/rehearsal.py` does that.
+ * So the same calls are first made with `device_allocate` in place of the arena. `worker/simulation/rehearsal.py` does that.
  * A lesson is kept under the step's identity, and so holds for the same step in any session. */
 #include "device.h"
 

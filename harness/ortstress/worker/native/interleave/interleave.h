@@ -1,6 +1,6 @@
 /* A preloaded library that watches one call's accesses to memory that outlives calls, and can stop the call at one.
  *
- * Linux on x86-64 with glibc. `worker/interleave/interleaving.py` mirrors the structures here, and is the only caller.
+ * Linux on x86-64 with glibc. `worker/scheduling/native/interleaving.py` mirrors the structures here, and is the only caller.
  *
  * Sessions are made on the main thread, so what they hold lies in glibc's main heap. The two calls run on threads of
  * their own, which allocate elsewhere. So the main heap and the libraries' statics are what the calls can share. */

@@ -1,0 +1,198 @@
+"""The one run loop. It works in rounds: the threads are released together, and make their calls until it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, Protocol
+
+from ortstress.protocol.evidence import Events, Evidence, Failure
+from ortstress.protocol.requests import Experiment
+from ortstress.worker.engine.callers import CallerThread, FailedCall
+from ortstress.worker.engine.threads import Threads
+from ortstress.worker.engine.turns import Turns
+from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.ort.disturbances import Disturbance
+from ortstress.worker.subjects.session import failures
+from ortstress.worker.values.expected import ExpectedOutputs, InputGuard
+
+#: Long enough that releasing the threads costs little, short enough that a changed input is noticed soon.
+ROUND_SECONDS = 0.25
+
+
+class Stride(Protocol):
+    """Some calls of one thread, ready to be made and checked."""
+
+    def __call__(self) -> None: ...
+    def __len__(self) -> int: ...
+
+
+Script = Iterator[Stride]
+
+
+class OrtError(Exception):
+    """ORT raised outside a checked call: in making a session, say."""
+
+
+@contextlib.contextmanager
+def blaming_ort() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise OrtError(str(error) or type(error).__name__) from None
+
+
+class Rounds:
+    def __init__(self, asked: Experiment, expected: ExpectedOutputs, guard: InputGuard, heartbeat: Heartbeat) -> None:
+        self._asked, self._expected, self._guard, self._vitals = asked, expected, guard, heartbeat.vitals
+        self._plan = plan = asked.plan
+        self._rng = random.Random(asked.seed)
+        self.turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if plan.take_turns or plan.scenario.locked:
+            self.turn = Turns() if plan.take_turns else threading.Lock()
+        self.callers = [
+            CallerThread(thread, self.turn, self._note, keeps_latencies=asked.measure) for thread in range(plan.callers)
+        ]
+        #: The feeds that each thread is sending.
+        self.shares: Sequence[Sequence[int]] = ()
+        self._counts: Counter[str] = Counter()
+        self._failed_call: FailedCall | None = None
+        self._evidence = Evidence()
+        self._start = self._deadline = self._round_end = math.inf
+        self._next_input_check = 0.0
+
+    def calls(self) -> int:
+        return sum(caller.finished_calls() for caller in self.callers)
+
+    def count(self, kind: str, more: int = 1) -> None:
+        """``kind`` is a field of ``Events``."""
+        self._counts[kind] += more
+        setattr(self._vitals, kind, self._counts[kind])
+
+    def events(self) -> Events:
+        return Events(self.calls(), **self._counts)
+
+    def start_clock(self) -> None:
+        """The plan's time runs from the first moment that this is called."""
+        if self._deadline == math.inf:
+            self._deadline = perf_counter() + self._asked.seconds
+
+    def play(
+        self, threads: Threads, scripts: Sequence[Script], seconds: float = math.inf, disturb: Disturbance | None = None
+    ) -> None:
+        """One round: until the scripts end, or ``seconds`` or the plan's time have passed."""
+        now, cpu_before = perf_counter(), time.process_time()
+        self._start = min(self._start, now)
+        self._round_end = min(now + seconds, self._deadline) if seconds < math.inf else math.inf
+        a_caller_ended = threading.Event()
+        vitals, enough = self._vitals, self._asked.enough
+        # Disturbances are counted between rounds, and calls as they go.
+        most_calls = math.inf if enough is None or disturb or seconds == math.inf else enough.calls
+
+        def drive(script: Script) -> None:
+            try:
+                for stride in script:
+                    vitals.calls_begun += len(stride)
+                    stride()
+                    if perf_counter() > self._round_end or vitals.calls_begun >= most_calls:
+                        break
+            finally:
+                a_caller_ended.set()
+
+        jobs: list[Callable[[], None]] = [functools.partial(drive, script) for script in scripts]
+        if disturb:
+            jobs.append(functools.partial(self._keep_disturbing, disturb, a_caller_ended))
+        threads.together(jobs, self._cores())
+        vitals.warm = True
+        self.add(cpu_seconds=time.process_time() - cpu_before, seconds=perf_counter() - now)
+        if self._failed_call or self.is_over() or perf_counter() > self._next_input_check:
+            self._review()
+
+    def _keep_disturbing(self, disturb: Disturbance, stop: threading.Event) -> None:
+        enough = self._asked.enough
+        # In a control it has one turn among the callers', and keeps up with them by doing more in it.
+        per_call = enough.disturbances / max(1, enough.calls) if enough and self._plan.take_turns else 0.0
+        while True:
+            with self.turn, blaming_ort():
+                while True:
+                    self.count("disturbances")
+                    disturb()
+                    behind = self._counts["disturbances"] < per_call * self.calls()
+                    if not behind or perf_counter() > self._round_end:
+                        break
+            # The pause gives the callers the GIL, which a rejected call never releases.
+            if stop.wait(0.0002):
+                return
+
+    def _cores(self) -> list[int]:
+        """Left alone, Linux keeps threads that pass the GIL around on one core, above all beside a busy process."""
+        one_at_a_time = self._plan.take_turns or self._plan.scenario.locked or len(self.callers) == 1
+        if one_at_a_time or self._asked.measure or not hasattr(os, "sched_getaffinity"):
+            return []
+        cores = sorted(os.sched_getaffinity(0))
+        return self._rng.sample(cores, len(cores))
+
+    def is_over(self, *, ignoring: Sequence[str] = ()) -> bool:
+        """``ignoring`` names kinds of events that further rounds of this sort would not add to."""
+        enough = self._asked.enough
+        if perf_counter() > self._deadline:
+            return True
+        return enough is not None and self.events().covers(replace(enough, **dict.fromkeys(ignoring, 0)))
+
+    def add(self, **amounts: Any) -> None:
+        totals = {name: getattr(self._evidence, name) + amount for name, amount in amounts.items()}
+        self._evidence = replace(self._evidence, **totals)
+
+    def fail(self, failure: Failure) -> None:
+        self._mark_failure()
+        self._evidence = replace(self._evidence, failure=self._evidence.failure or failure)
+
+    def evidence(self) -> Evidence:
+        self._review()
+        seconds = self._evidence.seconds
+        if self._plan.scenario.age != "warm" and self._start < math.inf:  # Making the sessions is most of the work.
+            seconds = perf_counter() - self._start
+        return replace(
+            self._evidence,
+            events=self.events(),
+            seconds=seconds,
+            failures=max(sum(caller.failures for caller in self.callers), int(self._evidence.failure is not None)),
+            serial_seconds=sum(caller.serial_seconds for caller in self.callers),
+        )
+
+    def _note(self, failed_call: FailedCall) -> None:
+        if self._failed_call is None and self._evidence.failure is None:
+            self._failed_call = failed_call
+            self._mark_failure()
+            if self._round_end < math.inf:
+                self._round_end = 0.0  # End the round now, while the other threads still remember this moment.
+
+    def _mark_failure(self) -> None:
+        if self._evidence.events_to_failure is None:
+            now = perf_counter()
+            self._deadline = min(self._deadline, now + self._asked.linger)
+            # Calls that are under way count too: they may be the ones that did the damage.
+            events = replace(self.events(), calls=max(self.calls() + len(self.callers), self._vitals.calls_begun))
+            seconds = max(0, now - self._start)
+            self._evidence = replace(self._evidence, events_to_failure=events, seconds_to_failure=seconds)
+
+    def _review(self) -> None:
+        """Between rounds: explain the first failure, or find that ORT wrote into a feed."""
+        self._next_input_check = perf_counter() + ROUND_SECONDS / 2
+        failed_call, self._failed_call = self._failed_call, None
+        if self._evidence.failure:
+            return
+        if changed := self._guard.changed():
+            self.fail(Failure("wrong-output", "", input=changed[0], difference=changed[1]))
+        elif failed_call:
+            explained = failures.explain(failed_call, self._expected, self.shares)
+            self.fail(replace(explained, timeline=failures.timeline(failed_call, self.callers)))

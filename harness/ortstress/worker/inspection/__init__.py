@@ -1,0 +1,1 @@
+"""Questions about an installation or a model, which need no threads."""

@@ -1,0 +1,1 @@
+"""Opening ORT's sessions, and the ways of calling them."""

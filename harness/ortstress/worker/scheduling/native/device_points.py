@@ -1,0 +1,64 @@
+"""The switch points of a call on the simulated device: before each step that it sends, and around the arena."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ortstress.protocol.schedules import Schedule
+from ortstress.worker.scheduling.native.interleaving import KINDS, Trial
+from ortstress.worker.scheduling.native.stage import Stage
+from ortstress.worker.scheduling.native.switch_points import Access, Point, Rank, accesses
+
+#: Of a call's visits to one place, this many are tried: the first few, and the rest spread evenly up to the last.
+_FIRST_VISITS, _MOST_VISITS = 3, 6
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Memory that only looks shared, and the spin locks of ORT's bookkeeping, which are the arena's up to 1.19."""
+
+    words: frozenset[int] = frozenset()
+    locks: frozenset[int] = frozenset()
+
+    def others_in(self, watch: Trial) -> list[Access]:
+        found = accesses(watch.recorded())
+        return [one for one in found if one.meaning in ("lock", "unlock") or one.event.words()[0] not in self.words]
+
+
+def routine_in(stage: Stage, plain: Schedule, watches: Sequence[Trial], common: Container[int]) -> Routine:
+    """``watches`` are of the first call and then of second ones, of which ``plain`` has the first."""
+    first, *seconds = (accesses(watch.recorded()) for watch in watches)
+    taken = (one.event for one in first if one.meaning == "lock" and one.event.kind == KINDS["write"])
+    locks = frozenset(event.address for event in taken if event.place in common)
+    guarded = {word for found in (first, *seconds) for one in found if one.locks & locks for word in one.event.words()}
+    # Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another.
+    step = next((one for one in first if one.meaning == "unlock" and one.event.address == stage.device_lock), None)
+    if step is None or not plain.history:
+        return Routine(frozenset(guarded), locks)
+    lent = watches[1].written_words() - stage.written_beside(replace(plain, stops=(step.stop(after=True),)))
+    return Routine(frozenset(guarded | lent), locks)
+
+
+def device_points(
+    writes: Sequence[Access], arena: Container[int], device_lock: int, *, is_alike: bool, own_session: bool
+) -> Iterator[Point]:
+    """``is_alike``: the second call has the first's shape, and so asks the arena for just what that one has freed.
+
+    Any other call can only disturb what the first is about to send, which it does at one visit as well as at another.
+    """
+    last_visits = {one.event.place: one for one in writes if one.meaning == "unlock" and one.event.address in arena}
+    for last in last_visits.values():
+        count, is_step = last.event.nth + 1, last.event.address == device_lock
+        if is_alike and not own_session:
+            visits = _spread(count)
+        else:
+            visits = sorted({0, 0 if own_session else count - 1}) if is_step else []
+        access = Access(last.event, "send", last.locks, last.position) if is_step else last
+        yield from (Point(Rank.DEVICE, last.stop(after=True, nth=nth), access) for nth in visits)
+
+
+def _spread(count: int) -> list[int]:
+    later = _MOST_VISITS - _FIRST_VISITS
+    spread = (_FIRST_VISITS + (count - 1 - _FIRST_VISITS) * (step + 1) // later for step in range(later))
+    return sorted({nth for nth in (*range(_FIRST_VISITS), *spread) if 0 <= nth < count})

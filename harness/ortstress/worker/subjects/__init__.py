@@ -1,0 +1,1 @@
+"""What is tested. Each subject can open an instance, call it and compare the result."""

@@ -1,0 +1,1 @@
+"""The user's own callable, around their sessions, as a subject."""

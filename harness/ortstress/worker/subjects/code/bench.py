@@ -1,0 +1,226 @@
+"""What every experiment on a wrapper starts from: its code, its samples, and the right answers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import pickle
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ortstress.protocol.evidence import Failure
+from ortstress.protocol.wrappers import Doubt, Notebook, Wrapper
+from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.ort.sessions import blamed_node
+from ortstress.worker.subjects.code import draws, ort_hooks, own_faults
+from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
+from ortstress.worker.subjects.code.lifetimes import CallbackWatch
+from ortstress.worker.subjects.code.loading import UsersCode, users_traceback
+from ortstress.worker.subjects.code.misuse import MisuseWatch
+from ortstress.worker.subjects.code.recording import Recorder
+from ortstress.worker.subjects.code.samples import arguments_of
+from ortstress.worker.subjects.code.shared_state import SharedState
+from ortstress.worker.subjects.code.tracing import Dawdler, Tracer, Watcher
+
+#: The slow call that tells a timing from a wrong number may take this long.
+_DAWDLING_SECONDS = 1.0
+#: Collecting garbage takes milliseconds, and only sessions that are slow to make are large.
+_COLLECT_ABOVE = 0.05
+
+
+@dataclass
+class Golden:
+    #: Sequences of a sample's number and its answer, each from a fresh object. The first begins with every sample.
+    streams: list[list[tuple[int, Answer]]] = field(default_factory=list)
+    samples: int = 0
+    stateful: bool = False
+    on_a_device: bool = False
+    slowest_call: float = 0.0
+    make_seconds: float = 0.0
+    drawn: draws.Drawn = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    sample: int
+    #: None for a call of a shared stateful object, until an order has been found for them all.
+    expected: Answer | None
+    #: An answer, or what was raised.
+    seen: Answer | BaseException
+    start: float
+    end: float
+
+
+class Bench:
+    def __init__(self, wrapper: Wrapper, heartbeat: Heartbeat) -> None:
+        self.wrapper, self.heartbeat = wrapper, heartbeat
+        self.notebook, self._saving = Notebook.of(wrapper), threading.RLock()
+        self.recorder = Recorder(Path(wrapper.scratch), self.notebook, self.save_notebook)
+        self.misuse = MisuseWatch(self.notebook, self.save_notebook)
+        self.draws, self._callbacks = draws.Draws(self._random_outputs_of), CallbackWatch(self._note_orphans)
+        own_faults.witnesses[:] = [self._note_own_fault]
+        ort_hooks.install()
+        ort_hooks.listeners[:] = [self.recorder, self.misuse, self.draws, self._callbacks]
+        self.code = UsersCode(wrapper)
+        self.golden = pickle.loads(wrapper.golden_file.read_bytes()) if wrapper.golden_file.exists() else Golden()
+        self.forget_new_draws()
+        #: The paths of what calls have been seen to write.
+        self._written: set[str] = set()
+        #: No object has been made since the code was imported.
+        self._is_untouched = True
+        self._newest: list[Callable[..., Any]] = []
+
+    @functools.cached_property
+    def samples(self) -> list[bytes]:
+        stored: list[bytes] = pickle.loads(self.wrapper.samples_file.read_bytes())
+        return stored
+
+    @property
+    def comparer(self) -> Comparer:
+        return Comparer(self.notebook, on_a_device=self.golden.on_a_device)
+
+    def watcher_of(self, target: Callable[..., Any]) -> Watcher:
+        return Watcher(SharedState(target, self._written))
+
+    def save_notebook(self) -> None:
+        with self._saving:
+            self.notebook.save(self.wrapper)
+
+    def forget_new_draws(self) -> None:
+        """A stateful object sends other feeds in every order of its calls, which must repeat when that is played."""
+        self.draws.drawn, self.draws.keeps_new_draws = dict(self.golden.drawn), self.golden.stateful
+
+    def _random_outputs_of(self, session: Any) -> tuple[str, Collection[str]]:
+        model = self.recorder.model_of(session) if self.notebook.random_outputs else ""
+        names = self.notebook.random_outputs.get(model, ())
+        return model, [one.name for one in session.get_outputs()] if names is None else names
+
+    def _note_own_fault(self, doing: str, traceback: str) -> None:
+        if doing not in self.notebook.own_faults:
+            self.notebook.own_faults[doing] = traceback
+            self.save_notebook()
+
+    def _note_orphans(self, has_some: bool) -> None:
+        self.notebook.has_orphaned_callback = has_some
+        self.save_notebook()
+
+    def fresh_objects(self, count: int) -> list[Callable[..., Any]]:
+        """From code that was imported anew. They share whatever it keeps in globals and classes."""
+        self._callbacks.wait()
+        self._newest = []
+        if not self._is_untouched:
+            self.code.forget()
+        if self.golden.make_seconds > _COLLECT_ABOVE:
+            gc.collect()
+        self._is_untouched, made = False, []
+        for _ in range(count):
+            made.append(self.code.make())
+            self.heartbeat.step()
+        self._newest = made
+        return made
+
+    def call(
+        self,
+        target: Callable[..., Any],
+        sample: int,
+        tracer: Tracer | None = None,
+        lock: Any = None,
+        *,
+        copies: bool = False,
+    ) -> Answer | BaseException:
+        positional, keywords = arguments_of(self.samples[sample])
+
+        given = (*positional, *keywords.values())
+
+        def call() -> Any:
+            with lock or contextlib.nullcontext():
+                self.misuse.new_call()
+                draws.new_call()
+                result = finished(target(*positional, **keywords))
+                return answer_of(result, given) if copies else result
+
+        try:
+            result = tracer.follow(call) if tracer else call()
+            answer: Answer = result if copies else answer_of(result, given)
+        except (Exception, SystemExit) as error:
+            return error
+        return answer
+
+    def failure_of(self, outcome: Outcome) -> Failure | None:
+        seen, expected = outcome.seen, outcome.expected
+        if isinstance(seen, BaseException):
+            return raised(seen, outcome.sample)
+        if expected is None or not (wrong := self.comparer.wrong_parts(expected, seen)):
+            return None
+        if self.notebook.doubt is None and all(path in seen and seen[path].size == 1 for path in wrong):
+            self.notebook.doubt = Doubt(tuple(wrong), outcome.sample, outcome.end - outcome.start)
+            self.save_notebook()
+        known = self.golden.streams[0][: self.golden.samples] if not self.golden.stateful else []
+        others = [number for number, answer in known if not self.comparer.wrong_parts(answer, seen)]
+        difference = self.comparer.difference(wrong[0], expected, seen)
+        other = others[0] if len(others) == 1 else None
+        return Failure("wrong-output", "", input=outcome.sample, difference=difference, answers_input=other)
+
+    def is_only_timing(self, doubt: Doubt) -> bool:
+        """Whether its parts differ between a quick call and a slow one. Damage that outlives a process spoils both."""
+        quick = self.call(self.fresh_objects(1)[0], doubt.sample)
+        if not isinstance(quick, BaseException):
+            self.look_for_timings(doubt.sample, quick, min(doubt.seconds, _DAWDLING_SECONDS), _DAWDLING_SECONDS)
+        return all(family_of(path) in self.notebook.left_out for path in doubt.parts)
+
+    def look_for_timings(self, sample: int, expected: Answer, pause: float, most_seconds: float) -> None:
+        """They are left out from now on. On a thread of its own, whose name may be in the result too."""
+        (target,) = self.fresh_objects(1)
+        seen: list[Any] = []
+        thread = threading.Thread(target=lambda: seen.append(self.call(target, sample, Dawdler(pause, most_seconds))))
+        thread.start()
+        thread.join()
+        if not isinstance(seen[0], BaseException):
+            self.comparer.learn_from(expected, seen[0])
+            self.save_notebook()
+        self.heartbeat.step()
+
+
+class Client:
+    """One thread's use of an object. A stateful one of its own gets a golden stream, whatever sample is asked for."""
+
+    def __init__(
+        self, bench: Bench, target: Callable[..., Any], stream: int, log: list[Outcome] | None, lock: Any, copies: bool
+    ) -> None:
+        self._bench, self.target, self._lock, self._copies = bench, target, lock, copies
+        #: Of a shared stateful object: the calls that have returned, those of its other clients too.
+        self.log = log
+        self._follows_a_stream = bench.golden.stateful and log is None
+        self._stream: Sequence[tuple[int, Answer]] = bench.golden.streams[stream % 2 if self._follows_a_stream else 0]
+        self._position = 0
+
+    @property
+    def calls_left(self) -> float:
+        return len(self._stream) - self._position if self._follows_a_stream else float("inf")
+
+    def send(self, sample: int, tracer: Tracer | None = None) -> Outcome:
+        sample, expected = self._stream[self._position if self._follows_a_stream else sample]
+        self._position += 1
+        start = time.perf_counter()
+        seen = self._bench.call(self.target, sample, tracer, self._lock, copies=self._copies)
+        outcome = Outcome(sample, expected if self.log is None else None, seen, start, time.perf_counter())
+        if self.log is not None:
+            self.log.append(outcome)
+        return outcome
+
+
+def clients_for(bench: Bench, count: int, lock: Any, *, share: bool, copies: bool) -> list[Client]:
+    targets = bench.fresh_objects(1 if share else count)
+    log: list[Outcome] | None = [] if share and bench.golden.stateful else None
+    return [Client(bench, targets[at % len(targets)], at, log, lock, copies) for at in range(count)]
+
+
+def raised(error: BaseException, sample: int) -> Failure:
+    node, operator = blamed_node(str(error))
+    message = f"{type(error).__name__}: {error}"
+    return Failure("error", message, input=sample, node=node, operator=operator, stacks=users_traceback(error))

@@ -1,0 +1,145 @@
+"""Importing the user's code, and importing it anew, so that even its globals are fresh."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ortstress.protocol.wrappers import Function, Wrapper
+
+OUR_FOLDER = str(Path(__file__).parents[3]) + os.sep
+STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
+
+
+class UsersError(Exception):
+    """The user's set-up is at fault. The message is for them."""
+
+
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def users_traceback(error: BaseException) -> str:
+    """Without our frames and the import system's."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [one for one in report.stack if not one.filename.startswith((OUR_FOLDER, "<frozen"))]
+    report.stack[:] = [one for one in report.stack if not one.filename.startswith(f"{STANDARD_FOLDER}importlib")]
+    return "".join(report.format()).strip()
+
+
+@contextlib.contextmanager
+def as_the_users_error(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UsersError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsersError(f"{what} raised an error:\n{users_traceback(error)}") from None
+
+
+class UsersCode:
+    def __init__(self, wrapper: Wrapper) -> None:
+        self._wrapper = wrapper
+        os.chdir(wrapper.folder)
+        sys.argv = [wrapper.make.source]
+        sys.path[:] = dict.fromkeys([wrapper.folder, *sys.path, *wrapper.search_path])
+        self._older_modules = set(sys.modules)
+        self._can_import_anew = True
+        self.module = self.load(wrapper.make)
+
+    def load(self, function: Function) -> ModuleType:
+        with as_the_users_error(f"Importing {function.source}"):
+            return _import_file(Path(function.source)) if function.is_in_a_file else _import_module(function.source)
+
+    def find(self, function: Function) -> Callable[[], Any] | None:
+        module = self.module if function.source == self._wrapper.make.source else self.load(function)
+        found: Any = module
+        for name in function.name.split("."):
+            found = getattr(found, name, None)
+        return found if callable(found) else None
+
+    def forget(self) -> None:
+        """Import the user's own modules again. Installed libraries keep their state until the worker ends."""
+        if not self._can_import_anew:
+            return
+        own = {name: sys.modules.pop(name) for name in list(filter(self._is_own, list(sys.modules)))}
+        try:
+            self.module = self.load(self._wrapper.make)
+        except UsersError:  # Some modules can run only once, as when they register a metric or a plugin.
+            sys.modules.update(own)
+            self._can_import_anew = False
+
+    def make(self) -> Callable[..., Any]:
+        function = self._wrapper.make
+        make = self.find(function)
+        if make is None:
+            raise UsersError(f"{function.source} has no function or class {function.name}. Check the name.")
+        with as_the_users_error(f"{function.name}()"):
+            made = make()
+        if not callable(made):
+            raise UsersError(
+                f"{function.name}() returned a {type(made).__name__}, which cannot be called. "
+                "Return what the threads call, such as the method `model.predict`."
+            )
+        wrapper: Callable[..., Any] = made
+        return wrapper
+
+    def _is_own(self, name: str) -> bool:
+        module = sys.modules[name]
+        if name in self._older_modules or not isinstance(module, ModuleType):
+            return False
+        file = vars(module).get("__file__")
+        if file is None:  # A folder without __init__.py, which would keep its old modules as attributes.
+            file = next((f"{folder}/.py" for folder in vars(module).get("__path__", ())), "")
+        is_theirs = (
+            file.endswith(".py") and not is_installed(file) and not file.startswith((STANDARD_FOLDER, OUR_FOLDER))
+        )
+        return module is self.module or is_theirs
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise UsersError(
+                f"{sys.executable} has no module {name}. Check the name, run this in the project's folder, "
+                "or give --python the project's interpreter."
+            ) from None
+        raise
+
+
+def _import_file(file: Path) -> ModuleType:
+    """As part of its package if it is in one, so that its relative imports work."""
+    names, root = [file.stem], file.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        names, root = [root.name, *names], root.parent
+    if str(root) not in sys.path:
+        sys.path.insert(0, str(root))
+    name = ".".join(names)
+    if len(names) > 1 and "." not in file.stem:
+        return importlib.import_module(name.removesuffix(".__init__"))
+    if getattr(sys.modules.get(name), "__file__", str(file)) != str(file) or "." in file.stem:
+        name = f"users_{file.stem.replace('.', '_')}"  # As for a file of theirs that is called tokenize.py.
+    if name in sys.modules:
+        return sys.modules[name]
+    loader = importlib.machinery.SourceFileLoader(name, str(file))
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

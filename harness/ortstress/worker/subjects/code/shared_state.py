@@ -1,0 +1,161 @@
+"""What a callable can reach that outlives a call, and which parts of it have changed since the last look."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ortstress.worker.subjects.code.ort_values import is_an_ort_value, readable
+
+#: Of objects, and of the items of one. What lies beyond is still raced against, but cannot be named.
+_MOST_HOLDERS, _MOST_ITEMS = 5000, 500
+#: Of a larger array, evenly spread elements are enough to see it rewritten.
+_MOST_ELEMENTS = 1 << 14
+_PLAIN = (str, bytes, int, float, complex, type(None))
+_NEVER_SHARED_DATA = (ModuleType, BuiltinFunctionType, threading.local, threading.Thread)
+#: What changes inside their objects is made to be shared.
+_GUARD_THEMSELVES = ("thread", "threading", "queue", "concurrent", "asyncio", "logging", "pathlib")
+_ABSENT = object()
+
+
+def _contents(holder: Any) -> dict[str, Any]:
+    """By what follows the holder's path in theirs. A buffer's content is a checksum."""
+    if isinstance(holder, np.ndarray):
+        flat = holder.flat[:: 1 + holder.size // _MOST_ELEMENTS] if holder.size else holder
+        return {"": zlib.crc32(flat.tobytes())}
+    if isinstance(holder, bytearray):
+        return {"": zlib.crc32(holder)}
+    if isinstance(holder, CellType):
+        return {"": holder.cell_contents} if holder != CellType() else {}
+    if isinstance(holder, (dict, list, tuple, deque, set)):
+        if len(holder) > _MOST_ITEMS or isinstance(holder, set):
+            return {"": len(holder)}
+        items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+        return {f"[{key!r:.40}]" if isinstance(key, _PLAIN) else f"[#{hash(key)}]": item for key, item in list(items)}
+    if is_an_ort_value(holder):
+        content = readable(holder) if holder.is_tensor() and holder.device_name().lower() == "cpu" else None
+        return {} if content is None else _contents(content)
+    if _module_of(type(holder)) == "torch":
+        return {"": getattr(holder, "_version", None)}
+    fields, dot = (holder.names, "") if isinstance(holder, _Globals) else (fields_of(holder), ".")
+    return {f"{dot}{name}": item for name, item in list(fields.items()) if not str(name).startswith("__")}
+
+
+def _module_of(kind: type) -> str:
+    """A proxy's class has a descriptor there, which answers for the object behind it."""
+    module = getattr(kind, "__module__", None)
+    return module if type(module) is str else ""
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    declared = (vars(kind).get("__slots__", ()) for kind in type(value).__mro__)
+    slots = [name for names in declared for name in ([names] if isinstance(names, str) else names)]
+    own = getattr(value, "__dict__", None)
+    return {**{name: getattr(value, name, None) for name in slots if not name.startswith("__")}, **(own or {})}
+
+
+class _Globals:
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.names = names
+
+
+class SharedState:
+    def __init__(self, call: Any, written: set[str]) -> None:
+        """``written`` holds the paths of the holders that have ever changed, in any object, and is added to."""
+        self._written = written
+        #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
+        self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
+        self._modules: set[int] = set()
+        self._containers: set[str] = set()
+        self._restless: set[int] = set()
+        self._add("self", call)
+
+    def add_globals(self, names: dict[str, Any]) -> None:
+        if id(names) not in self._modules:
+            self._modules.add(id(names))
+            self._add("", _Globals(names))
+
+    def path_of(self, value: object) -> str | None:
+        """None for what is a call's own."""
+        known = self._holders.get(id(value))
+        return known[0] if known else None
+
+    def is_a_container(self, path: str) -> bool:
+        return path in self._containers
+
+    def changes(self, *, everywhere: bool) -> list[str]:
+        """The paths of what was written. Unless ``everywhere``, only where something has been written before."""
+        written = []
+        for key in list(self._holders if everywhere else self._restless):
+            path, holder, before = self._holders[key]
+            try:
+                now = _contents(holder)
+            except Exception:  # As below; or a thread of the user's is changing it.
+                continue
+            changed = [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
+            if changed:
+                self._holders[key] = path, holder, now
+                self._restless.add(key)
+                self._written.add(path)
+                is_container = _is_a(holder, (dict, list, deque))
+                self._containers.update([path] if is_container else [])
+                written += [path] if is_container else [path + name for name in changed]
+                for name in changed:
+                    self._add(path + name, now.get(name))
+        return written
+
+    def _add(self, path: str, value: Any) -> None:
+        waiting = deque([(path, value)])
+        while waiting and len(self._holders) < _MOST_HOLDERS:
+            path, value = waiting.popleft()
+            module = _module_of(type(value))
+            is_guarded = module.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES
+            if id(value) in self._holders or is_guarded or _is_a(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
+                continue
+            try:
+                contents, reached = _contents(value), list(_also_reached(path, value))
+            except Exception:  # A proxy or a half-made object may raise anything when it is looked at.
+                continue
+            self._holders[id(value)] = path, value, contents
+            self._restless.update([id(value)] if path in self._written else [])
+            # ORT's Python objects are only handles, whose use the hooks report.
+            if not module.startswith("onnxruntime."):
+                is_module = type(value) is _Globals
+                waiting += [
+                    (path + name, item) for name, item in contents.items() if not (is_module and _is_code(item))
+                ]
+                waiting += reached
+
+
+def _is_a(value: object, kinds: tuple[type, ...]) -> bool:
+    """``isinstance`` asks the object for its ``__class__``, at which a lazy proxy loads its target, or raises."""
+    return issubclass(type(value), kinds)
+
+
+def _is_code(value: object) -> bool:
+    return _is_a(value, (type, FunctionType))
+
+
+def _also_reached(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, MethodType):
+        yield path if path == "self" else f"{path}.__self__", value.__self__
+    elif isinstance(value, functools.partial):
+        yield from ((path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords))
+    elif isinstance(value, FunctionType):
+        yield from zip(value.__code__.co_freevars, value.__closure__ or ())
+        yield f"a default argument of {value.__name__}", value.__defaults__
+        yield path, getattr(value, "__wrapped__", None)
+    elif not isinstance(value, (type, _Globals)):
+        own = [one for one in type(value).__mro__ if _module_of(one).partition(".")[0] not in ("builtins", "numpy")]
+        yield from ((one.__name__, one) for one in own)
+
+
+def _differ(before: object, now: object) -> bool:
+    return before is not now and not (_is_a(before, _PLAIN) and type(before) is type(now) and before == now)

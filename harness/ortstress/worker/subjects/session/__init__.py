@@ -1,0 +1,1 @@
+"""An ORT session as a subject."""

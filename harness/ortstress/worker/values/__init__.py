@@ -1,0 +1,1 @@
+"""Feeds and outputs: storing them, and comparing them. Needs no ORT."""

@@ -1,1 +1,0 @@
-"""Testing the code that users wrap around their sessions."""
