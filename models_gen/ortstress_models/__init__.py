@@ -4,18 +4,4 @@ from ortstress_models.coverage import operators
 from ortstress_models.entry import SIZES, TYPICAL_SIZE, BuiltModel, Entry, Feed
 from ortstress_models.index import catalogue, core, select
 
-#: The name under which `BuiltModel` was released.
-Specimen = BuiltModel
-
-__all__ = [
-    "SIZES",
-    "TYPICAL_SIZE",
-    "BuiltModel",
-    "Entry",
-    "Feed",
-    "Specimen",
-    "catalogue",
-    "core",
-    "operators",
-    "select",
-]
+__all__ = ["SIZES", "TYPICAL_SIZE", "BuiltModel", "Entry", "Feed", "catalogue", "core", "operators", "select"]
