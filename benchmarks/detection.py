@@ -1,7 +1,7 @@
-"""How soon ortstress, its hammer alone and four peers expose planted and real faults, and how often they cry wolf.
+"""How soon ortstress, its hammer alone and three peers expose planted and real faults, and how often they cry wolf.
 
     pip install -e '.[cpu,bench]'
-    python benchmarks/detection.py
+    python benchmarks/detection.py --part races --part real --publish
 
 Each trial is appended to a file as it ends, so a run that was interrupted goes on where it stopped.
 """
@@ -10,15 +10,22 @@ import argparse
 import json
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 from detection_report import report
 from trials import TOOLS, Planted, from_catalogue, helgrind, planted, trial
 
 ROOT = Path(__file__).parents[1]
-PARTS = ("races", "look-alikes", "real", "windows", "helgrind")
+PUBLISHED = ROOT / "results" / "published" / "detection.jsonl"
+#: Every planted subject is in one of the first three.
+PARTS = ("races", "twins", "look-alikes", "real", "windows", "helgrind")
+#: A hammer finds a rare race by luck, so one seed says little.
+FEWEST_SEEDS = 5
 WINDOWS_NS = (100_000, 1_000, 10)
 RARITIES = (1, 100, 10_000)
 _PEER_PACKAGES = "pytest pytest-run-parallel"
@@ -47,36 +54,78 @@ def subjects_of(part, built, folder):
             yield from_catalogue(name, folder, ep, f"{release} {_PEER_PACKAGES}"), {"right": right}
     elif part != "helgrind":
         for name, one in planted.SUBJECTS.items():
-            if not one.fixed and (one.verdict == "race") == (part == "races"):
+            if part == ("twins" if one.fixed else "races" if one.verdict == "race" else "look-alikes"):
                 yield built.named(name), {"right": one.verdict, "held_out": one.held_out, "window_ns": one.window_ns}
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=5, help="for each tool on each subject")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3.0, help="for each tool on each subject")
+    parser.add_argument("--seeds", type=int, default=FEWEST_SEEDS)
     parser.add_argument("--part", action="append", choices=PARTS, help="repeatable; default: all")
+    parser.add_argument("--tool", action="append", choices=TOOLS, help="repeatable; default: all")
+    parser.add_argument("--subject", action="append", help="only this subject of the parts; repeatable")
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "detection.jsonl")
+    parser.add_argument("--publish", action="store_true", help="replace these tools' trials in results/published/")
     arguments = parser.parse_args()
+    arguments.part, arguments.tool = arguments.part or PARTS, arguments.tool or TOOLS
+    if arguments.publish and (arguments.subject or arguments.seeds < FEWEST_SEEDS or "races" not in arguments.part):
+        parser.error(f"--publish needs the part races, at least {FEWEST_SEEDS} seeds, and no --subject")
+    return arguments
+
+
+def measured_commit():
+    """The last commit that could change a trial. The trials of any other are made again."""
+    command = ["git", "log", "-1", "--format=%H", "--", "harness", "models_gen", "tests/planted", "benchmarks"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False).stdout[:12]
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def run_trials(subjects, arguments):
+    """The trials that were asked for, of which those in the file are not made again."""
+    stored, rows, commit = read_rows(arguments.out), [], measured_commit()
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    arguments.out.touch()
-    rows = [json.loads(line) for line in arguments.out.read_text().splitlines()]
-    with tempfile.TemporaryDirectory() as folder, arguments.out.open("a") as out:
+    wanted = list(product(range(1, arguments.seeds + 1), subjects, arguments.tool))
+    with arguments.out.open("a") as out:
+        for seed, (part, subject, facts), tool in wanted:
+            key = {"subject": subject.name, "tool": tool, "seed": seed, "budget": arguments.seconds, "commit": commit}
+            row = next((row for row in stored if key.items() <= row.items()), None)
+            if row is None:
+                row = {"part": part, **key, **facts, **asdict(trial(tool, subject, arguments.seconds, seed))}
+                print(json.dumps(row), file=out, flush=True)
+            rows.append(row)
+            print(f"{len(rows)}/{len(wanted)} {subject.name}, seed {seed}, {tool}: {row['said']}", file=sys.stderr)
+    return rows
+
+
+def publish(rows, path):
+    """The published trials of a tool that did not run are kept, if it was given the same time."""
+    tools = {row["tool"] for row in rows}
+    rows = rows + [row for row in read_rows(path) if row["tool"] not in tools and row["budget"] == rows[0]["budget"]]
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    path.with_suffix(".md").write_text(f"# Detection\n\n{report(rows, path.with_suffix('.svg'))}\n")
+
+
+def main():
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory() as folder:
         built = Planted(folder)
-        for seed in range(1, arguments.seeds + 1):
-            for part in arguments.part or PARTS:
-                for subject, facts in subjects_of(part, built, folder):
-                    for tool in TOOLS:
-                        key = {"subject": subject.name, "tool": tool, "seed": seed, "budget": arguments.seconds}
-                        if any(key.items() <= row.items() for row in rows):
-                            continue
-                        outcome = trial(tool, subject, arguments.seconds, seed)
-                        rows.append({"part": part, **key, **facts, **asdict(outcome)})
-                        print(json.dumps(rows[-1]), file=out, flush=True)
-        for name in FOR_HELGRIND if "helgrind" in (arguments.part or PARTS) and shutil.which("valgrind") else ():
+        subjects = [(part, *one) for part in arguments.part for one in subjects_of(part, built, folder)]
+        if arguments.subject:
+            names = [subject.name for _, subject, _ in subjects]
+            if unknown := sorted(set(arguments.subject) - set(names)):
+                sys.exit(f"These parts have no subject {', '.join(unknown)}. They have: {', '.join(names)}")
+            subjects = [one for one in subjects if one[1].name in arguments.subject]
+        rows = run_trials(subjects, arguments)
+        for name in FOR_HELGRIND if "helgrind" in arguments.part and shutil.which("valgrind") else ():
             seconds, reports, in_subject = helgrind(built.named(name), 1)
             print(f"Helgrind on {name}: {seconds:.0f} s, {reports} reports, {in_subject} of them in the operator")
-    print(report([row for row in rows if row["budget"] == arguments.seconds], arguments.out.with_suffix(".svg")))
+    if arguments.publish:
+        publish(rows, PUBLISHED)
+    print(report(rows, arguments.out.with_suffix(".svg")))
 
 
 if __name__ == "__main__":

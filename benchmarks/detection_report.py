@@ -3,11 +3,14 @@
 import math
 import statistics
 
-from matplotlib.figure import Figure
 from trials import OURS, TOOLS
 
 _MARKERS = "ovsD^"
 _FINDINGS = ("race", "serial-fault")
+_LEGEND = (
+    "A trial is one tool on one subject with one seed. A cell counts trials, and where it has a time, "
+    "that is the median time to the first failure in the trials that found the fault."
+)
 
 
 def report(rows, plot_path):
@@ -16,6 +19,8 @@ def report(rows, plot_path):
 
     races, look_alikes = of("races"), of("look-alikes")
     groups = {
+        "All planted races": races,
+        "All held-out races": _by(races, held_out=True),
         **{
             f"Races {window}{', held out' * held_out}": [
                 row for row in races if (bool(row["window_ns"]), row["held_out"]) == (wide, held_out)
@@ -28,25 +33,42 @@ def report(rows, plot_path):
     }
     summary = [(name, group, _found) for name, group in groups.items()]
     summary += [
+        ("Correct twins called faulty", of("twins"), _alarms),
         ("Sound look-alikes called faulty", [row for row in look_alikes if row["right"] not in _FINDINGS], _alarms),
         ("Serial faults blamed on threads", [row for row in look_alikes if row["right"] in _FINDINGS], _blamed),
     ]
     hunted = [*races, *of("real"), *of("windows")]
     names = dict.fromkeys(row["subject"] for row in hunted)
     each = [(name, [row for row in hunted if row["subject"] == name], _found) for name in names]
-    text = f"{_table(summary)}\n\n{_table(each)}\n\n{_calls(look_alikes)}"
+    tools = [tool for tool in TOOLS if _by(rows, tool=tool)]
+    parts = (_LEGEND, _table(summary, tools), _extent(rows, tools), _table(each, tools), _calls(look_alikes))
+    text = "\n\n".join(filter(None, parts))
     if of("windows"):
         _plot(of("windows"), plot_path)
-        text += f"\n\nThe plot is {plot_path}"
+        text += f"\n\n![The time to the first failure, by window]({plot_path.name})"
     return text
 
 
-def _table(lines):
-    text = [f"| | {' | '.join(TOOLS)} |", "|---" * (1 + len(TOOLS)) + "|"]
+def _extent(rows, tools):
+    """What each column rests on, and how much the result owes to the seed."""
+    lines = []
+    for tool in tools:
+        own = _by(rows, tool=tool)
+        seeds, races = sorted({row["seed"] for row in own}), _by(own, part="races")
+        line = f"- {tool}: {own[0]['budget']:g} s a trial"
+        if races:
+            found = ", ".join(str(sum(map(_is_found, _by(races, seed=seed)))) for seed in seeds)
+            line += f"; planted races found with each seed, out of {len({row['subject'] for row in races})}: {found}"
+        lines.append(f"{line}.")
+    return "\n".join(lines)
+
+
+def _table(lines, tools):
+    text = [f"| | {' | '.join(tools)} |", "|---" * (1 + len(tools)) + "|"]
     for name, rows, cell in lines:
         if rows:
-            text.append(f"| {name} | {' | '.join(cell(_by(rows, tool=tool)) for tool in TOOLS)} |")
-    return "\n".join(text)
+            text.append(f"| {name} | {' | '.join(cell(_by(rows, tool=tool)) for tool in tools)} |")
+    return "\n".join(text) if any(rows for _, rows, _ in lines) else ""
 
 
 def _by(rows, **wanted):
@@ -78,11 +100,13 @@ def _calls(rows):
         ours, theirs = (
             sum(row["calls"] for row in _by(rows, subject=name, tool=tool)) for tool in ("ortstress", "script")
         )
-        lines += [f"{name} {ours / theirs:.2f}"] if theirs else []
-    return f"Checked calls, ortstress over the script: {', '.join(lines)}"
+        lines += [f"{name} {ours / theirs:.2f}"] if ours and theirs else []
+    return f"Checked calls, ortstress over the script: {', '.join(lines)}" if lines else ""
 
 
 def _plot(rows, path):
+    from matplotlib.figure import Figure  # Only the part "windows" needs it.
+
     rarities, budget = sorted({row["rarity"] for row in rows}), rows[0]["budget"]
     windows, missed = sorted({row["window_ns"] for row in rows}), 2 * budget
     figure = Figure(figsize=(10, 3.6), layout="constrained")
