@@ -31,7 +31,7 @@ from ortstress.cases.kernels.surveyor import Surveyor
 from ortstress.cases.targets import KernelSource, Target
 from ortstress.config.providers import Provider
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
-from ortstress.judge.memory import is_out_of_memory
+from ortstress.judge.memory import is_out_of_memory, ran_out_of_memory
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.plan import CPU, Feeds, SessionSpec
 from ortstress.protocol.replies import Installation, Refused, Signature
@@ -112,8 +112,10 @@ def prepare(
         python = None if workers.runtime.isolated else workers.runtime.python
         pool = _pool(target, model, signature, trial, Allowance(settings.threads, seconds), python)
     except (SetupError, UnsupportedError):
-        if short := next((one for one in trial.rejected if is_out_of_memory(one.complaint)), None):
-            raise LoadFailedError(Failure("error", short.complaint), case) from None
+        for one in trial.rejected:
+            failure = one.outcome.failure if isinstance(one.outcome, Death) else Failure("error", one.complaint)
+            if ran_out_of_memory(failure):
+                raise LoadFailedError(failure, case) from None
         raise
     if trial.rejected:
         workers.discard_workers()  # What the model rejected may have left damage.

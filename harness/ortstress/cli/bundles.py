@@ -90,7 +90,7 @@ def shrink(
             seconds=settings.time,
             seed=settings.seed,
             random_data=random_data,
-            say=lambda change: _say(f"still fails with {change}" if ":" not in change else change, json=json),
+            say=lambda line: _say(line, json=json),
         )
     rows = [
         (label, extent.describe()) for label, extent in (("before", shrunk.before), ("after", shrunk.after)) if extent

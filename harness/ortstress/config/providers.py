@@ -12,6 +12,7 @@ from pathlib import Path
 from ortstress.errors import SetupError, did_you_mean
 from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU, CPU_ROUNDING, CUDA, CUDA_GRAPH, Scenario, SessionSpec
 from ortstress.protocol.replies import Installation
+from ortstress.results.records import SIMULATED_EP
 
 Options = Mapping[str, str]
 #: Input name to the shapes that it takes in a case, smallest first.
@@ -153,7 +154,7 @@ PROVIDERS = {
         _CUDA,
         replace(
             _CUDA,
-            name="cuda-sim",
+            name=SIMULATED_EP,
             is_simulated=True,
             on_host=True,
             rounding=CPU_ROUNDING,

@@ -14,7 +14,6 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.judge.case import loading_case, on_case, unsupported_case
 from ortstress.judge.golden import on_failed_load
 from ortstress.judge.recurrence import on_replay
-from ortstress.judge.simulation import simulated_case
 from ortstress.results.records import CaseResult, RunResult
 from ortstress.runtime.installation import inspect
 from ortstress.runtime.machine import describe_environment
@@ -40,7 +39,6 @@ def replay(bundle: Bundle, where: Where, seconds: float | None, seed: int) -> Ru
         else:
             case = loading_case(name, ep) if manifest.loading_fails else _hunted(finding, seconds)
         environment = describe_environment(inspect(workers))
-    case = simulated_case(case) if where.provider(bundle).is_simulated else case
     if case.finding:
         case = replace(case, bundle=str(bundle.path), operator=manifest.operator)
     return RunResult(

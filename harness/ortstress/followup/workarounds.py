@@ -11,11 +11,11 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.judge.recurrence import Recurrence
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import CUDA, Plan
-from ortstress.results.records import Workaround
+from ortstress.results.records import Workaround, WorkaroundOutcome
 from ortstress.search.applicability import sessions_that_fit
 from ortstress.search.plans import hammered
 
-_OUTCOMES = {"absent": "helps", "unproven": "unproven", "same": "fails", "other": "fails"}
+_OUTCOMES: dict[str, WorkaroundOutcome] = {"absent": "helps", "unproven": "unproven", "same": "fails", "other": "fails"}
 
 
 def try_workarounds(finding: Reproducer, seconds: float) -> tuple[Workaround, ...]:
@@ -40,15 +40,16 @@ def try_workarounds(finding: Reproducer, seconds: float) -> tuple[Workaround, ..
 
 
 def as_workaround(name: str, recurrence: Recurrence, baseline: float | None = None) -> Workaround:
-    runs = recurrence.runs
-    speed = None if runs[-1].failure or runs[-1].exploration else _throughput(runs)
+    runs, outcome, failure = recurrence.runs, _OUTCOMES[recurrence.outcome], recurrence.runs[-1].failure
+    speed = None if failure or runs[-1].exploration else _throughput(runs)
     return Workaround(
         name,
-        _OUTCOMES[recurrence.outcome],
+        outcome,
         recurrence.reason,
         sum(run.calls for run in runs),
         recurrence.excluded_rate,
         speed / baseline if speed and baseline else None,
+        fails_on_one_thread=outcome == "fails" and failure is not None and failure.in_golden_runs,
     )
 
 

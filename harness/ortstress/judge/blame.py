@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ortstress.judge.case import unproved_after_all
+from ortstress.judge.gaps import with_gaps
 from ortstress.judge.stats import control_calls_needed
 from ortstress.judge.unfailed import MIN_CALLS
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.schedules import Exploration
-from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult, Workaround
+from ortstress.results.records import FINDINGS, CaseResult, Gap, ScenarioResult, Workaround
 from ortstress.wording import count
 
 #: A remedy helps when the failure, at the rate seen, would have missed its calls with at most this chance.
@@ -110,21 +112,20 @@ def _without_a_finding(wrapper: CaseResult, sessions: Sequence[CaseResult], usag
     unproven = [one for one in sessions if not _is_proved(one)]
     if wrapper.verdict == "clean" and usage.dead_inputs:
         reason = "ORT went on using an input that your code had let go of, although no answer was wrong; keep it alive"
-        return replace(wrapper, verdict="inconclusive", reason=reason, excluded_rate=None)
+        return unproved_after_all(wrapper, reason)
     if wrapper.verdict == "clean" and wrapper.excluded_rate is None and unproven and usage.shares_a_session:
         reason = f"your code passed at every line, but {unproven[0].name} alone is not proved: {unproven[0].reason}"
-        return replace(wrapper, verdict="inconclusive", reason=reason)
-    gaps = [f"{one.name} alone {gap}" for one in sessions if (gap := _gap_in(one))]
-    return replace(wrapper, reason="; ".join([wrapper.reason, *gaps]))
+        return unproved_after_all(wrapper, reason)
+    return with_gaps(wrapper, [gap for one in sessions if (gap := _gap_in(one))])
 
 
-def _gap_in(session: CaseResult) -> str | None:
+def _gap_in(session: CaseResult) -> Gap | None:
     points = session.switch_points
     if not _is_proved(session):
-        return "is not proved" if session.calls else "could not be tested"
+        return Gap(session.name, "session-unproved" if session.calls else "session-untested")
     if session.finding or (points and points.tried == points.total):
         return None
-    return f"had {points.tried:,} of its {points.total:,} switch points tried" if points else "was only hammered"
+    return Gap(session.name, "session-unfinished" if points else "session-hammered", switch_points=points)
 
 
 def _alone(session: CaseResult, *, is_reached: bool) -> str:

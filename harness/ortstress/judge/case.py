@@ -6,29 +6,42 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ortstress.judge.exploration import cut_short_by_memory, with_what_was_left_out
-from ortstress.judge.simulation import simulated_case
+from ortstress.judge.exploration import cut_short_by_memory
+from ortstress.judge.gaps import gaps_in
 from ortstress.judge.steps import Ruling
 from ortstress.results.places import location_of
-from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult
+from ortstress.results.reasons import case_reason
+from ortstress.results.records import FINDINGS, INTERLEAVE, SIMULATED_EP, CaseResult, Gap, ScenarioResult
 from ortstress.wording import one_in
 
 #: A larger budget also buys more inputs, golden runs and scenarios, which take their part of it.
 _TIME_MARGIN = 2
 
 
+def _case(name: str, ep: str, ruling: Ruling, gaps: tuple[Gap, ...] = (), *, simulated: bool = False) -> CaseResult:
+    """Every case is made here, so none from the simulated device can fail to say so."""
+    simulated |= ep == SIMULATED_EP
+    reason = case_reason(ruling.reason, gaps, simulated=simulated)
+    return CaseResult(name, ep, ruling.verdict, reason, simulated=simulated, gaps=gaps)
+
+
+def unproved_after_all(case: CaseResult, reason: str) -> CaseResult:
+    reason = case_reason(reason, case.gaps, simulated=case.simulated)
+    return replace(case, verdict="inconclusive", reason=reason, excluded_rate=None)
+
+
 def unsupported_case(name: str, ep: str, reason: str) -> CaseResult:
-    return CaseResult(name, ep, "unsupported", reason)
+    return _case(name, ep, Ruling("unsupported", reason))
 
 
 def unreached_case(name: str, ep: str, seconds_for_all: float) -> CaseResult:
     reason = f"not run, for lack of --time; give this run about --time {math.ceil(_TIME_MARGIN * seconds_for_all)}s"
-    return CaseResult(name, ep, "inconclusive", reason)
+    return _case(name, ep, Ruling("inconclusive", reason))
 
 
 def loading_case(name: str, ep: str) -> CaseResult:
     """For a bundle whose failure was in loading the model."""
-    return CaseResult(name, ep, "clean", "the model loads; `ortstress run` tests its calls")
+    return _case(name, ep, Ruling("clean", "the model loads; `ortstress run` tests its calls"))
 
 
 def as_scenario(case: CaseResult) -> ScenarioResult:
@@ -42,23 +55,28 @@ def on_case(
     scenarios: Sequence[ScenarioResult],
     deciding: Collection[str] = (),
     *,
+    expected: Collection[str] = (INTERLEAVE,),
     seconds: float = 0.0,
     golden_runs_flaked: bool = False,
 ) -> CaseResult:
-    """``deciding`` names the scenarios that must be clean for the case to be; without any of them, all must."""
+    """``deciding`` names the scenarios that must be clean for the case to be; without any of them, all must.
+
+    The case's reason says so when one of the ``expected`` scenarios did not run or finish.
+    """
     chosen = [one for one in scenarios if one.name in deciding] or list(scenarios)
     ruling, rate = _rule(scenarios, chosen, seconds)
     if ruling.verdict == "clean" and golden_runs_flaked:
         reason = "its golden runs failed in a worker that other cases had used, and not again; run it alone"
         ruling, rate = Ruling("inconclusive", reason), None
-    ruling = with_what_was_left_out(ruling, scenarios)
-    calls = sum(one.calls for one in scenarios)
-    case = CaseResult(name, ep, ruling.verdict, ruling.reason, None, calls, seconds, scenarios=tuple(scenarios))
-    failure = case.finding.failure if case.finding else None
-    is_simulated = case.finding.simulated if case.finding else all(one.simulated for one in chosen)
+    finding = ruling.quoted if ruling.verdict in FINDINGS else None
+    failure = finding.failure if finding else None
+    is_simulated = finding.simulated if finding else all(one.simulated for one in chosen)
     return replace(
-        simulated_case(case) if is_simulated else case,
-        symptom=case.finding.symptom if case.finding else None,
+        _case(name, ep, ruling, gaps_in(scenarios, ruling, expected), simulated=is_simulated),
+        symptom=finding.symptom if finding else None,
+        calls=sum(one.calls for one in scenarios),
+        seconds=seconds,
+        scenarios=tuple(scenarios),
         excluded_rate=rate,
         switch_points=explored.switch_points if (explored := _explored(scenarios)) else None,
         suspects=tuple({one.location: one for scenario in scenarios for one in scenario.suspects}.values()),
@@ -83,7 +101,7 @@ def _rule(
         if found:
             ours = ", ".join(f"{key}={value}" for key, value in found[0].our_options.items())
             only = f" (seen only under our setting {ours})" if ours else ""
-            return Ruling(verdict, f"{found[0].name}: {found[0].reason}{only}"), None
+            return Ruling(verdict, f"{found[0].name}: {found[0].reason}{only}", found[0]), None
     ran = [one for one in deciding if one.verdict != "unsupported"]
     if not ran:
         return Ruling("unsupported", deciding[0].reason), None
@@ -102,7 +120,7 @@ def _rule(
             lacking = min(lacking, explored.seconds_needed)
         needed = math.ceil(_TIME_MARGIN * (seconds + lacking))
         remedy = f"; give this case about --time {needed}s" if unsettled[0].seconds_needed else ""
-        return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}{remedy}"), None
+        return Ruling("inconclusive", f"{unsettled[0].name}: {unsettled[0].reason}{remedy}", unsettled[0]), None
     if not hammered:
         return Ruling("clean", ran[0].reason), None
     # Each scenario can see a kind of race that the others cannot, so their calls do not add up.
@@ -114,4 +132,5 @@ def _rule(
         if points
         else ""
     ) + " on the simulated device" * elsewhere
-    return Ruling("clean", f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each}){share}"), rates[0][0]
+    reason = f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each}){share}"
+    return Ruling("clean", reason, counted=explored), rates[0][0]

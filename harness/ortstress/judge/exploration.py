@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ortstress.judge.steps import Conditions, Ruling
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.schedules import Exploration
 from ortstress.results.places import place
-from ortstress.results.records import FINDINGS, ScenarioResult, Suspect, SwitchPoints
+from ortstress.results.records import INTERLEAVE, ScenarioResult, Suspect, SwitchPoints
 from ortstress.wording import count
 
-_NAME = "interleave"
 _UNGUARDED_WRITE = "two calls write here with no lock in common, and no result changed"
 
 
@@ -68,27 +66,4 @@ def on_exploration(
 
 def cut_short_by_memory(scenario: ScenarioResult) -> bool:
     """Two calls are the fewest that can share a session. What keeps them from it must not end in ``clean``."""
-    return scenario.out_of_memory and scenario.name.startswith(_NAME)
-
-
-def with_what_was_left_out(ruling: Ruling, scenarios: Sequence[ScenarioResult]) -> Ruling:
-    """A verdict's own line says when a detector could not run or finish."""
-    gaps = [] if ruling.verdict == "unsupported" else [_gap(one, ruling) for one in scenarios]
-    return replace(ruling, reason="; ".join([ruling.reason, *filter(None, gaps)]))
-
-
-def _gap(scenario: ScenarioResult, ruling: Ruling) -> str | None:
-    if scenario.verdict not in ("unsupported", "inconclusive") or ruling.reason.startswith(f"{scenario.name}: "):
-        return None
-    if scenario.out_of_memory:
-        return f"{scenario.name} ran out of memory"
-    if scenario.name != _NAME:
-        return None
-    if scenario.verdict == "unsupported":
-        return f"the interleaving detector could not run: {scenario.reason}"
-    points = scenario.switch_points
-    if ruling.verdict in FINDINGS or (points and points.tried == points.total):  # A finding ends the hunt.
-        return None
-    if points and ruling.verdict == "clean":  # Its line has the numbers already.
-        return "the interleaving detector did not finish"
-    return f"the interleaving detector did not finish: {scenario.reason}"
+    return scenario.out_of_memory and scenario.name.startswith(INTERLEAVE)

@@ -7,14 +7,12 @@ import re
 from ortstress.protocol.evidence import Failure
 from ortstress.wording import count, size
 
-#: The words of ORT, C++, Python, CUDA and its libraries, and of the supervisor for a worker that was killed.
+#: The words of ORT, C++, Python, and CUDA and its libraries.
 _OUT_OF_MEMORY = re.compile(
     r"Failed to allocate memory|Available memory of \d+ is smaller|bad_alloc|bad allocation|MemoryError"
     r"|Unable to allocate|out of memory|OUT_OF_MEMORY|_ALLOC(ATION)?_FAILED|can't start new thread"
     r"|[Cc]annot allocate memory"
 )
-#: The interleaving detector's words for a size that was read wrongly. The same call alone asks for no such thing.
-_WILD_SIZE = re.compile(r"asked for [\d,]+ bytes at once, more than this machine has")
 _ASKED_FOR = re.compile(r"(?:requested (?:buffer of size|bytes of)|with size) (\d+)")
 
 
@@ -23,7 +21,7 @@ def is_out_of_memory(message: str) -> bool:
 
 
 def ran_out_of_memory(failure: Failure) -> bool:
-    return is_out_of_memory(_last_words(failure)) and not _WILD_SIZE.search(failure.message)
+    return (failure.killed or is_out_of_memory(_last_words(failure))) and not failure.impossible_size
 
 
 def memory_reason(failure: Failure, callers: int, call_bytes: int) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ortstress.judge.case import unproved_after_all
 from ortstress.judge.exploration import on_exploration
 from ortstress.judge.failed import REQUIRED_CHANCE
 from ortstress.judge.memory import ran_out_of_memory
@@ -15,7 +16,7 @@ from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import MIN_CALLS, blind_spot
 from ortstress.protocol.evidence import Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan
-from ortstress.results.records import CaseResult, ScenarioResult
+from ortstress.results.records import LOAD, CaseResult, ScenarioResult
 from ortstress.wording import count, one_in
 
 
@@ -49,6 +50,21 @@ def calls_to_rule_out(known: ScenarioResult) -> int:
     # A failure of the golden runs came at once, and no rate was measured that could be too high.
     exposed = episodes * (known.calls_to_failure or 1) * (known.overlap or 1.0) if known.control else 0
     return max(MIN_CALLS, control_calls_needed(episodes, exposed, REQUIRED_CHANCE))
+
+
+def rate_to_exclude(known: ScenarioResult) -> float:
+    return excluded_rate(calls_to_rule_out(known))
+
+
+def is_absent(case: CaseResult, scenarios: Collection[str], rate: float) -> bool:
+    """Whether ``case`` rules out a failure that came in one of ``scenarios``, and has this ``rate_to_exclude``."""
+    if case.verdict != "clean":
+        return False
+    if not scenarios:
+        return (case.excluded_rate or 1.0) <= rate
+    alike = [one for one in case.scenarios if one.name in scenarios and one.verdict == "clean"]
+    # A model that once failed to load has no scenario of that name now, and any clean call settles it.
+    return set(scenarios) == {LOAD} or any(one.switch_points or (one.excluded_rate or 1.0) <= rate for one in alike)
 
 
 def on_recurrence(
@@ -87,13 +103,12 @@ def on_recurrence(
 
 def on_replay(known: ScenarioResult, case: CaseResult) -> CaseResult:
     """We know how rare this failure is, so ``clean`` takes more than it would on an unknown model."""
-    needed = calls_to_rule_out(known)
     if case.verdict != "clean" or case.switch_points:
         return case
+    seen = f"not seen in {count(case.calls, 'call')}"
     if known.schedule:
-        reason = f"not seen in {count(case.calls, 'call')}, but its schedule cannot be chosen here"
-        return replace(case, verdict="inconclusive", reason=reason, excluded_rate=None)
-    if (case.excluded_rate or 0.0) <= excluded_rate(needed):
+        return unproved_after_all(case, f"{seen}, but its schedule cannot be chosen here")
+    if is_absent(case, (), rate_to_exclude(known)):
         return case
-    reason = f"not seen in {count(case.calls, 'call')}, but at its known rate it takes {needed:,} that overlap"
-    return replace(case, verdict="inconclusive", reason=f"{reason}; give more --time", excluded_rate=None)
+    reason = f"{seen}, but at its known rate it takes {calls_to_rule_out(known):,} that overlap; give more --time"
+    return unproved_after_all(case, reason)

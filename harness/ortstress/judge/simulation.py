@@ -27,10 +27,6 @@ def simulated_scenario(result: ScenarioResult, runs: Sequence[Evidence]) -> Scen
     return replace(result, simulated=True, suspects=suspects)
 
 
-def simulated_case(case: CaseResult) -> CaseResult:
-    return case if case.simulated else replace(case, simulated=True, reason=f"{case.reason} (simulated device)")
-
-
 def with_confirmation(case: CaseResult, on_hardware: ScenarioResult) -> CaseResult:
     """``on_hardware`` is what the GPU did, lagging, under the calls that failed on the simulated device."""
     confirmed = on_hardware.verdict == "race"

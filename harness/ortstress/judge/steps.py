@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ortstress.protocol.evidence import Difference, Events
-from ortstress.results.records import Verdict
+from ortstress.results.records import ScenarioResult, Verdict
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Conditions:
 class Ruling:
     verdict: Verdict
     reason: str
+    #: Of a case: the scenario whose reason this gives, and the one whose switch points it counts.
+    quoted: ScenarioResult | None = None
+    counted: ScenarioResult | None = None
 
 
 @dataclass(frozen=True)

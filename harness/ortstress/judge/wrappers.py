@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ortstress.judge.gaps import with_gaps
 from ortstress.judge.golden import on_failed_golden_runs
 from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import not_applicable
 from ortstress.protocol.evidence import Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan
-from ortstress.results.records import CaseResult, ScenarioResult
+from ortstress.results.records import CaseResult, Gap, ScenarioResult
 from ortstress.wording import count
 
 
@@ -55,23 +56,6 @@ def on_undecided_rounds(result: ScenarioResult, rounds: int) -> ScenarioResult:
     return replace(result, verdict="inconclusive", reason=reason, excluded_rate=None)
 
 
-def with_its_gaps(case: CaseResult, own_faults: Mapping[str, str]) -> CaseResult:
-    """The verdict's own line says what did not run or finish."""
-    gaps = [
-        f"{one.name} {'could not run' if one.verdict == 'unsupported' else 'is unproved'}: {one.reason}"
-        for one in case.scenarios
-        if not case.finding and _is_a_gap(one, case) and one.reason not in case.reason
-    ]
-    gaps += [f"ortstress itself failed in {doing}" for doing in own_faults]
-    notes = [f"our own fault, in {doing}. Please report it:\n{traceback}" for doing, traceback in own_faults.items()]
-    return replace(case, reason="; ".join([case.reason, *gaps]), notes=(*case.notes, *notes))
-
-
-def _is_a_gap(scenario: ScenarioResult, case: CaseResult) -> bool:
-    if scenario.verdict == "clean":
-        return False
-    points = scenario.switch_points
-    if points and points == case.switch_points and "switch point" in case.reason:
-        return False
-    # A hammer never finishes, and one that has only had too few calls is counted under the line.
-    return bool(points) or not scenario.seconds_needed
+def with_own_faults(case: CaseResult, tracebacks: Mapping[str, str]) -> CaseResult:
+    notes = [f"our own fault, in {doing}. Please report it:\n{traceback}" for doing, traceback in tracebacks.items()]
+    return with_gaps(replace(case, notes=(*case.notes, *notes)), [Gap(doing, "own-fault") for doing in tracebacks])

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import astuple, dataclass, field
 from typing import Literal
 
-from ortstress.protocol.schedules import Exploration, Schedule, ScheduleStep
+from ortstress.protocol.schedules import Exploration, Frame, Schedule, ScheduleStep
 
 Symptom = Literal["wrong-output", "error", "crash", "hang", "unordered"]
+DifferenceKind = Literal[
+    "values", "type", "shape", "input-changed", "changed-later", "older-thread", "younger-thread", "sent"
+]
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,7 @@ class Difference:
     """How one output, or one input, differs from what it should be."""
 
     name: str
-    #: "values", "type", "shape", "input-changed", "changed-later", "older-thread", "younger-thread" or "sent".
-    kind: str
+    kind: DifferenceKind
     summary: str
     first: Element | None = None
     worst: Element | None = None
@@ -37,10 +40,12 @@ class Difference:
     profile: tuple[float, ...] = ()
     #: The largest relative difference, where it is slight.
     relative: float | None = None
+    #: A single whole number of a wrapper's result, which may be meant to vary, as the length of a queue does.
+    may_be_gauge: bool = False
 
     @property
     def depends_on_thread(self) -> bool:
-        return self.kind.endswith("-thread")
+        return self.kind in ("older-thread", "younger-thread")
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,22 @@ class Failure:
     shared_state: tuple[str, ...] = ()
     #: The two that nothing orders, the earlier first; or the first that differs from the golden runs'.
     device_steps: tuple[DeviceStep, ...] = ()
+    #: Where a sanitizer reported it, or where a wrapper's own code raised, crashed or stood.
+    place: Frame | None = None
+    #: The process got SIGKILL, which is how the system ends one when memory runs out.
+    killed: bool = False
+    #: A call asked for more memory than the machine has, by a size that it had read wrongly.
+    impossible_size: bool = False
+
+    @classmethod
+    def of_crash(cls, status: int) -> Failure:
+        """``status`` is a process's exit status, or the negative of a signal."""
+        if status == -9:
+            message = "the process was killed, most likely because the machine ran out of memory"
+            return cls("crash", message, killed=True)
+        if status < 0:
+            return cls("crash", f"the process died of {signal.Signals(-status).name}")
+        return cls("crash", f"the process exited with status {status if status < 256 else hex(status)}")
 
 
 @dataclass(frozen=True)

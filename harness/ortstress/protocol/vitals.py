@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import signal
 from pathlib import Path
 
 from ortstress.protocol.evidence import Events
@@ -42,15 +41,6 @@ class Vitals(ctypes.Structure):
 
     def events(self) -> Events:
         return Events(max(1, self.calls, self.calls_begun), self.disturbances, self.sessions, self.threads)
-
-
-def how_it_ended(status: int) -> str:
-    """``status`` is a process's exit status, or the negative of a signal."""
-    if status == -9:
-        return "the process was killed, most likely because the machine ran out of memory"
-    if status < 0:
-        return f"the process died of {signal.Signals(-status).name}"
-    return f"the process exited with status {status if status < 256 else hex(status)}"
 
 
 def map_vitals(path: Path) -> Vitals:

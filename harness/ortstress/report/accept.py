@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.report.known import Known, check_known, lowest_rate
+from ortstress.judge.recurrence import rate_to_exclude
+from ortstress.report.known import Known, check_known
 from ortstress.report.model import FindingGroup, Report
 from ortstress.wording import printable
 
@@ -41,6 +42,6 @@ def _entry(finding: FindingGroup, releases: Sequence[str], link: str) -> Known:
         "link": link,
         "models": sorted({printable(entry.case.name) for entry in finding.entries}),
         "scenarios": sorted({one.name for one in failed}),
-        "rate": float(f"{min(map(lowest_rate, failed)):.1e}"),
+        "rate": float(f"{min(map(rate_to_exclude, failed)):.1e}"),
     }
     return check_known(fields, "--")

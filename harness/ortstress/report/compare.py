@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from ortstress.config.providers import ALIASES, PROVIDERS
 from ortstress.judge.case import as_scenario
+from ortstress.judge.recurrence import is_absent, rate_to_exclude
 from ortstress.report.gather import Gathered, StoredRun
-from ortstress.report.known import Known, lowest_rate, rules_out, symptom_of
+from ortstress.report.known import Known, symptom_of
 from ortstress.report.model import Cell, Entry, FindingGroup, Fix, Report
 from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult, untested
 from ortstress.wording import count
@@ -61,7 +62,8 @@ def _known_fixes(entries: Sequence[Entry], listed: Sequence[Known]) -> Iterator[
     for known in listed:
         if any(known.explains(case, failed) or known.names(case) for case, failed in failures):
             continue
-        if witness := next((entry for entry in entries if known.is_ruled_out_by(entry.case)), None):
+        named = (entry for entry in entries if known.names(entry.case))
+        if witness := next((entry for entry in named if is_absent(entry.case, known.scenarios, known.rate)), None):
             witness.standing = "fixed"
             yield Fix(known.operator, known.symptom, known.link, witness)
 
@@ -83,7 +85,7 @@ def _changes(entries: Sequence[Entry], earlier: Sequence[Entry]) -> Iterator[Fix
             continue
         entry.was, failed = before.case.verdict, before.failed
         gone = entry.was in FINDINGS and entry.case.name not in failing and entry.standing is None
-        if failed and gone and rules_out(entry.case, [failed.name], lowest_rate(failed)):
+        if failed and gone and is_absent(entry.case, [failed.name], rate_to_exclude(failed)):
             entry.standing = "fixed"
             yield Fix(before.case.operator or before.case.name, symptom_of(failed), "", entry)
 

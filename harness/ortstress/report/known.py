@@ -95,29 +95,9 @@ class Known(BaseModel):
         """Names are listed in printable form, as TOML cannot hold every file name."""
         return printable(case.name).strip() in (self.models or (self.operator,))
 
-    def is_ruled_out_by(self, case: CaseResult) -> bool:
-        """Whether ``case`` made enough clean calls, of the kind that used to fail, for it to have shown."""
-        return self.names(case) and rules_out(case, self.scenarios, self.rate)
-
 
 def symptom_of(failed: ScenarioResult) -> Symptom:
     return failed.failure.symptom if failed.failure else failed.symptom or "error"
-
-
-def lowest_rate(failed: ScenarioResult) -> float:
-    """How rare the failure may be. One bad call can spoil those after it, so only first failures count."""
-    rates = [failed.rate_interval[0] if failed.rate_interval else 0, 1 / (failed.calls_to_failure or failed.calls or 1)]
-    return min(rate for rate in rates if rate > 0)
-
-
-def rules_out(case: CaseResult, scenarios: Sequence[str], rate: float) -> bool:
-    if case.verdict != "clean":
-        return False
-    # A model that once failed to load has no scenario of that name now, and any clean call settles it.
-    if not set(scenarios) - {"load"}:
-        return (case.excluded_rate or 1) <= rate
-    alike = [one for one in case.scenarios if one.name in scenarios and one.verdict == "clean"]
-    return any(one.switch_points or (one.excluded_rate or 2) <= rate for one in alike)
 
 
 def read_known(file: Path | None) -> list[Known]:

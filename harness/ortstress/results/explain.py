@@ -65,8 +65,12 @@ def workaround_rows(workarounds: Sequence[Workaround]) -> list[tuple[str, str]]:
     rows = []
     for one in sorted(workarounds, key=lambda one: one.outcome != "helps"):
         cost = f"; {one.throughput:.2f} times the throughput" if one.throughput else ""
-        rows.append((_WORKAROUND_LABELS.get(one.outcome, one.outcome), f"{one.name}: {one.evidence}{cost}"))
+        rows.append((_WORKAROUND_LABELS.get(one.outcome, one.outcome), f"{one.name}: {evidence_sentence(one)}{cost}"))
     return rows
+
+
+def evidence_sentence(workaround: Workaround) -> str:
+    return workaround.evidence + " (before shrinking)" * workaround.before_shrinking
 
 
 def layout(rows: Sequence[tuple[str, str]]) -> str:

@@ -12,8 +12,6 @@ from ortstress.protocol.schedules import Frame, Schedule
 _FRAMES_SHOWN = 2
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
-_TRACEBACK_FRAME = re.compile(r'^  File "(?:.*[\\/])?(.+)", line (\d+), in (\S+)$', re.MULTILINE)
-_SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
 
 
 def place(frame: Frame) -> str:
@@ -27,9 +25,10 @@ def place(frame: Frame) -> str:
 
 
 def location_of(failure: Failure) -> str | None:
-    """Where the race is: the stop of a schedule, or what a sanitizer reported."""
-    if summary := _SANITIZER_SUMMARY.search(failure.log):
-        return f"{summary[2]} ({summary[1]})"
+    """Where the race is. A schedule says more than the place where it ended, unless the threads still stand there."""
+    own = place(failure.place) if failure.place else None
+    if own and failure.symptom == "hang":
+        return own
     if failure.symptom == "unordered":
         return " and ".join(step.name for step in failure.device_steps)
     # Of a wrapper's schedule, a write says more than a stop. The second call's does only if it was stopped there.
@@ -43,13 +42,7 @@ def location_of(failure: Failure) -> str | None:
         else failure.steps
     )
     stops = (place(step.frames[0]) for step in steps if step.frames)
-    return next(stops, None) or (_raised_at(failure.stacks) if failure.symptom == "error" else None)
-
-
-def _raised_at(traceback: str) -> str | None:
-    """The innermost frame that is not ORT's own."""
-    frames = [one for one in _TRACEBACK_FRAME.findall(traceback) if "onnxruntime_inference" not in one[0]]
-    return "{2} ({0}:{1})".format(*frames[-1]) if frames else None
+    return next(stops, own)
 
 
 def schedule_columns(failure: Failure) -> list[tuple[str, str]]:

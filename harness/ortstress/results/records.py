@@ -12,11 +12,19 @@ from ortstress.protocol.schedules import Frame, Schedule
 FORMAT = 1
 #: Stands where a scenario's name would, when loading the model is what fails.
 LOAD = "load"
+#: The scenario that chooses interleavings under the user's own settings, and the name of the simulated provider.
+INTERLEAVE, SIMULATED_EP = "interleave", "cuda-sim"
 
 Verdict = Literal["race", "serial-fault", "clean", "inconclusive", "unsupported"]
 #: Gravest first.
 FINDINGS: tuple[Verdict, ...] = ("race", "serial-fault")
 VERDICTS: tuple[Verdict, ...] = (*FINDINGS, "inconclusive", "unsupported", "clean")
+#: "helps" is "not seen in enough calls to tell".
+WorkaroundOutcome = Literal["helps", "fails", "unproven", "untried"]
+GapKind = Literal[
+    "out-of-memory", "could-not-run", "unfinished", "unproved",
+    "session-untested", "session-unproved", "session-hammered", "session-unfinished", "own-fault",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -91,13 +99,28 @@ class ScenarioResult:
 @dataclass(frozen=True)
 class Workaround:
     name: str
-    #: "helps" (not seen in enough calls to tell), "fails", "unproven" or "untried".
-    outcome: str
+    outcome: WorkaroundOutcome
     evidence: str
     calls: int = 0
     excluded_rate: float | None = None
     #: Calls a second, relative to the configuration that fails.
     throughput: float | None = None
+    #: With it, the golden runs fail already.
+    fails_on_one_thread: bool = False
+    #: It was tried on the larger model that this one was cut from.
+    before_shrinking: bool = False
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that did not run or finish."""
+
+    #: A scenario, a wrapper's session, or what ortstress was doing when it failed itself.
+    subject: str
+    kind: GapKind
+    #: None where the kind or the case's own reason says it all.
+    reason: str | None = None
+    switch_points: SwitchPoints | None = None
 
 
 @dataclass(frozen=True)
@@ -144,6 +167,8 @@ class CaseResult:
     simulated: bool = False
     #: Whether a GPU then showed the simulated race too. None where no GPU was asked.
     confirmed: bool | None = None
+    #: ``reason`` names these too.
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def finding(self) -> ScenarioResult | None:

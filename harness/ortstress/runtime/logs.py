@@ -1,11 +1,13 @@
-"""Making a worker's log and stacks readable."""
+"""Making a worker's log and stacks readable, and finding a failure's place in them."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from dataclasses import replace
 from itertools import takewhile
 
+from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame
 from ortstress.results.places import place
 from ortstress.runtime.symbols import symbolised
@@ -13,6 +15,19 @@ from ortstress.runtime.symbols import symbolised
 _TIME = re.compile(r"^\d{4}-\d\d-\d\d [\d:.]+ (?=\[\w:onnxruntime)")
 _FRAME = re.compile(r"^frame ([0-9a-f]+) (.*)\n", re.MULTILINE)
 _INTERPRETER = re.compile(r"(^|/)(lib)?python[\d.t]*(\.so[\d.]*)?$")
+_PYTHON_FRAME = re.compile(r'File "(?:.*[\\/])?(.+)", line (\d+) in (\S+)')
+_SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer: [\w -]+? (?:\S*/)?([^\s/]+:\d+)\S* in (.+)$", re.MULTILINE)
+
+
+def with_log(failure: Failure, log: str) -> Failure:
+    summary = _SANITIZER_SUMMARY.search(log)
+    return replace(failure, log=log, place=Frame("", 0, summary[2], summary[1]) if summary else failure.place)
+
+
+def first_python_frame(stacks: str) -> Frame | None:
+    """``stacks`` are as faulthandler prints them, with the innermost frame first."""
+    found = _PYTHON_FRAME.search(stacks)
+    return Frame("", 0, found[3], f"{found[1]}:{found[2]}") if found else None
 
 
 def folded(log: str) -> str:

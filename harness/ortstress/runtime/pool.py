@@ -17,6 +17,7 @@ from ortstress.protocol.plan import CPU
 from ortstress.protocol.replies import Refused
 from ortstress.protocol.requests import Reply, Request
 from ortstress.runtime.interpreters import Runtime
+from ortstress.runtime.logs import with_log
 from ortstress.runtime.supervisor import Death, Worker
 
 #: A worker that has grown past this gives its memory back between cases, by ending.
@@ -122,9 +123,9 @@ class WorkerPool:
         on_a_device = any(spec.provider != CPU for spec in request.sessions())
         reply: object = slot.worker.ask(request, self.on_calls, self.on_checkpoint, self.start_seconds * on_a_device)
         if isinstance(reply, Refused) and reply.poisoned:
-            reply = Death(Failure("error", reply.message, log=slot.worker.log()), Events(1))
+            reply = Death(with_log(Failure("error", reply.message), slot.worker.log()), Events(1))
         elif isinstance(reply, Evidence | GoldenReport) and reply.failure:
-            reply = replace(reply, failure=replace(reply.failure, log=slot.worker.log()))
+            reply = replace(reply, failure=with_log(reply.failure, slot.worker.log()))
         failed = isinstance(reply, Evidence | GoldenReport) and reply.failure and not request.leaves_worker_untouched
         if failed or isinstance(reply, Death):
             self._discard(kind)

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,9 +26,9 @@ from ortstress.judge.memory import is_out_of_memory
 from ortstress.protocol.evidence import Events, Failure
 from ortstress.protocol.replies import Bug, Checkpoint
 from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
-from ortstress.protocol.vitals import Vitals, how_it_ended, map_vitals
+from ortstress.protocol.vitals import Vitals, map_vitals
 from ortstress.runtime.interpreters import Runtime, write_bare_package
-from ortstress.runtime.logs import folded, with_crashing_thread_first
+from ortstress.runtime.logs import folded, with_crashing_thread_first, with_log
 from ortstress.runtime.native import native_library
 
 _POLL_SECONDS = 0.1
@@ -197,12 +197,13 @@ class Worker:
             raise SetupError("The worker was ended from outside by SIGTERM. Run it again.")
         stacks = self._last_stacks(r"(?:Native frames\n(?:frame .*\n)*)?(?:Fatal Python error|Windows fatal exception)")
         stacks = with_crashing_thread_first(stacks)
-        return Death(Failure("crash", how_it_ended(status), stacks=stacks, log=self.log()), self._vitals.events())
+        crash = replace(Failure.of_crash(status), stacks=stacks)
+        return Death(with_log(crash, self.log()), self._vitals.events())
 
     def _hung(self, silent: float, *, idle: bool) -> Death:
         how = f"no call finished for {silent:.0f} s, with the threads {'asleep' if idle else 'spinning'}"
         stacks = self._last_stacks(r"Timeout \(") + self._native_stacks()
-        return Death(Failure("hang", how, stacks=stacks, log=self.log()), self._vitals.events(), silent)
+        return Death(with_log(Failure("hang", how, stacks=stacks), self.log()), self._vitals.events(), silent)
 
     def _last_stacks(self, heading: str) -> str:
         text = (self._folder / "stacks").read_text(errors="replace")

@@ -12,7 +12,6 @@ from ortstress.config.scenarios import select_scenarios
 from ortstress.errors import UnsupportedError
 from ortstress.judge.case import on_case, unreached_case, unsupported_case
 from ortstress.judge.golden import on_failed_load
-from ortstress.judge.simulation import simulated_case
 from ortstress.protocol.plan import Plan, Scenario
 from ortstress.results.records import LOAD, CaseResult
 from ortstress.search.experiments import Experiments
@@ -161,7 +160,6 @@ class Campaign:
     def _publish(self, job: Job, *, final: bool = False) -> None:
         """A case whose figures later turns will change much is announced once it has had them, or at the end."""
         assert job.result is not None
-        job.result = simulated_case(job.result) if job.provider.is_simulated else job.result
         if not final:
             job.result = replace(job.result, stands_for=job.target.stands_for)
             self._on_change()

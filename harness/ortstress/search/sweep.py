@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from ortstress.judge.case import unreached_case
-from ortstress.judge.simulation import simulated_case
 from ortstress.search.campaign import SLACK_SHARE, Campaign, FollowUp, Observer
 from ortstress.search.jobs import Job
 
@@ -36,8 +35,7 @@ def sweep(
         if is_limited and done and left < -SLACK_SHARE * seconds:
             for unreached in jobs[done:]:
                 name, needed = unreached.target.name, (seconds - left) / done * len(jobs)
-                result = unreached_case(name, unreached.provider.name, needed)
-                unreached.result = simulated_case(result) if unreached.provider.is_simulated else result
+                unreached.result = unreached_case(name, unreached.provider.name, needed)
             return False
         campaign = Campaign([job], share, observer, follow_up, on_change, slack=slack)
         with job.workers.forgetting_new_folders():

@@ -9,7 +9,6 @@ from ortstress.config.scenarios import SCENARIOS
 from ortstress.followup.bundle.issue import issue_text
 from ortstress.followup.bundle.node import node_text
 from ortstress.followup.bundle.read import open_bundle
-from ortstress.followup.shrink.job import from_before_shrinking
 from ortstress.protocol.plan import Plan, SessionSpec
 from ortstress.results.records import Workaround
 from support import ROOT
@@ -26,7 +25,9 @@ def rotary():
 def test_the_node_and_the_clues_come_first_and_old_figures_are_marked(rotary):
     manifest = rotary.manifest
     model, feeds = onnx.load(rotary.file(manifest.model)), [*map(rotary.file, manifest.inputs)]
-    arena_off = from_before_shrinking(Workaround("arena off", "fails", "wrong-output on one thread"))
+    arena_off = Workaround(
+        "arena off", "fails", "wrong-output on one thread", fails_on_one_thread=True, before_shrinking=True
+    )
     node = node_text(model, manifest.finding, manifest.operator, feeds)
     lead = issue_text(replace(manifest, node=node, workarounds=(arena_off,)), PLAN).partition("**Expected:**")[0]
     assert "do_rotary = 1" in lead

@@ -6,7 +6,7 @@ import pytest
 
 from ortstress.judge.blame import Usage, on_remedy, with_blame
 from ortstress.judge.case import on_case, unsupported_case
-from ortstress.judge.wrappers import on_investigated, on_undecided_rounds, with_its_gaps
+from ortstress.judge.wrappers import on_investigated, on_undecided_rounds, with_own_faults
 from ortstress.protocol.evidence import Events, Evidence, Failure
 from ortstress.protocol.plan import Plan, Scenario, SessionSpec
 from ortstress.protocol.schedules import Exploration, Schedule, Stop
@@ -24,7 +24,8 @@ def failed(verdict, symptom="wrong-output", message="", name="values", schedule=
 
 
 def wrapper(*scenarios):
-    return replace(on_case("app.py:make", "cpu", scenarios, ("values",)), notes=("a note of the wrapper's",))
+    case = on_case("app.py:make", "cpu", scenarios, ("values",), expected=[one.name for one in scenarios])
+    return replace(case, notes=("a note of the wrapper's",))
 
 
 def session(*scenarios):
@@ -131,7 +132,46 @@ def test_a_remedy_helps_once_it_has_passed_what_showed_the_failure(finding, expl
     ],
 )
 def test_the_line_says_once_what_did_not_run_or_finish(other, words):
-    assert with_its_gaps(wrapper(HAMMERED, other), {}).reason.count(words) == 1
+    assert wrapper(HAMMERED, other).reason.count(words) == 1
+
+
+def test_a_wrapper_keeps_its_gaps_when_a_session_takes_its_verdict_away():
+    own = wrapper(HAMMERED, ScenarioResult("interleave", "unsupported", "it could not follow a call"))
+    case = with_own_faults(with_blame(own, [UNTESTED], Usage(dead_inputs=("temporaries",))), {"tracing": "KeyError"})
+    assert (case.verdict, [gap.kind for gap in case.gaps]) == ("inconclusive", ["could-not-run", "own-fault"])
+    assert case.reason.endswith("could not run: it could not follow a call; ortstress itself failed in tracing")
+    assert "KeyError" in case.notes[-1]
+
+
+def test_a_wrapper_that_called_no_session_says_so():
+    case = with_blame(wrapper(failed("race")), [], Usage())
+    assert (case.blame, "only your own code was tested" in case.notes[-1]) == ("code", True)
+
+
+@pytest.mark.parametrize(
+    ("own", "alone", "verdict", "blame"),
+    [
+        (HAMMERED, replace(failed("race"), inside_operator=True), "race", "onnxruntime"),
+        (HAMMERED, failed("race", name="per-thread"), "clean", None),
+        (failed("race"), failed("race", name="per-thread"), "race", "onnxruntime"),
+        (failed("race"), failed("race"), "race", "code"),
+        (failed("serial-fault"), failed("serial-fault"), "serial-fault", "onnxruntime"),
+    ],
+)
+def test_what_reaches_a_wrapper_that_shares_no_session(own, alone, verdict, blame):
+    case = with_blame(wrapper(own), [session(alone)], Usage())
+    assert (case.verdict, case.blame) == (verdict, blame)
+
+
+def test_a_serial_fault_of_a_session_reaches_a_stateful_wrapper():
+    case = with_blame(replace(wrapper(HAMMERED), stateful=True), [session(failed("serial-fault"))], Usage())
+    assert (case.verdict, case.blame, case.stateful) == ("serial-fault", "onnxruntime", True)
+
+
+def test_the_gravest_of_several_sessions_gives_the_verdict():
+    sessions = [session(failed("serial-fault")), replace(session(failed("race")), name="second.onnx")]
+    case = with_blame(wrapper(failed("serial-fault")), sessions, SHARES)
+    assert (case.verdict, case.notes[0].startswith("second.onnx fails without your code")) == ("race", True)
 
 
 def test_rounds_that_could_not_be_put_in_order_keep_the_hammer_from_clean():

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from ortstress.config.scenarios import SCENARIOS
-from ortstress.judge.case import on_case
+from ortstress.judge.case import loading_case, on_case, unreached_case, unsupported_case
 from ortstress.judge.failed import after_failure
 from ortstress.judge.golden import misplacement
-from ortstress.judge.recurrence import on_recurrence, on_replay
+from ortstress.judge.memory import ran_out_of_memory
+from ortstress.judge.recurrence import is_absent, on_recurrence, on_replay, rate_to_exclude
 from ortstress.judge.stats import excluded_rate, rate_interval
 from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain
 from ortstress.judge.unfailed import without_failure
@@ -284,6 +285,44 @@ def test_a_failure_is_absent_only_on_enough_overlapping_calls(plan, run, outcome
 def test_a_replay_is_clean_only_past_the_known_rate():
     verdicts = [on_replay(KNOWN, on_case("m", "cpu", [scenario("values", "clean", n)])).verdict for n in (8000, 70_000)]
     assert verdicts == ["inconclusive", "clean"]
+
+
+@pytest.mark.parametrize(("calls", "absent"), [(8000, False), (70_000, True)])
+def test_a_night_takes_as_many_calls_as_a_replay_to_find_a_failure_absent(calls, absent):
+    case = on_case("m", "cpu", [scenario("values", "clean", calls)])
+    assert is_absent(case, ["values"], rate_to_exclude(KNOWN)) == absent
+
+
+def test_a_model_that_failed_to_load_only_has_to_load():
+    assert is_absent(loading_case("m", "cpu"), ["load"], 1e-4)
+    assert not is_absent(loading_case("m", "cpu"), ["values"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        unsupported_case("m", "cuda-sim", "no kernel"),
+        unreached_case("m", "cuda-sim", 5),
+        loading_case("m", "cuda-sim"),
+        on_case("m", "cuda", [scenario("interleave", "race", simulated=True)]),
+        on_replay(KNOWN, on_case("m", "cuda-sim", [scenario("values", "clean", 8000, simulated=True)])),
+    ],
+)
+def test_every_verdict_from_the_simulated_device_says_so_once(case):
+    assert (case.simulated, case.reason.count("(simulated device)")) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("failure", "ran_out"),
+    [
+        (replace(Failure.of_crash(-9), message=""), True),
+        (Failure.of_crash(-11), False),
+        (Failure("error", "std::bad_alloc"), True),
+        (Failure("error", "std::bad_alloc", impossible_size=True), False),
+    ],
+)
+def test_a_kill_is_a_lack_of_memory_and_a_misread_size_is_not(failure, ran_out):
+    assert ran_out_of_memory(failure) == ran_out
 
 
 def test_the_interval_is_wilsons():

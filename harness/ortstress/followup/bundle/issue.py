@@ -7,7 +7,7 @@ import shlex
 from ortstress.followup.bundle.manifest import Manifest
 from ortstress.followup.bundle.templating import TEMPLATES, inline_code
 from ortstress.protocol.plan import Plan
-from ortstress.results.explain import control_sentence, failure_rows, layout, rate_sentence
+from ortstress.results.explain import control_sentence, evidence_sentence, failure_rows, layout, rate_sentence
 from ortstress.results.places import schedule_text
 from ortstress.runtime.cuda_libraries import with_cuda_libraries
 
@@ -70,7 +70,8 @@ def issue_text(manifest: Manifest, plan: Plan) -> str:
         seen=layout(rows),
         schedule=schedule_text(finding.failure) if finding.failure and finding.failure.schedule else None,
         # A race that a setting turns into a plain fault is mostly a use after free.
-        clues=[one for one in manifest.workarounds if finding.verdict == "race" and "on one thread" in one.evidence],
+        clues=[one for one in manifest.workarounds if finding.verdict == "race" and one.fails_on_one_thread],
+        evidence_for=evidence_sentence,
         gpu_requirements=shlex.join(one for wheel in manifest.wheels() for one in with_cuda_libraries(wheel)),
         native=plan.scenario.call == "native",
         rate=rate_sentence(finding),

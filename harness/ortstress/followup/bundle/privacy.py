@@ -66,6 +66,8 @@ class Scrubber:
         failure = finding.failure
         assert failure is not None
         cleaned = {field: self.text(getattr(failure, field)) for field in ("message", "log", "stacks")}
+        if place := failure.place:  # The name of a C++ lambda holds its file's path.
+            failure = replace(failure, place=replace(place, function=self.text(place.function or "")))
         return replace(finding, reason=self.text(finding.reason), failure=replace(failure, **cleaned))  # type: ignore[arg-type]
 
     def occurs_in(self, content: bytes) -> bool:

@@ -18,7 +18,6 @@ from ortstress.followup.shrink.candidates import model_file
 from ortstress.followup.shrink.random_data import with_random_data
 from ortstress.followup.shrink.search import Shrinker, operators_at_fault
 from ortstress.results.audience import is_private
-from ortstress.results.records import Workaround
 from ortstress.runtime.pool import WorkerPool
 from ortstress.wording import count, size
 
@@ -75,7 +74,8 @@ def shrink_bundle(
 
     def keep(finding: Reproducer, *, final: bool = False) -> None:
         if finding is not original:
-            finding = replace(finding, workarounds=tuple(map(from_before_shrinking, finding.workarounds)))
+            workarounds = tuple(replace(one, before_shrinking=True) for one in finding.workarounds)
+            finding = replace(finding, workarounds=workarounds)
         shrunk.notes = write_bundle(finding, destination, try_it=final, own=bundle.trusted, private=private)
         shrunk.remaining = finding.remaining
         shrunk.bundle, shrunk.operator, shrunk.after = str(destination), finding.operator, _extent(finding, destination)
@@ -118,8 +118,3 @@ def _extent(finding: Reproducer, bundle: Path) -> Extent:
         bundle.stat().st_size,
         finding.result.seconds_to_failure,
     )
-
-
-def from_before_shrinking(workaround: Workaround) -> Workaround:
-    mark = " (before shrinking)"
-    return replace(workaround, evidence=workaround.evidence.removesuffix(mark) + mark)

@@ -72,7 +72,7 @@ class Shrinker:
         """For a change that is wanted even if the failure becomes rarer."""
         if self._still_fails(candidate, 10 * self._try_seconds()) is None:
             return False
-        self._say(change)
+        self._say(f"still fails with {change}")
         self._current = candidate
         return self._confirm()
 
@@ -108,7 +108,7 @@ class Shrinker:
         slowest = math.inf if self._exact else max(_QUICK_SECONDS, _SLOWER_FACTOR * self._seconds_to_failure)
         if seconds is None or seconds > slowest:
             return False
-        self._say(change)
+        self._say(f"still fails with {change}")
         self._current = candidate
         # A few tries are a rough measure, so the estimate only drifts towards them.
         self._seconds_to_failure = (self._seconds_to_failure + seconds) / 2

@@ -21,6 +21,7 @@ from ortstress.protocol.wrappers import (
     Wrapper,
     WrapperGolden,
 )
+from ortstress.runtime.logs import first_python_frame
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
 from ortstress.search.experiments import GoldenRuns
@@ -109,7 +110,8 @@ class WrapperExperiments:
         return reply is True
 
     def _failure_of(self, death: Death) -> Failure:
-        notebook, failure = self.notebook, replace(death.failure, stacks=users_frames(death.failure.stacks))
+        notebook, stacks = self.notebook, users_frames(death.failure.stacks)
+        failure = replace(death.failure, stacks=stacks, place=death.failure.place or first_python_frame(stacks))
         if trying := notebook.trying:
             failure = replace(failure, schedule=trying.schedule, steps=trying.steps, shared_state=trying.shared_state)
         self.died_with_an_orphan |= notebook.has_orphaned_callback

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,12 +20,13 @@ from ortstress.judge.wrappers import (
     may_be_state,
     on_investigated,
     on_undecided_rounds,
-    with_its_gaps,
+    with_own_faults,
 )
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan, Scenario, SessionSpec
-from ortstress.protocol.wrappers import MAX_SAMPLES, Function, WrapperGolden
+from ortstress.protocol.wrappers import MAX_SAMPLES, Function
 from ortstress.results.records import CaseResult, ScenarioResult, Suspect
+from ortstress.results.wrapper_notes import advice_on_state, doubts_about
 from ortstress.search.campaign import FollowUp, Observer
 from ortstress.search.hunt import FOLLOW_UP_SECONDS
 from ortstress.search.investigation import investigate
@@ -51,7 +51,6 @@ _SECONDS_FOR_A_LINE = 10.0
 #: The hammer seldom meets a window of one line, so the last few schedules are worth running over for.
 _SECONDS_TO_FINISH = 3.0
 _SECONDS_TO_FIND_STATE = 5.0
-_MOST_NAMED = 6
 
 
 class WrapperHunt:
@@ -90,7 +89,7 @@ class WrapperHunt:
         dead_inputs, notebook = self._golden.dead_inputs, self._experiments.notebook
         sessions = [hunt_alone(self._job, one, dead_inputs, each, self._follow_up) for one in self._golden.sessions]
         usage = Usage(notebook.shares_a_session, dead_inputs, self._experiments.died_with_an_orphan)
-        result = with_its_gaps(with_blame(result, sessions, usage), notebook.own_faults)
+        result = with_own_faults(with_blame(result, sessions, usage), notebook.own_faults)
         if result.blame != "onnxruntime" and result.verdict == "race" and self._settings.workarounds:
             self._say("remedies")
             assert result.finding is not None
@@ -175,13 +174,15 @@ class WrapperHunt:
         golden, notebook, seconds = self._golden, self._experiments.notebook, time.monotonic() - self._start
         scenarios = [self._scenario(plan.scenario) for plan in self._plans.values()]
         ep = find_provider(golden.sessions[0].spec.provider).name if golden.sessions else "cpu"
-        case = on_case(self._job.target.name, ep, scenarios, ("values", "streams"), seconds=seconds)
+        case = on_case(
+            self._job.target.name, ep, scenarios, ("values", "streams"), expected=self._plans, seconds=seconds
+        )
         misuse = [Suspect(place, f"misuse: {what}") for what, place in notebook.misuse.items()]
         notes = [
             *notes,
             *(f"{one.reason} ({one.location})" for one in misuse if case.finding),
             *self._notes(ep),
-            *_doubts(case),
+            *doubts_about(case),
         ]
         return replace(
             case,
@@ -190,14 +191,14 @@ class WrapperHunt:
             noise=notebook.noise,
             left_out=tuple(sorted(notebook.left_out)),
             suspects=() if case.finding else (*case.suspects, *misuse),
-            location=_waiting_at(case) or case.location or (misuse[0].location if misuse and case.finding else None),
+            location=case.location or (misuse[0].location if misuse and case.finding else None),
             notes=tuple(notes),
         )
 
     def _notes(self, ep: str) -> list[str]:
         golden, settings, notes = self._golden, self._settings, []
         if golden.stateful:
-            notes.append(_advice_on_state(golden))
+            notes.append(advice_on_state(golden))
         random = self._experiments.notebook.random_outputs
         for name in dict.fromkeys(one.name for one in golden.sessions if one.spec.model in random):
             notes.append(f"{name} has a random operator, so a feed that came again was given the same draw")
@@ -210,37 +211,3 @@ class WrapperHunt:
         if settings.option or settings.ep_option or asked != {ep}:
             notes.append("your code opens its own sessions, so --ep, --option and --ep-option did not apply")
         return notes
-
-
-def _advice_on_state(golden: WrapperGolden) -> str:
-    state = f" Each call changes {', '.join(golden.state[:_MOST_NAMED])}." if golden.state else ""
-    streams = (
-        "A second object shares that state, so the streams of two callers get mixed even with one each"
-        if golden.disturbance
-        else "Even a lock mixes the streams of two callers. If that matters, use one object per stream, which "
-        "--scenario per-thread tests alone"
-    )
-    return (
-        f"the callable is stateful: {', '.join(golden.history_parts[:_MOST_NAMED])} depends on earlier calls, so a "
-        f"shared one must answer as in some serial order of its calls.{state} {streams}"
-    )
-
-
-def _waiting_at(case: CaseResult) -> str | None:
-    """Where the threads of a hang stand says more than where one was stopped, and a crash may have no schedule."""
-    failure = case.finding.failure if case.finding else None
-    is_telling = failure and (failure.symptom == "hang" or (failure.symptom == "crash" and not failure.schedule))
-    frame = (
-        re.search(r'File "(?:.*[\\/])?(.+)", line (\d+) in (\S+)', failure.stacks) if failure and is_telling else None
-    )
-    return f"{frame[3]} ({frame[1]}:{frame[2]})" if frame else None
-
-
-def _doubts(case: CaseResult) -> list[str]:
-    """Findings that the user may have meant."""
-    failure = case.finding.failure if case.finding else None
-    if failure and failure.in_golden_runs and failure.symptom == "error":
-        return ["if this sample is meant to be refused, catch the error in your callable and return its message"]
-    if failure and failure.difference and re.fullmatch(r"is \d+, expected \d+", failure.difference.summary):
-        return [f"if {failure.difference.name} is a gauge, such as the length of a queue, return the result without it"]
-    return []

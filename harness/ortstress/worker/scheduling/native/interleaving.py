@@ -132,6 +132,7 @@ def play(trial: Trial, first: Callable[[], Any], second: Callable[[], Any] = lam
         thread.join()
     for error in (one for one in outcomes if trial.impossible_bytes and isinstance(one, Exception)):
         error.args = (f"{error} (it asked for {trial.impossible_bytes:,} bytes at once, more than this machine has)",)
+        vars(error)["impossible_size"] = True
     return outcomes
 
 

@@ -173,7 +173,8 @@ class Comparer:
             gap = _gap(right, other)
             slight = gap <= self._rounding(right)
             summary = f"is {repr(other.item())[:200]}, expected {repr(right.item())[:200]}"
-            return Difference(path, "values", summary, slight=slight, relative=gap if slight else None)
+            relative, is_whole = gap if slight else None, {right.dtype.kind, other.dtype.kind} <= set("iu")
+            return Difference(path, "values", summary, slight=slight, relative=relative, may_be_gauge=is_whole)
         limit = Tolerance(self._notebook.noise.get(family_of(path), 0.0), _scale(right), self._rounding(right))
         if right.dtype.kind == other.dtype.kind == "U":
             right, other = (one.astype(np.result_type(right, other)) for one in (right, other))

@@ -20,7 +20,7 @@ from ortstress.worker.ort.sessions import blamed_node
 from ortstress.worker.subjects.code import draws, ort_hooks, own_faults
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
 from ortstress.worker.subjects.code.lifetimes import CallbackWatch
-from ortstress.worker.subjects.code.loading import UsersCode, users_traceback
+from ortstress.worker.subjects.code.loading import UsersCode, raised_at, users_traceback
 from ortstress.worker.subjects.code.misuse import MisuseWatch
 from ortstress.worker.subjects.code.recording import Recorder
 from ortstress.worker.subjects.code.samples import arguments_of
@@ -222,5 +222,5 @@ def clients_for(bench: Bench, count: int, lock: Any, *, share: bool, copies: boo
 
 def raised(error: BaseException, sample: int) -> Failure:
     node, operator = blamed_node(str(error))
-    message = f"{type(error).__name__}: {error}"
-    return Failure("error", message, input=sample, node=node, operator=operator, stacks=users_traceback(error))
+    message, stacks = f"{type(error).__name__}: {error}", users_traceback(error)
+    return Failure("error", message, input=sample, node=node, operator=operator, stacks=stacks, place=raised_at(error))

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ortstress.protocol.schedules import Frame
 from ortstress.protocol.wrappers import Function, Wrapper
 
 OUR_FOLDER = str(Path(__file__).parents[3]) + os.sep
@@ -30,11 +31,21 @@ def is_installed(file: str) -> bool:
 
 
 def users_traceback(error: BaseException) -> str:
+    return "".join(_users_part(error).format()).strip()
+
+
+def raised_at(error: BaseException) -> Frame | None:
+    """The innermost frame that is not ORT's own."""
+    frames = (one for one in reversed(_users_part(error).stack) if "onnxruntime_inference" not in one.filename)
+    return next((Frame("", 0, one.name, f"{Path(one.filename).name}:{one.lineno}") for one in frames), None)
+
+
+def _users_part(error: BaseException) -> traceback.TracebackException:
     """Without our frames and the import system's."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [one for one in report.stack if not one.filename.startswith((OUR_FOLDER, "<frozen"))]
     report.stack[:] = [one for one in report.stack if not one.filename.startswith(f"{STANDARD_FOLDER}importlib")]
-    return "".join(report.format()).strip()
+    return report
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from ortstress.protocol.evidence import DeviceStep, Difference, Failure, Span
-from ortstress.protocol.vitals import how_it_ended
 from ortstress.worker.devices import simulator
 from ortstress.worker.engine.callers import CallerThread, FailedCall
 from ortstress.worker.ort.sessions import blamed_node
@@ -58,14 +57,15 @@ def raised(error: Exception) -> Failure:
         )
         return Failure("unordered", str(error), device_steps=tuple(steps))
     node, operator = blamed_node(str(error))
-    return Failure("error", str(error) or type(error).__name__, node=node, operator=operator)
+    message, impossible_size = str(error) or type(error).__name__, hasattr(error, "impossible_size")
+    return Failure("error", message, node=node, operator=operator, impossible_size=impossible_size)
 
 
 def death(status: int | None, silent_seconds: float) -> Failure:
     """``status`` is None for a process that was given up on."""
     if status is None:
         return Failure("hang", f"no call finished for {silent_seconds:.0f} s")
-    return Failure("crash", how_it_ended(status))
+    return Failure.of_crash(status)
 
 
 def timeline(failed_call: FailedCall, callers: Sequence[CallerThread]) -> tuple[Span, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.protocol.evidence import Difference, Failure, GoldenReport
+from ortstress.protocol.evidence import Difference, DifferenceKind, Failure, GoldenReport
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.requests import MakeGoldenRuns
 from ortstress.worker.devices import simulator
@@ -120,8 +120,8 @@ class _GoldenRuns:
             answers.allow_rounding(position, noise)
         if self._request.reference is None:
             with ThreadPoolExecutor(1) as younger:
-                for age, thread in (("older", elder()), ("younger", younger)):
-                    self._on_another_thread(call, answers.loosened(), thread, age)
+                self._on_another_thread(call, answers.loosened(), elder(), "older-thread")
+                self._on_another_thread(call, answers.loosened(), younger, "younger-thread")
         return replace(
             answers,
             seconds=[min(timings) for timings in self._timings.values()],
@@ -209,7 +209,7 @@ class _GoldenRuns:
         what = f"the effect of {name if name == simulator.SENT else repr(name)} differing after other calls"
         self.rehearsed = replace(self.rehearsed, unmodelled=(*self.rehearsed.unmodelled, what))
 
-    def _on_another_thread(self, call: Call, answers: ExpectedOutputs, thread: Executor, age: str) -> None:
+    def _on_another_thread(self, call: Call, answers: ExpectedOutputs, thread: Executor, kind: DifferenceKind) -> None:
         """A thread inherits the processor's floating-point modes from the one that starts it, and ORT sets them."""
         outputs = thread.submit(self._call, call, 0).result()
         if answers.first_wrong(0, outputs) is None:
@@ -217,7 +217,7 @@ class _GoldenRuns:
         difference = answers.explain(0, outputs)[0]
         again, own = thread.submit(self._call, call, 0).result(), self._call(call, 0)
         if answers.first_wrong(0, again) is not None and answers.first_wrong(0, own) is None:
-            difference = replace(difference, kind=f"{age}-thread")
+            difference = replace(difference, kind=kind)
         raise self._wrong(0, difference)
 
     def _check_unchanged(self, names: list[str], held: Sequence[Any], copies: list[Value], number: int) -> None:
