@@ -9,6 +9,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest_plugins = ["pytester", "ortstress.pytest_plugin.stress_options"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rewrite-expected", action="store_true", help="rewrite the files of tests/unit/printed")
+
+
 def pytest_ignore_collect(collection_path, config):
     """The stress suite needs only the product and pytest, and the other tests import more."""
     if config.getoption("markexpr").strip() == "stress" and collection_path.parent == Path(__file__).parent:
