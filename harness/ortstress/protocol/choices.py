@@ -1,6 +1,6 @@
 """The function in the worker that stands behind each choice of a scenario, as ``module:name``.
 
-The worker imports it, and a bundle's script copies it, so the two cannot differ.
+The worker and a bundle's script both import it, so the two cannot differ.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The templates of a bundle's texts, and the filters that keep names from a model from becoming markup."""
+"""The templates of a bundle's texts, and the filters that keep names from a model from becoming markup or code."""
 
 from __future__ import annotations
 
@@ -29,10 +29,20 @@ def _longest_run_of_backticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
 
 
+class _Code(str):
+    """Python source of ours."""
+
+
+def _as_literal(value: object) -> str:
+    return value if isinstance(value, _Code) else ascii(value)
+
+
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ortstress.followup.bundle"),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.filters.update(code=inline_code, block=_block, cell=_cell)
+TEMPLATES.filters.update(code=inline_code, block=_block, cell=_cell, as_code=lambda text: _Code(text.rstrip()))
+#: These print every value as a Python literal, unless it passes through ``as_code``.
+PYTHON_TEMPLATES = TEMPLATES.overlay(finalize=_as_literal, lstrip_blocks=True)

@@ -16,6 +16,7 @@ from ortstress.cases.graphs.weights import export_weights
 from ortstress.followup.bundle.device import copy_device
 from ortstress.followup.bundle.issue import issue_text, summary
 from ortstress.followup.bundle.manifest import MANIFEST, Manifest
+from ortstress.followup.bundle.modules import copy_imported_modules
 from ortstress.followup.bundle.node import node_text
 from ortstress.followup.bundle.privacy import Scrubber, strip_annotations, with_plain_weight_names
 from ortstress.followup.bundle.script import DERIVED, OTHER_FEED, OTHER_MODEL, repro_script
@@ -58,9 +59,8 @@ def write_bundle(
 
     def write_script(scripted: Plan) -> None:
         script = repro_script(manifest, summary(manifest, plan), case, scripted, golden)
-        _write_texts(folder, {"repro.py": script.text})
-        for module in script.modules:
-            shutil.copyfile(module, folder / module.name)
+        _write_texts(folder, {"repro.py": script})
+        copy_imported_modules(script, folder)
 
     write_script(plan)
     if plan.schedule and (interleaver := native_library("interleave")):

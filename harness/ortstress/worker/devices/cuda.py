@@ -1,4 +1,4 @@
-"""What CUDA needs beside ORT: its libraries, and streams of the caller's own. A bundle's script is built from this."""
+"""What CUDA needs beside ORT: its libraries, and streams of the caller's own."""
 
 from __future__ import annotations
 

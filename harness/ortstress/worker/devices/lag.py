@@ -1,4 +1,4 @@
-"""Making a real GPU lag behind the host, as a race between streams needs. A bundle's script is built from this code."""
+"""Making a real GPU lag behind the host, as a race between streams needs."""
 
 from __future__ import annotations
 

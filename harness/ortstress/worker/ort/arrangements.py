@@ -1,4 +1,4 @@
-"""What several sessions of one process can have in common. A bundle's script is built from this code."""
+"""What several sessions of one process can have in common."""
 
 from __future__ import annotations
 

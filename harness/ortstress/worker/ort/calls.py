@@ -1,7 +1,4 @@
-"""The ways of making a call. Each maker gives one thread a function from a feed to its outputs.
-
-A bundle's script is built from this code.
-"""
+"""The ways of making a call. Each maker gives one thread a function from a feed to its outputs."""
 
 from __future__ import annotations
 
@@ -15,7 +12,6 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.worker.values.expected import NOT_ASKED
 from ortstress.worker.values.feed_files import Feed, aligned_copy
 
 Call = Callable[[Feed], Sequence[Any]]
@@ -109,7 +105,7 @@ def subset_run(caller: Caller) -> Call:
     def call(feed: Feed) -> Sequence[Any]:
         asked = rng.sample(caller.outputs, rng.randint(1, len(caller.outputs)))
         given = dict(zip(asked, caller.session.run(asked, feed)))
-        return [given.get(name, NOT_ASKED) for name in caller.outputs]
+        return [given.get(name, ...) for name in caller.outputs]  # An ellipsis is never compared.
 
     return call
 

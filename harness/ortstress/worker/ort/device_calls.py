@@ -1,4 +1,4 @@
-"""The ways in which GPU servers call, with data that stays on the device. A bundle's script is built from this code."""
+"""The ways in which GPU servers call, with data that stays on the device."""
 
 from __future__ import annotations
 

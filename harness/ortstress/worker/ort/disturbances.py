@@ -1,7 +1,4 @@
-"""What else goes on while the callers work. Each maker gives a function that one more thread calls over and over.
-
-A bundle's script is built from this code.
-"""
+"""What else goes on while the callers work. Each maker gives a function that one more thread calls over and over."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Creating sessions that run where they were told to, or not at all. A bundle's script is built from this code."""
+"""Creating sessions that run where they were told to, or not at all."""
 
 from __future__ import annotations
 

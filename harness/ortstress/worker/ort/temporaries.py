@@ -1,7 +1,4 @@
-"""Calls whose inputs die as soon as ORT lets go of them, as in ``session.run(None, {"x": x.astype("float32")})``.
-
-A bundle's script is built from this code.
-"""
+"""Calls whose inputs die as soon as ORT lets go of them, as in ``session.run(None, {"x": x.astype("float32")})``."""
 
 from __future__ import annotations
 
