@@ -98,18 +98,19 @@ def shows_ten_times_in_a_fresh_environment(bundle, tmp_path):
 
 
 @pytest.mark.parametrize("symptom", [*list(SYMPTOMS)[:-1], pytest.param("hang", marks=pytest.mark.slow)])
-def test_the_script_shows_each_symptom_and_its_control_does_not(found, symptom):
-    case = found(*SYMPTOMS[symptom])
+def test_the_script_shows_each_symptom_and_its_control_does_not(found, symptom, request):
+    case = request.getfixturevalue("awkward") if symptom == "wrong-output" else found(*SYMPTOMS[symptom])
     assert (case.verdict, case.symptom) == ("race", symptom)
     tried = manifest_of(case.bundle)["reproduction"]
     assert tried["shown"] == tried["runs"] > 0
     assert tried["shown_serially"] is False
 
 
-def test_the_script_is_short_and_tells_a_set_up_problem_from_the_failure(found, tmp_path):
-    folder = unzip(found(*SYMPTOMS["wrong-output"]).bundle, tmp_path)
+def test_the_script_is_short_and_tells_a_set_up_problem_from_the_failure(awkward, tmp_path):
+    folder = unzip(awkward.bundle, tmp_path)
+    assert not (folder / "lib").exists()
     assert len((folder / "repro.py").read_text().splitlines()) <= 180
-    assert repro(folder, "--serial", "--seconds", "0.3") == 0
+    assert repro(folder, "--serial", "--seconds", "0") == 0
     shutil.rmtree(folder / "custom-ops")
     assert repro(folder) == 2
 

@@ -1,5 +1,7 @@
 """For every scenario, a bundle's script asks the same things of ORT as the worker does, even with no time at all."""
 
+import contextlib
+import functools
 import os
 import shutil
 import subprocess
@@ -42,31 +44,48 @@ def cases():
             yield pytest.param(scenario, marks=marks, id=name)
 
 
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    return tmp_path_factory.mktemp("recorder") / "record"
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    """Scenarios share their case and their workers, as they do in a run."""
+    model = save_model(tmp_path_factory.mktemp("model") / "two.onnx", MODEL)
+    target = Target("two", model, check_settings({"seed": 1, "shape": "x=4..9,64"}))
+
+    @functools.cache
+    def prepared(python, provider):
+        workers = pools.enter_context(WorkerPool(Runtime(python)))
+        (job,) = plan_jobs(workers, [find_provider(provider)], [target], target.settings)
+        case = job.prepare(5)
+        case = replace(case, feeds=replace(case.feeds, invalid=find_invalid_feeds(workers, case, case.session)))
+        return Experiments(workers, case, 1), describe_environment(job.installation)
+
+    with contextlib.ExitStack() as pools:
+        yield prepared
+
+
 @pytest.mark.parametrize("scenario", list(cases()))
-def test_the_script_and_the_worker_make_the_same_calls(scenario, request, tmp_path, monkeypatch):
+def test_the_script_and_the_worker_make_the_same_calls(scenario, prepared, record, request, tmp_path, monkeypatch):
     python = Path(sys.executable)
     if scenario.on_gpu:
         gpu = request.getfixturevalue("fake_gpu")
         python = gpu.python
         monkeypatch.setenv("LD_LIBRARY_PATH", str(gpu.folder))
     monkeypatch.setenv("PYTHONPATH", str(RECORDER))
-    monkeypatch.setenv("RECORD_TO", str(record := tmp_path / "record"))
-    target = Target("two", save_model(tmp_path / "two.onnx", MODEL), check_settings({"seed": 1, "shape": "x=4..9,64"}))
-    with WorkerPool(Runtime(python)) as workers:
-        (job,) = plan_jobs(workers, [find_provider("cuda" if scenario.on_gpu else "cpu")], [target], target.settings)
-        case = job.prepare(5)
-        case = replace(case, feeds=replace(case.feeds, invalid=find_invalid_feeds(workers, case, case.session)))
-        # The native loop's findings get a script that calls from Python.
-        native = scenario.call == "native"
-        plan = with_other_model(plan_for(case, replace(scenario, options={}) if native else scenario, 3), case)
-        experiments = Experiments(workers, case, 1)
-        experiments.golden(plan.session)
-        record.write_text("")
-        assert experiments.run(plan, 0).failure is None
-        by_worker = set(record.read_text().splitlines())
-        finding = ScenarioResult(scenario.name, "race", "", "error", failure=Failure("error", ""))
-        reproducer = Reproducer(experiments, plan, finding, describe_environment(job.installation))
-        write_bundle(reproducer, tmp_path / "bundle.zip", try_it=False, own=False)
+    monkeypatch.setenv("RECORD_TO", str(record))
+    experiments, environment = prepared(python, "cuda" if scenario.on_gpu else "cpu")
+    # The native loop's findings get a script that calls from Python.
+    from_python = replace(scenario, options={}) if scenario.call == "native" else scenario
+    plan = with_other_model(plan_for(experiments.case, from_python, 3), experiments.case)
+    experiments.golden(plan.session)
+    record.write_text("")
+    assert experiments.run(plan, 0).failure is None
+    by_worker = set(record.read_text().splitlines())
+    finding = ScenarioResult(scenario.name, "race", "", "error", failure=Failure("error", ""))
+    write_bundle(Reproducer(experiments, plan, finding, environment), tmp_path / "bundle.zip", try_it=False, own=False)
     shutil.unpack_archive(tmp_path / "bundle.zip", tmp_path / "bundle")
     record.write_text("")
     command = [python, tmp_path / "bundle" / "repro.py", "--seconds", "0"]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
-import urllib.request
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -20,6 +17,7 @@ from ortstress.followup.workarounds import as_workaround
 from ortstress.judge.golden import misplacement
 from ortstress.judge.recurrence import Recurrence
 from ortstress.results.records import Workaround
+from ortstress.runtime.installer import installable_versions
 from ortstress.runtime.pool import WorkerPool
 
 #: The oldest release that the worker supports.
@@ -51,16 +49,6 @@ class Bisection:
     skipped: list[Probe] = field(default_factory=list)
 
 
-def released_versions(package: str) -> list[Version]:
-    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL") or "https://pypi.org/simple"
-    try:
-        with urllib.request.urlopen(f"{index.rstrip('/')}/{package}/", timeout=60) as reply:
-            page = reply.read().decode()
-    except (OSError, ValueError) as error:
-        raise SetupError(f"Cannot list the releases of {package}: {error}. Name them with --release.") from None
-    return sorted({Version(found) for found in re.findall(r"-(\d+(?:\.\d+)+)-(?:cp|py)3[^\"<>]*\.whl", page)})
-
-
 def bisect(
     bundle: Bundle, releases: Sequence[Version], seconds: float, seed: int, report: Callable[[Probe], None]
 ) -> Bisection:
@@ -68,7 +56,7 @@ def bisect(
     package, _, own = pinned.partition("==")
     found_on = Version(own)
     # A plugin has version numbers of its own.
-    known = sorted(releases) or [one for one in released_versions(package) if one >= OLDEST or base]
+    known = sorted(releases) or installable_versions(package, Version("0") if base else OLDEST)
     probes: dict[Version, Probe] = {}
 
     def probe(version: Version) -> State:

@@ -7,7 +7,6 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,9 +22,8 @@ from platformdirs import user_cache_path
 from ortstress.config.providers import Provider, wheel_for
 from ortstress.errors import SetupError
 from ortstress.runtime.cuda_libraries import with_cuda_libraries
+from ortstress.runtime.installer import OTHER_PYTHONS, run_uv
 
-#: Tried in turn when a release has no wheel for the Python that runs the harness.
-_OTHER_PYTHONS = ("3.12", "3.11", "3.10", "3.9")
 _C_LIBRARIES = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
 #: Earlier wheels were built against numpy 1, and do not say so.
 _FIRST_FOR_NUMPY_2 = Version("1.19")
@@ -94,7 +92,7 @@ def write_bare_package(folder: Path) -> None:
     """What an interpreter needs on its path to take a bare C library for the onnxruntime package."""
     worker = Path(__file__).parents[1] / "worker"
     folder.mkdir(exist_ok=True)
-    for module in (worker / "bare" / "onnxruntime.py", worker / "c_api.py"):
+    for module in (worker / "bare" / "onnxruntime.py", worker / "ort" / "c_api.py"):
         shutil.copyfile(module, folder / module.name)
 
 
@@ -153,8 +151,8 @@ def environment_for(requirements: Sequence[str], interpreter: Path | None = None
 
 def _create(folder: Path, python: Path, requirements: Sequence[str], interpreters: list[str] | None) -> None:
     first_problem = None
-    for interpreter in interpreters or [sys.executable, *_OTHER_PYTHONS]:
-        problem = _uv("venv", "--clear", "--python", interpreter, str(folder)) or _install(python, requirements)
+    for interpreter in interpreters or [sys.executable, *OTHER_PYTHONS]:
+        problem = run_uv("venv", "--clear", "--python", interpreter, str(folder)) or _install(python, requirements)
         if problem is None:
             (folder / "ready").touch()
             return
@@ -171,15 +169,4 @@ def _create(folder: Path, python: Path, requirements: Sequence[str], interpreter
 def _install(python: Path, requirements: Sequence[str], *flags: str) -> str | None:
     # Compiled, because a run starts many workers.
     common = ("--python", str(python), "--only-binary", ":all:", "--compile-bytecode")
-    return _uv("pip", "install", *common, *flags, "--", *requirements, "numpy")
-
-
-def _uv(*arguments: str) -> str | None:
-    """Run uv, and return its complaint, if any."""
-    done = subprocess.run(
-        [sys.executable, "-m", "uv", "--quiet", "--color", "never", *arguments],
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    return (done.stderr.strip() or f"exit status {done.returncode}") if done.returncode else None
+    return run_uv("pip", "install", *common, *flags, "--", *requirements, "numpy")
