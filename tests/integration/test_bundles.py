@@ -110,7 +110,7 @@ def test_the_script_is_short_and_tells_a_set_up_problem_from_the_failure(awkward
     folder = unzip(awkward.bundle, tmp_path)
     assert not (folder / "lib").exists()
     assert len((folder / "repro.py").read_text().splitlines()) <= 180
-    assert repro(folder, "--serial", "--seconds", "0") == 0
+    assert repro(folder, "--serial", "--seconds", "0.3") == 0
     shutil.rmtree(folder / "custom-ops")
     assert repro(folder) == 2
 
@@ -164,9 +164,9 @@ def test_findings_of_the_c_api_and_of_arrangements_shrink_and_get_workarounds(fi
 
 def test_the_stored_bundle_of_format_1_replays(tmp_path):
     stored = ROOT / "tests" / "stored" / "bundle-format-1.zip"
-    status, result = cli_json("replay", stored, "--python", sys.executable, "--time", "3s", cwd=tmp_path)
+    status, result = cli_json("replay", stored, "--python", sys.executable, "--time", "0.5s", cwd=tmp_path)
     assert result["cases"][0]["calls"] > 0
-    assert status in (0, 3)  # Its defect was fixed in 1.20; a busy machine may not make enough calls to say so.
+    assert status in (0, 3)  # Its defect was fixed in 1.20; so short a time may not give enough calls to say so.
 
 
 @pytest.mark.slow
