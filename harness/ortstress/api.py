@@ -18,29 +18,26 @@ from ortstress.config.providers import find_provider
 from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings, check_settings
 from ortstress.protocol.plan import Plan
-from ortstress.protocol.wrappers import Function
 from ortstress.results.keeping import Keeper
 from ortstress.results.records import CaseResult, RunResult
 from ortstress.results.store import new_run_folder
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.campaign import Campaign
+from ortstress.search.budget import Budget
+from ortstress.search.campaign import Campaign, Staff
 from ortstress.search.experiments import Experiments
 from ortstress.search.jobs import Job, plan_jobs
 from ortstress.search.resuming import identity_of, resume
 from ortstress.search.sources import any_is_private
-from ortstress.search.sweep import SECONDS_PER_CASE, sweep
-from ortstress.search.wrappers.hunt import WrapperHunt
+from ortstress.search.subjects import prepare
+from ortstress.search.sweep import sweep
 
 if TYPE_CHECKING:
     from ortstress.followup.document import Documenter
 
 PathText = str | os.PathLike[str]
 Pairs = Mapping[str, Any] | Sequence[str]
-
-#: Twenty models need longer than one.
-_CORE_SET_SECONDS = 60.0
 
 
 def run(
@@ -108,14 +105,11 @@ class Run:
         observer: Silent | None = None,
         *,
         bundles: bool = True,
-        slack: float | None = None,
         of_core_set: bool = False,
     ) -> None:
-        """``slack`` is how far the run may overrun for a verdict. ``of_core_set``: the targets are part of that."""
-        if not asked and not settings.op and "time" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"time": _CORE_SET_SECONDS})
+        """``of_core_set``: the targets are part of the core set."""
         self._asked, self._settings, self._bundles = asked, settings, bundles
-        self._slack, self._of_core_set = slack, of_core_set
+        self._of_core_set = of_core_set
         self._observer = observer or Silent()
         self._documenter: Documenter | None = None
         self._keeper: Keeper | None = None
@@ -151,14 +145,15 @@ class Run:
             self._save(now=True)
         return keeper.result
 
-    def _begin(self, settings: Settings, seconds: float, folder: Path | None = None) -> Keeper:
+    def _begin(self, settings: Settings, budget: Budget, folder: Path | None = None) -> Keeper:
         started = datetime.now(UTC).isoformat(timespec="seconds")
         result = RunResult(
             environment=describe_environment(self.jobs[0].installation),
             started=started,
             seed=settings.seed,
             threads=settings.threads,
-            time=seconds,
+            time=budget.seconds,
+            open_ended=budget.is_open_ended,
             command=command_for(self._words(), settings),
         )
         folder = folder or new_run_folder(settings.out, started, private=any_is_private(self.jobs))
@@ -171,45 +166,38 @@ class Run:
             [job.target.name for job in self.jobs] if self._of_core_set else [os.fspath(one) for one, _ in self._asked]
         )
 
+    @property
+    def _seconds(self) -> float | None:
+        return self._settings.time if "time" in self._settings.model_fields_set else None
+
+    @property
+    def _staff(self) -> Staff:
+        return Staff(prepare, self._document, self._observer, self._save)
+
     def _campaign(self) -> Keeper:
-        keeper, each = self._begin(self._settings, self._settings.time), self._settings.time / len(self.jobs)
-        if models := self._after_the_wrappers(self.jobs, each):
-            Campaign(models, each * len(models), self._observer, self._document, self._save, slack=self._slack).run()
+        budget = Budget.of_run(self._seconds, len(self.jobs))
+        keeper = self._begin(self._settings, budget)
+        Campaign(self.jobs, budget, self._staff).run()
         return keeper
 
     def _sweep(self) -> Keeper:
-        settings, is_limited = self._settings, "time" in self._settings.model_fields_set
-        identity = identity_of(self.jobs, self._words(), settings)
+        settings, identity = self._settings, identity_of(self.jobs, self._words(), self._settings)
         earlier = resume(self.jobs, identity, settings)
         waiting = [job for job in self.jobs if not job.is_done]
-        seconds = settings.time if is_limited else SECONDS_PER_CASE * len(waiting)
+        budget = Budget.of_sweep(self._seconds, len(waiting))
         if earlier:
-            keeper = self._begin(settings.model_copy(update={"seed": earlier.seed}), seconds, earlier.folder)
+            keeper = self._begin(settings.model_copy(update={"seed": earlier.seed}), budget, earlier.folder)
             self._observer.resumed(earlier.folder, earlier.done)
         else:
-            keeper = self._begin(settings, seconds)
+            keeper = self._begin(settings, budget)
         keeper.mark_as_unfinished(identity, earlier.lock if earlier else None)
         finished = False
         try:
-            waiting = self._after_the_wrappers(waiting, settings.time)
-            finished = sweep(waiting, seconds, self._observer, self._document, self._save, is_limited=is_limited)
+            finished = sweep(waiting, budget, self._staff)
         finally:
             self._save(now=True)
             keeper.unmark(finished=finished)
         return keeper
-
-    def _after_the_wrappers(self, jobs: Sequence[Job], seconds_each: float) -> list[Job]:
-        """Hunts those, and returns the others."""
-        wrappers = [job for job in jobs if isinstance(job.target.source, Function)]
-        for job in wrappers:
-
-            def keep(result: CaseResult, job: Job = job) -> None:
-                job.result = result
-                self._save(now=True)
-
-            keep(result := WrapperHunt(job, seconds_each, self._observer, self._document).run(keep))
-            self._observer.finished(result)
-        return [job for job in jobs if not isinstance(job.target.source, Function)]
 
     def _document(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
         from ortstress.followup.document import Documenter  # Slow to load, and most runs find nothing.

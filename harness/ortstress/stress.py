@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
 pytestmark = pytest.mark.stress
 
-#: For each test, unless --ortstress-time says otherwise. A slow model gets up to this much more to reach a verdict.
-SECONDS, MORE_FOR_A_VERDICT = 3, 120
-
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     from ortstress.errors import SetupError
@@ -78,4 +75,4 @@ def test_threads_can_share_a_session(assert_thread_safe: Checker, subject: str, 
     if kind == "operator":
         assert_thread_safe.of_operator(subject, ep)
     else:
-        assert_thread_safe.of_catalogue(subject, ep, SECONDS, slack=MORE_FOR_A_VERDICT, of_core_set=kind == "core")
+        assert_thread_safe.of_catalogue(subject, ep, of_core_set=kind == "core")

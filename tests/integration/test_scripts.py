@@ -23,7 +23,7 @@ from ortstress.results.records import ScenarioResult
 from ortstress.runtime.interpreters import Runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.experiments import Experiments
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.jobs import plan_jobs
 from ortstress.search.plans import plan_for, with_other_model
 from support import save_model
@@ -61,7 +61,7 @@ def prepared(tmp_path_factory):
         (job,) = plan_jobs(workers, [find_provider(provider)], [target], target.settings)
         case = job.prepare(5)
         case = replace(case, feeds=replace(case.feeds, invalid=find_invalid_feeds(workers, case, case.session)))
-        return Experiments(workers, case, 1), describe_environment(job.installation)
+        return ModelExperiments(workers, case, 1), describe_environment(job.installation)
 
     with contextlib.ExitStack() as pools:
         yield prepared

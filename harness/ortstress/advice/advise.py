@@ -19,7 +19,6 @@ from ortstress.cases.prepare import LoadFailedError
 from ortstress.cases.targets import resolve_targets
 from ortstress.config.arrangements import ARRANGEMENTS, SEVERAL_MODELS
 from ortstress.config.providers import find_provider
-from ortstress.config.scenarios import select_scenarios
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, UnsupportedError, did_you_mean
 from ortstress.protocol.plan import Scenario
@@ -28,9 +27,9 @@ from ortstress.results.store import new_run_folder
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.experiments import Experiments
 from ortstress.search.hunt import Hunt
 from ortstress.search.jobs import Job, plan_jobs
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.sources import any_is_private
 
 #: Of a model's time: the hunt before the survey, and the closer look at what is about to be recommended.
@@ -93,7 +92,7 @@ def _select(names: Sequence[str]) -> list[Scenario]:
 class _Adviser:
     def __init__(self, advice: Advice, working: Callable[[str], None]) -> None:
         self._advice, self._working = advice, working
-        self.safe_to_share: list[tuple[Job, Experiments]] = []
+        self.safe_to_share: list[tuple[Job, ModelExperiments]] = []
 
     def on_one_model(self, job: Job, scenarios: Sequence[Scenario], seconds: float) -> ModelAdvice:
         name, settings, start = job.target.name, job.target.settings, time.monotonic()
@@ -103,10 +102,10 @@ class _Adviser:
         except (UnsupportedError, LoadFailedError) as error:
             why = error.failure.message if isinstance(error, LoadFailedError) else str(error)
             return ModelAdvice(name, job.provider.name, Recommendation(None, f"The model cannot be run here. {why}"))
-        experiments = Experiments(job.workers, case, settings.seed)
+        experiments = ModelExperiments(job.workers, case, settings.seed)
         hunt = Hunt(
             experiments,
-            select_scenarios(_HUNTED),
+            _HUNTED,
             threads=settings.threads,
             required=(),
             on_scenario=lambda activity: self._working(f"{name}: hunting, {activity}"),

@@ -12,7 +12,7 @@ from ortstress.protocol.plan import ALLOCATOR_CAP, INTRA_OP, SHARE, SOURCE, Plan
 from ortstress.protocol.requests import Prove
 from ortstress.runtime.probes import write_probe
 from ortstress.runtime.supervisor import Death
-from ortstress.search.experiments import Experiments
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.wording import count
 
 #: A difference in memory smaller than this share, or than this many MiB, is noise.
@@ -27,7 +27,7 @@ _TWINS = {
 }
 
 
-def effect_of(experiments: Experiments, plan: Plan, costs: Mapping[str, Costs]) -> str:
+def effect_of(experiments: ModelExperiments, plan: Plan, costs: Mapping[str, Costs]) -> str:
     name, options, own = plan.scenario.name, plan.scenario.options, costs[plan.scenario.name]
     shares = options.get(SHARE, "")
     if "thread-pool" in shares:
@@ -68,7 +68,7 @@ def _say(held: bool, evidence: str) -> str:
 
 
 def _holds(
-    experiments: Experiments, plan: Plan, claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
+    experiments: ModelExperiments, plan: Plan, claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
 ) -> bool:
     workers, feeds = experiments.workers, experiments.case.feeds
     session = replace(plan.session, options={**plan.session.options, "log_severity_level": "4"})

@@ -15,10 +15,9 @@ import psutil
 import pynvml
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.requests import Experiment, Together
+from ortstress.protocol.requests import Experiment, Measure
 from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.search.detectors.asking import evidence_from
 
 MIB = 1 << 20
 
@@ -48,14 +47,14 @@ def sample(workers: WorkerPool, asked: Sequence[Experiment]) -> Sample:
     workers.discard_workers()
     first, plan = asked[0], asked[0].plan
     if plan.scenario.sharing != "per-process":
-        return _run([workers], [Together(tuple(asked)) if len(asked) > 1 else first])
+        return _run([workers], [Measure(tuple(asked))])
     alone = replace(first, plan=replace(plan, scenario=replace(plan.scenario, sharing="shared", one_caller=True)))
     with contextlib.ExitStack() as stack:
         pools = [stack.enter_context(WorkerPool(workers.runtime)) for _ in range(plan.threads)]
-        return _run(pools, [replace(alone, seed=first.seed + number) for number in range(len(pools))])
+        return _run(pools, [Measure((replace(alone, seed=first.seed + number),)) for number in range(len(pools))])
 
 
-def _run(pools: Sequence[WorkerPool], requests: Sequence[Experiment | Together]) -> Sample:
+def _run(pools: Sequence[WorkerPool], requests: Sequence[Measure]) -> Sample:
     barrier = threading.Barrier(len(pools))
     readings = defaultdict(list)
 
@@ -66,17 +65,15 @@ def _run(pools: Sequence[WorkerPool], requests: Sequence[Experiment | Together])
             readings[moment].append(_read(process))
             barrier.wait()
 
-    def ask(workers: WorkerPool, request: Experiment | Together) -> tuple[Evidence, ...]:
+    def ask(workers: WorkerPool, request: Measure) -> tuple[Evidence, ...]:
         workers.on_checkpoint = checkpoint
         try:
-            reply = (
-                workers.ask(request) if isinstance(request, Together) else evidence_from(workers, request, fresh=True)
-            )
+            reply = workers.ask(request)
         finally:
             barrier.abort()
         if isinstance(reply, Death):
             return (replace(Evidence.of_failure(reply.failure, reply.events), fresh_worker=True),)
-        return tuple(replace(one, fresh_worker=True) for one in (reply if isinstance(reply, tuple) else (reply,)))
+        return tuple(replace(one, fresh_worker=True) for one in reply)
 
     with ThreadPoolExecutor(len(pools)) as threads:
         answers = [threads.submit(ask, *pair) for pair in zip(pools, requests, strict=True)]

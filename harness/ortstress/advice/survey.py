@@ -23,8 +23,8 @@ from ortstress.protocol.plan import API, Plan, Scenario
 from ortstress.results.records import ScenarioResult
 from ortstress.runtime.probes import write_probe
 from ortstress.search.applicability import MEMORY_SHARE, obstacle
-from ortstress.search.experiments import Experiments
 from ortstress.search.investigation import investigate
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.plans import plan_for
 from ortstress.wording import count, size
 
@@ -60,7 +60,7 @@ class _Entry:
 class Survey:
     """``experiments`` holds one case, or several that share a process."""
 
-    def __init__(self, experiments: Sequence[Experiments], scenarios: Sequence[Scenario], threads: int) -> None:
+    def __init__(self, experiments: Sequence[ModelExperiments], scenarios: Sequence[Scenario], threads: int) -> None:
         self._experiments, self._workers, self._gpus = (
             experiments,
             experiments[0].workers,
@@ -135,16 +135,14 @@ class Survey:
                 return
             seconds = max(seconds, min(_TIMED_CALLS * golden.report.call_seconds, _SLICE_RANGE[1]))
             warmed = replace(plan, warm_up=True, other_model=probe, other_feed=probe_feed)
-            asked.append(
-                replace(experiments.experiment(warmed, seconds), measure=True, profile=profile, linger=seconds)
-            )
+            asked.append(replace(experiments.experiment(warmed, seconds), profile=profile, linger=seconds))
         entry.samples.append(sample(self._workers, asked))
         for position, evidence in enumerate(entry.samples[-1].evidence):
             if evidence.failure and not entry.ruling:
                 model = position % len(asked)
                 self._follow_up(entry, self._experiments[model], entry.plans[model], evidence)
 
-    def _follow_up(self, entry: _Entry, experiments: Experiments, plan: Plan, evidence: Evidence) -> None:
+    def _follow_up(self, entry: _Entry, experiments: ModelExperiments, plan: Plan, evidence: Evidence) -> None:
         if plan.scenario.sharing == "per-process":
             entry.ruling = on_failed_processes(evidence)
         elif result := investigate(experiments, plan, [evidence], _FOLLOW_UP_SECONDS):

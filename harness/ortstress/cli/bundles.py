@@ -133,7 +133,9 @@ def workarounds(
             # Where the failure does not show, everything would seem to help.
             found = look_for(finding.result, finding.experiments, finding.plan, least=settings.time / 4, most=0)
             shows = found.outcome == "same"
-            tried = list(try_workarounds(finding, settings.time)) if shows else []
+            tried = (
+                list(try_workarounds(finding.experiments, finding.plan, finding.result, settings.time)) if shows else []
+            )
         tried += [try_newest_release(opened, settings.time / 4, settings.seed)] if shows else []
     _say(layout(workaround_rows(tried)) if shows else f"The failure does not show here: {found.reason}.", json=json)
     if json:

@@ -37,9 +37,10 @@ class Progress(Silent):
 
     def started(self, result: RunResult, cases: int) -> None:
         self._total, environment = cases, result.environment
+        limit = "until each has a verdict" if result.open_ended else f"{round(result.time, 1):g} s"
         self._console.print(
             f"onnxruntime {environment.onnxruntime}, {count(cases, 'case')}, {result.threads} threads on "
-            f"{count(environment.cores, 'core')}, {result.time:g} s, seed {result.seed}"
+            f"{count(environment.cores, 'core')}, {limit}, seed {result.seed}"
         )
 
     def resumed(self, folder: Path, cases: Sequence[CaseResult]) -> None:

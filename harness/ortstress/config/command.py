@@ -18,8 +18,8 @@ def command_for(targets: Sequence[str], settings: Settings, *, without: Collecti
         flag = f"--{name.replace('_', '-')}"
         if name in without or name in _LEFT_OUT:
             continue
-        if name == "time":  # For a sweep, only one that was given is a deadline.
-            words += [flag, f"{value:g}s"] if not settings.op or name in settings.model_fields_set else []
+        if name == "time":  # Only one that was given is a deadline.
+            words += [flag, f"{value:g}s"] if name in settings.model_fields_set else []
         elif isinstance(value, dict):
             words += [word for key, text in value.items() for word in (flag, f"{key}={text}")] * (name != "inputs")
         elif isinstance(value, tuple) and name != "inputs":

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from ortstress.config.arrangements import ARRANGEMENTS
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.plan import API, CUDA_GRAPH, SHARE, STREAM, Scenario
+from ortstress.protocol.plan import API, CUDA_GRAPH, EXPLORER, SHARE, STREAM, Scenario
 
 #: Where these find a fault at all, they mostly do in their first few calls, so even the shortest hunt tries them.
-QUICK_TO_SHOW = ("cold", "intra-op", "edges")
+QUICK_TO_SHOW = ("cold", "intra-op", "cold-intra-op", "edges")
 #: The weight of a variation on the main scenarios.
 _MINOR = 0.3
 #: More intra-op threads than this only slow the calls on a small machine.
@@ -29,8 +29,9 @@ _BY_DEFAULT = {
         Scenario(
             "interleave",
             "one call is stopped at each of its switch points, and another runs there",
-            detector="interleave",
+            detector=EXPLORER,
             inputs="shapes",
+            intra_op=_INTRA_OP,
             weight=5,
         ),
         Scenario("values", "one session; every thread sends one shape with its own data", weight=5),
@@ -68,7 +69,7 @@ _BY_DEFAULT = {
         Scenario(
             "interleave-no-arena",
             "like interleave with the CPU arena off, so that buffers which kernels keep from it are watched too",
-            detector="interleave",
+            detector=EXPLORER,
             inputs="shapes",
             options={"enable_cpu_mem_arena": "False"},
             weight=0.9,

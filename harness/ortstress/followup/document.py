@@ -13,6 +13,7 @@ from ortstress.followup.workarounds import try_workarounds
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import LOAD, CaseResult, Environment, Workaround
 from ortstress.search.experiments import Experiments
+from ortstress.search.model_experiments import ModelExperiments
 
 _WORKAROUND_SECONDS = 8.0
 #: A run installs nothing that it was not asked to.
@@ -29,6 +30,14 @@ class Documenter:
         self.first: dict[tuple[object, ...], CaseResult] = {}
 
     def __call__(self, experiments: Experiments, plan: Plan, case: CaseResult) -> CaseResult:
+        if not isinstance(experiments, ModelExperiments):  # A bundle would hold the user's code, so there is none.
+            is_theirs = case.verdict == "race" and case.blame != "onnxruntime" and self._workarounds
+            tried = (
+                try_workarounds(experiments, plan, case.finding, _WORKAROUND_SECONDS)
+                if is_theirs and case.finding
+                else ()
+            )
+            return replace(case, workarounds=tried or case.workarounds)
         case = replace(case, operator=_operator_at_fault(experiments, plan, case))
         first = self.first.get(case.cause)
         if first and first.bundle and first.name != case.name and self._one_for_each_cause:
@@ -40,7 +49,7 @@ class Documenter:
         return case
 
 
-def _operator_at_fault(experiments: Experiments, plan: Plan, case: CaseResult) -> str | None:
+def _operator_at_fault(experiments: ModelExperiments, plan: Plan, case: CaseResult) -> str | None:
     assert case.finding is not None
     assert case.finding.failure is not None
     model, subject = read_model(Path(plan.session.model)).model, experiments.case.subject
@@ -49,7 +58,13 @@ def _operator_at_fault(experiments: Experiments, plan: Plan, case: CaseResult) -
 
 
 def _document(
-    experiments: Experiments, plan: Plan, case: CaseResult, environment: Environment, folder: Path, *, workarounds: bool
+    experiments: ModelExperiments,
+    plan: Plan,
+    case: CaseResult,
+    environment: Environment,
+    folder: Path,
+    *,
+    workarounds: bool,
 ) -> CaseResult:
     result = case.finding
     assert result is not None
@@ -58,7 +73,9 @@ def _document(
     # A hang on one thread would use up their time on the first.
     promising = case.verdict == "race" or not (loading_fails or case.symptom == "hang")
     if workarounds and promising:
-        finding = replace(finding, workarounds=(*try_workarounds(finding, _WORKAROUND_SECONDS), _NEWEST_RELEASE))
+        finding = replace(
+            finding, workarounds=(*try_workarounds(experiments, plan, result, _WORKAROUND_SECONDS), _NEWEST_RELEASE)
+        )
     case = replace(case, workarounds=finding.workarounds)
     destination = unused_path(folder / f"{file_stem(case.name)}-{file_stem(case.ep)}.zip")
     try:

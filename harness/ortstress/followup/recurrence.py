@@ -23,7 +23,7 @@ def look_for(known: ScenarioResult, experiments: Experiments, plan: Plan, *, lea
     """Hunt for ``least`` seconds, and on up to ``most`` while the judge finds too little to call it absent."""
     plan = hammered(plan).control() if known.verdict == "serial-fault" else plan
     golden, deadline = experiments.golden(plan.session).report, time.monotonic() + most
-    if plan.scenario.detector == "interleave":
+    if plan.scenario.detector.chooses_schedules:
         run = experiments.run(plan, max(most, _LEAST_EXPLORING_SECONDS), linger=0.0)
         return on_recurrence(known, plan, [run], golden, experiments.conditions)
     runs: list[Evidence] = []

@@ -56,7 +56,7 @@ def _hunted(finding: Reproducer, seconds: float) -> CaseResult:
     threads = max(2, finding.plan.threads)  # One may be enough for the fault, but proves nothing clean.
     hunt = Hunt(
         finding.experiments,
-        [finding.plan.scenario],
+        [finding.plan.scenario.name],
         threads=threads,
         required=[finding.plan.scenario.name],
         schedule=finding.plan.schedule,

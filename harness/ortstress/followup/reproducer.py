@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from ortstress.protocol.plan import Plan
 from ortstress.results.records import Environment, ScenarioResult, Workaround
-from ortstress.search.experiments import Experiments
+from ortstress.search.model_experiments import ModelExperiments
 
 
 @dataclass(frozen=True)
 class Reproducer:
-    experiments: Experiments
+    experiments: ModelExperiments
     plan: Plan
     result: ScenarioResult
     environment: Environment

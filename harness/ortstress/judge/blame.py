@@ -7,15 +7,8 @@ from dataclasses import dataclass, replace
 
 from ortstress.judge.case import unproved_after_all
 from ortstress.judge.gaps import with_gaps
-from ortstress.judge.stats import control_calls_needed
-from ortstress.judge.unfailed import MIN_CALLS
-from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.schedules import Exploration
-from ortstress.results.records import FINDINGS, CaseResult, Gap, ScenarioResult, Workaround
-from ortstress.wording import count
+from ortstress.results.records import FINDINGS, CaseResult, Gap, ScenarioResult
 
-#: A remedy helps when the failure, at the rate seen, would have missed its calls with at most this chance.
-_REMEDY_CHANCE = 0.05
 _QUOTED = 200
 
 
@@ -85,7 +78,7 @@ def _reaches_the_wrapper(failed: ScenarioResult, wrapper: CaseResult, usage: Usa
         return True
     if failed.verdict == "serial-fault":  # It may have come from a feed of ours.
         return wrapper.verdict == "serial-fault" or wrapper.stateful
-    own_sessions = failed.name == "per-thread" or bool(failed.schedule and failed.schedule.own_session)
+    own_sessions = failed.name == "per-thread" or bool(failed.schedule and failed.schedule.instances > 1)
     return failed.inside_operator or usage.shares_a_session or (own_sessions and bool(wrapper.finding))
 
 
@@ -135,26 +128,3 @@ def _alone(session: CaseResult, *, is_reached: bool) -> str:
             f"{session.name} alone has a {session.verdict}, which your code {reach}: {session.bundle or session.reason}"
         )
     return f"{session.name} alone is {session.verdict}" + ("" if session.verdict == "clean" else f": {session.reason}")
-
-
-def calls_to_prove_a_remedy(finding: ScenarioResult) -> int:
-    return max(MIN_CALLS, control_calls_needed(finding.episodes or 1, finding.calls, _REMEDY_CHANCE))
-
-
-def on_remedy(name: str, finding: ScenarioResult, explored: Evidence, hammered: Evidence) -> Workaround:
-    """A remedy may only move the race to another line, so one that a schedule calls for must pass them all."""
-    calls = explored.calls + hammered.calls
-    if failure := explored.failure or hammered.failure:
-        return Workaround(
-            name,
-            "fails",
-            f"{failure.symptom} still" + (f" ({failure.message[:100]})" if failure.message else ""),
-            calls,
-        )
-    exploration = explored.exploration or Exploration()
-    tried, planned = len(exploration.tried), len(exploration.planned)
-    is_explored = bool(tried) and exploration.finished and not exploration.obstacle
-    is_proved = is_explored if finding.schedule else hammered.calls >= calls_to_prove_a_remedy(finding)
-    share = f"{tried:,} of " if tried < planned else ""
-    evidence = f"no failure in {share}{count(planned, 'schedule')} and {count(hammered.calls, 'hammered call')}"
-    return Workaround(name, "helps" if is_proved else "unproven", evidence, calls)

@@ -10,7 +10,7 @@ from ortstress.judge.exploration import cut_short_by_memory
 from ortstress.judge.gaps import gaps_in
 from ortstress.judge.steps import Ruling
 from ortstress.results.places import location_of
-from ortstress.results.reasons import case_reason
+from ortstress.results.reasons import case_reason, points_tried
 from ortstress.results.records import FINDINGS, INTERLEAVE, SIMULATED_EP, CaseResult, Gap, ScenarioResult
 from ortstress.wording import one_in
 
@@ -127,10 +127,7 @@ def _rule(
     rates = sorted(((one.excluded_rate or 1.0, one.name) for one in hammered), reverse=True)
     each = ", ".join(f"{name} {one_in(rate)}" for rate, name in rates[:3])
     points = explored.switch_points if explored else None
-    share = (
-        f"; {'all' if points.tried == points.total else f'{points.tried:,} of'} {points.total:,} switch points tried"
-        if points
-        else ""
-    ) + " on the simulated device" * elsewhere
+    share = f"; {points_tried(points, explored.unwatched)}" if explored and points else ""
+    share += " on the simulated device" * elsewhere
     reason = f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each}){share}"
     return Ruling("clean", reason, counted=explored), rates[0][0]

@@ -9,9 +9,13 @@ from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.schedules import Exploration
 from ortstress.results.places import place
+from ortstress.results.reasons import left_out, points_tried
 from ortstress.results.records import INTERLEAVE, ScenarioResult, Suspect, SwitchPoints
 from ortstress.wording import count
 
+#: These leave whole stretches of a call without switch points. The others only thin them out.
+_HIDE_POINTS = frozenset({"limit", "fork", "other-threads"})
+_LEAST_PROGRESS = 0.25
 _UNGUARDED_WRITE = "two calls write here with no lock in common, and no result changed"
 
 
@@ -20,7 +24,7 @@ def switch_points(explored: Exploration) -> SwitchPoints:
     every, untried = (
         {one.stops[0] for one in group} for group in (explored.planned, explored.planned - explored.tried)
     )
-    all_known = explored.whole and len(explored.watched) == explored.histories
+    all_known = explored.progress == 1 and not explored.unwatched & _HIDE_POINTS
     return SwitchPoints(len(every - untried), len(every) + (not all_known and not untried))
 
 
@@ -28,9 +32,8 @@ def seconds_to_finish(runs: Sequence[Evidence]) -> float:
     explored = runs[-1].exploration
     if explored is None or explored.finished:
         return 0.0
-    watching = (sum(run.seconds for run in runs) - explored.trying_seconds) / max(1, len(explored.watched))
     trying = explored.trying_seconds * len(explored.pending) / max(1, len(explored.tried))
-    return trying + watching * max(1, explored.histories - len(explored.watched))
+    return trying + explored.watching_seconds / max(explored.progress, _LEAST_PROGRESS)
 
 
 def on_exploration(
@@ -44,11 +47,12 @@ def on_exploration(
     elif blind_spot:
         ruling = Ruling("inconclusive", blind_spot)
     elif points.tried < points.total:
-        ruling = Ruling("inconclusive", tried + ("; the rest could not be reached" if explored.finished else ""))
+        unreached = left_out(explored.unwatched & _HIDE_POINTS) or "; the rest could not be reached"
+        ruling = Ruling("inconclusive", tried + (unreached if explored.finished else ""))
     elif not conditions.on_host:
         ruling = Ruling("inconclusive", f"{tried}, which covers only the host's side of this provider")
     else:
-        ruling = Ruling("clean", f"all {count(points.total, 'switch point')} of a call were tried, for these inputs")
+        ruling = Ruling("clean", points_tried(points, explored.unwatched))
     suspects = {place(frames[0]): frames for frames in sorted(explored.suspects, key=repr) if frames}
     return ScenarioResult(
         plan.scenario.name,
@@ -60,6 +64,7 @@ def on_exploration(
         our_options=plan.scenario.ort_options,
         seconds_needed=None if blind_spot or not conditions.on_host else seconds_to_finish(runs) or None,
         switch_points=None if explored.obstacle else points,
+        unwatched=tuple(sorted(explored.unwatched)),
         suspects=tuple(Suspect(where, _UNGUARDED_WRITE, frames) for where, frames in suspects.items()),
     )
 

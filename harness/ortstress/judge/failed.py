@@ -184,18 +184,21 @@ def _result(
     )
     if not in_control:
         control = replace(control, chance=_chance(hunts, controls))
-    inside = ruling.verdict == "race" and (plan.scenario.one_caller or failures[0].in_golden_runs)
+    by_a_helper = failure.schedule is not None and failure.schedule.stops_a_helper and len(failure.schedule.calls) == 1
+    inside = ruling.verdict == "race" and (plan.scenario.one_caller or failures[0].in_golden_runs or by_a_helper)
     reason = ruling.reason
     if ruling.verdict == "race" and failure.schedule:
         reason = f"it fails when one call is stopped for another, and not in {control.calls:,} calls in either order"
     if inside:
         reason = f"inside the operator: wrong with ORT's own threads, right in {control.calls:,} calls without them"
+    if inside and by_a_helper:
+        reason = f"inside the operator: it fails when one of its threads is stopped, and not in {control.calls:,} calls"
     return ScenarioResult(
         plan.scenario.name,
         ruling.verdict,
         reason,
         failure.symptom,
-        threads=plan.callers,
+        threads=len(failure.schedule.calls) if failure.schedule else plan.callers,
         calls=calls,
         seconds=sum(hunt.seconds for hunt in hunts),
         overlap=overlap_share(plan.scenario, hunts, conditions),

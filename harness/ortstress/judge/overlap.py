@@ -20,7 +20,7 @@ def overlap_share(scenario: Scenario, runs: Sequence[Evidence], conditions: Cond
         return 0.0
     inside_together = sum(run.overlapped_calls for run in runs) / profiled
     # A device works while the callers sleep, and a cold round is mostly the making of sessions and threads.
-    if not conditions.on_host or scenario.age != "warm":
+    if not conditions.on_host or conditions.under_the_gil or scenario.age != "warm":
         return inside_together
     calls = sum(run.calls for run in runs)
     return sum(run.calls * min(inside_together, _side_by_side(run)) for run in runs) / max(1, calls)

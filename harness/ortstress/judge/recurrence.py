@@ -77,7 +77,7 @@ def on_recurrence(
         return Recurrence(
             "same" if same_failure(known, failure) else "other", f"{failure.symptom} {where}", tuple(runs)
         )
-    if plan.scenario.detector == "interleave":
+    if plan.scenario.detector.chooses_schedules:
         explored = on_exploration(plan, runs, blind_spot(golden, runs), replace(conditions, on_host=True))
         return Recurrence(
             "absent" if explored.verdict == "clean" else "unproven", f"not seen: {explored.reason}", tuple(runs)

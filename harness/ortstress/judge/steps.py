@@ -23,6 +23,8 @@ class Conditions:
     is_simulated: bool = False
     #: The inputs whose result ONNX leaves open.
     undefined_inputs: frozenset[int] = frozenset()
+    #: The subject is Python code. One thread runs at a time, so calls overlap by switching, which takes no second core.
+    under_the_gil: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def without_failure(
     plan: Plan, runs: Sequence[Evidence], golden: GoldenReport, conditions: Conditions
 ) -> ScenarioResult:
     scenario = plan.scenario
-    if scenario.detector == "interleave":
+    if scenario.detector.chooses_schedules:
         return on_exploration(plan, runs, blind_spot(golden, runs), conditions)
     calls = telling_calls(scenario, runs, conditions)
     seconds, cpu_seconds = sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs)
@@ -79,6 +79,8 @@ def blind_spot(golden: GoldenReport, runs: Sequence[Evidence] = ()) -> str | Non
         return f"{pairs[0]} were once unordered, but no call that was checked showed it"
     if not golden.sensitive:
         return "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart"
+    if golden.failure:
+        return "its golden runs fail with ORT's own threads"
     if golden.shifted:
         return "with ORT's own threads the outputs are repeatable, but differ from one thread's beyond rounding"
     return None
@@ -87,7 +89,7 @@ def blind_spot(golden: GoldenReport, runs: Sequence[Evidence] = ()) -> str | Non
 def _why_none_met(
     scenario: Scenario, runs: Sequence[Evidence], calls: float, parallelism: float | None, conditions: Conditions
 ) -> str | None:
-    if conditions.cores < 2:
+    if conditions.cores < 2 and not conditions.under_the_gil:
         return "only one core is available, so calls never ran at the same instant; use at least two"
     if calls:
         return None

@@ -165,6 +165,8 @@ class Evidence:
     load_seconds: float = 0.0
     latencies: tuple[float, ...] = ()
     exploration: Exploration | None = None
+    #: What failed while no task was stopped, and so may be the doing of the watching itself.
+    failure_when_watched: Failure | None = None
     #: Each failure came in a copy of the process that no other had touched.
     independent_failures: bool = False
     #: On the simulated device: what it does not model, and pairs of steps that are unordered if a guess is right.

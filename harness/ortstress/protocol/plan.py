@@ -24,7 +24,6 @@ CUDA_GRAPH = "enable_cuda_graph"
 CAPABILITY = "compute_capability"
 DEVICE_COUNT = "device_count"
 
-Detector = Literal["interleave", "hammer"]
 Sharing = Literal["shared", "per-thread", "per-device", "pool", "per-process"]
 CallStyle = Literal[
     "run",
@@ -49,12 +48,29 @@ Meanwhile = Literal["nothing", "invalid-input", "terminate", "session-churn", "o
 
 
 @dataclass(frozen=True)
+class Detector:
+    """A way of bringing calls together, and what it can do."""
+
+    #: The scenario that uses it with nothing else changed.
+    plain_scenario: str
+    #: It chooses schedules. So it has only so much to try, a failure repeats and has a place, and its speed is no cost.
+    chooses_schedules: bool = False
+    #: On a session, it preloads a library that protects pages, and makes its calls in copies of the worker.
+    protects_pages: bool = False
+    #: How many calls it has under way, whatever the number of threads.
+    callers: int | None = None
+
+
+HAMMER, EXPLORER = Detector("values"), Detector("interleave", chooses_schedules=True, protects_pages=True, callers=2)
+
+
+@dataclass(frozen=True)
 class Scenario:
     """One way of using a model from several threads: a few independent choices within the one run loop."""
 
     name: str
     summary: str
-    detector: Detector = "hammer"
+    detector: Detector = HAMMER
     sharing: Sharing = "shared"
     call: CallStyle = "run"
     inputs: InputGroup = "values"
@@ -235,13 +251,15 @@ class Plan:
     #: A second model, where the scenario has one, and a feed for it where it needs its own.
     other_model: str | None = None
     other_feed: str | None = None
-    #: For the interleaving detector: whether there is room for a second session, and the schedule to try first.
+    #: Under the lock, a callable's result is copied before the lock is freed.
+    copies_result: bool = False
+    #: For the explorer: whether there is room for a second session, and the schedule to try first.
     second_session: bool = True
     schedule: Schedule | None = None
 
     @property
     def callers(self) -> int:
-        return 1 if self.scenario.one_caller else 2 if self.scenario.detector == "interleave" else self.threads
+        return 1 if self.scenario.one_caller else self.scenario.detector.callers or self.threads
 
     @property
     def devices(self) -> int:

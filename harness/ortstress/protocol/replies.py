@@ -101,3 +101,7 @@ class Checkpoint:
     """Not a reply: the worker has trimmed its heap, and waits for the harness to measure it."""
 
     moment: str
+
+
+class UsersError(Exception):
+    """The user's set-up is at fault. The message is for them, and is sent as a refusal."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar, Union
+from typing import Any, ClassVar, Generic, Literal, TypeVar, Union
 
 from ortstress.protocol.evidence import Events, Evidence, GoldenReport
 from ortstress.protocol.plan import Feeds, Plan, SessionSpec
@@ -118,48 +118,68 @@ class Prove(_OnOneSession[bool]):
     claim: Literal["capped-allocator", "no-arena", "reads-shared-memory"]
 
 
+class SubjectSpec:
+    """What a worker needs to make a subject."""
+
+    #: The subject's class, as ``module:name``.
+    maker: ClassVar[str]
+
+    def worker_environment(self) -> dict[str, str]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Model(SubjectSpec):
+    """The subject is the plan's session."""
+
+    maker = "ortstress.worker.subjects.session.subject:SessionSubject"
+
+    feeds: Feeds
+    #: The file of expected outputs.
+    expected: str
+    #: ``expected`` comes from another configuration, so allow whatever rounding could explain.
+    loose: bool = False
+    #: The compiled loop, for the plans that call through it.
+    library: str | None = None
+    #: Two small models and their feed, which show what ORT does in a call of any model.
+    probe: tuple[str, str, str] | None = None
+    #: The variables that preload the explorer's library.
+    preloading: dict[str, str] = field(default_factory=dict)
+
+    def worker_environment(self) -> dict[str, str]:
+        return self.preloading
+
+
 @dataclass(frozen=True)
 class Experiment(Request[Evidence]):
     """Carry out a plan until ``seconds`` have passed, ``enough`` has happened, or something fails."""
 
+    subject: SubjectSpec
     plan: Plan
-    feeds: Feeds
-    #: The file of expected outputs.
-    expected: str
     seed: int
     seconds: float
     enough: Events | None = None
-    #: ``expected`` comes from another configuration, so allow whatever rounding could explain.
-    loose: bool = False
     #: Record the first calls with ORT's profiler, to measure their overlap.
     profile: bool = False
-    #: Keep going this long after the first failure, to measure its rate.
+    #: Keep going this long after the first failure, to measure its rate. With 0 a schedule is not repeated.
     linger: float = 0.0
-    #: The compiled part of the plan's detector or way of calling, where it has one.
-    library: str | None = None
-    #: Time every call, and pause where memory matters, for the harness to measure it.
-    measure: bool = False
-    #: What earlier turns have explored, which need not be tried again.
+    #: What earlier slices have explored, which need not be tried again.
     explored: Exploration | None = None
-    #: A trivial model and its feed, which show what ORT does in a call of any model.
-    probe: tuple[str, str] | None = None
-    #: For the worker's process, on top of what its sessions need.
-    environment: dict[str, str] = field(default_factory=dict)
 
     def sessions(self) -> tuple[SessionSpec, ...]:
         return (self.plan.session,)
 
     def worker_environment(self) -> dict[str, str]:
-        return {**super().worker_environment(), **self.environment}
+        return {**super().worker_environment(), **self.subject.worker_environment()}
 
     @property
     def leaves_worker_untouched(self) -> bool:
-        return self.plan.scenario.detector == "interleave"
+        return isinstance(self.subject, Model) and self.plan.scenario.detector.protects_pages
 
 
 @dataclass(frozen=True)
-class Together(Request[tuple[Evidence, ...]]):
-    """Carry out several experiments at once."""
+class Measure(Request[tuple[Evidence, ...]]):
+    """Hammer all of these at once, time every call, and pause where memory matters for the harness to read it."""
 
     experiments: tuple[Experiment, ...]
 

@@ -1,41 +1,104 @@
-"""Chosen interleavings of two calls, and what came of trying them."""
+"""Chosen interleavings of some tasks, and what came of trying them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
+
+#: What was not watched: events past a limit, the rest of a call that started a process, work that a call left to a
+#: thread which cannot be stopped, most of the writes of a long loop, and system calls where Linux cannot report them.
+Unwatched = Literal["limit", "fork", "other-threads", "long-loops", "system-calls"]
+#: As in ``interleave.h``.
+MOST_CALLS, MOST_CHOICES = 8, 16
 
 
 @dataclass(frozen=True)
 class Stop:
-    """A switch point: a moment in a call at which another can get in."""
+    """A switch point: a moment in a task at which another can get in."""
 
-    #: The last three are in a wrapper's Python code: at a line, at a call of ORT, and when the wrapper has returned.
-    kind: Literal["read", "write", "lock", "unlock", "line", "run", "return"]
+    #: An update is one instruction that loads and stores, and is stopped in between. The last three are in Python
+    #: code: at a line, at a call of ORT, and when the call has returned.
+    kind: Literal["read", "write", "update", "lock", "unlock", "line", "run", "return"]
     #: Just after the event, or else just before it.
     after: bool
     #: Stands for a call stack, in one build of ORT; or for a line of Python.
     place: int
-    #: How many events of this kind the call has had there before.
+    #: How many events of this kind the task has had there before.
     nth: int
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """The first call runs to its stop, the second to its own or to its end, and then each to its end."""
+class Call:
+    """A task: one input is sent to one of the subject's instances, such as a session, on a thread of its own."""
 
-    #: The feeds that the sessions have been sent before.
+    input: int
+    instance: int = 0
+
+
+@dataclass(frozen=True)
+class Choice:
+    """This task runs until its stop, or to its end. While it waits for another task, that one runs."""
+
+    #: The position of a call. The next number stands for the helpers, which are the subject's own threads.
+    task: int
+    until: Stop | None = None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When the choices have run out, the calls end in their order. One with no choices is called a scene."""
+
+    #: The inputs that every instance has been sent before.
     history: tuple[int, ...]
-    first: int
-    second: int
-    #: The second call is made on a session of its own.
-    own_session: bool
-    stops: tuple[Stop, ...] = ()
+    calls: tuple[Call, ...]
+    choices: tuple[Choice, ...] = ()
+
+    @classmethod
+    def of_two(cls, history: Iterable[int], first: int, second: int, *, apart: bool = False) -> Schedule:
+        return cls(tuple(history), (Call(first), Call(second, int(apart))))
 
     @property
-    def feeds(self) -> tuple[int, ...]:
-        return (*self.history, self.first, self.second)
+    def inputs(self) -> tuple[int, ...]:
+        return (*self.history, *(call.input for call in self.calls))
+
+    @property
+    def instances(self) -> int:
+        return 1 + max(call.instance for call in self.calls)
+
+    @property
+    def helpers(self) -> int:
+        return len(self.calls)
+
+    @property
+    def stops(self) -> tuple[Stop, ...]:
+        return tuple(choice.until for choice in self.choices if choice.until)
+
+    @property
+    def stops_a_helper(self) -> bool:
+        return any(choice.task == self.helpers for choice in self.choices)
+
+    @property
+    def can_be_played(self) -> bool:
+        """For one that comes from a file."""
+        fits = 0 < len(self.calls) <= MOST_CALLS and 0 < len(self.choices) <= MOST_CHOICES
+        tasks_exist = all(0 <= choice.task <= self.helpers for choice in self.choices)
+        return fits and tasks_exist and all(call.instance in (0, 1) for call in self.calls)
+
+    @property
+    def scene(self) -> Schedule:
+        return replace(self, choices=())
+
+    def stopped_at(self, *stops: Stop) -> Schedule:
+        """Each call in turn runs to its stop, and those without one to their ends."""
+        unstopped = map(Choice, range(len(stops), len(self.calls)))
+        return replace(self, choices=(*map(Choice, range(len(stops)), stops), *unstopped))
+
+    def alone(self, task: int) -> Schedule:
+        return Schedule(self.history, (self.calls[task],), (Choice(0),))
+
+    def in_order(self, tasks: Iterable[int]) -> Schedule:
+        return replace(self, choices=tuple(map(Choice, tasks)))
 
 
 @dataclass(frozen=True)
@@ -49,31 +112,31 @@ class Frame:
 
 @dataclass(frozen=True)
 class ScheduleStep:
-    #: 0 for the first call, 1 for the second.
+    #: The task, as a choice names it.
     call: int
     action: str
     #: Innermost first.
     frames: tuple[Frame, ...] = ()
+    #: This is where the race is.
+    is_the_cause: bool = False
 
 
 @dataclass(frozen=True)
 class Exploration:
     planned: frozenset[Schedule] = frozenset()
     tried: frozenset[Schedule] = frozenset()
-    #: Schedules whose stop the call did not come to again.
+    #: Schedules whose stop the task did not come to again.
     missed: frozenset[Schedule] = frozenset()
-    #: Those that stop in ORT's bookkeeping, and need no process to themselves.
-    routine: frozenset[Schedule] = frozenset()
-    #: Pieces of code that were seen to meet, each with the scene in which that is tried.
-    meetings: frozenset[tuple[Hashable, Hashable]] = frozenset()
-    #: The histories after which calls were watched, of how many; and whether each was watched to its end.
-    watched: frozenset[tuple[int, ...]] = frozenset()
-    histories: int = 0
-    whole: bool = True
+    #: Those that were drawn at random, and passed. They add no switch points.
+    sampled: frozenset[Schedule] = frozenset()
+    #: How far the strategies have got with planning, from 0 to 1.
+    progress: float = 0.0
+    unwatched: frozenset[Unwatched] = frozenset()
     #: Where two calls wrote one address with no lock in common, and both were still right.
     suspects: frozenset[tuple[Frame, ...]] = frozenset()
-    #: The time that went to trials, and not to opening sessions and watching calls.
+    #: The time that went to trials; and to opening instances and watching calls, which each slice does anew.
     trying_seconds: float = 0.0
+    watching_seconds: float = 0.0
     #: Why calls cannot be watched here.
     obstacle: str | None = None
 
@@ -84,4 +147,4 @@ class Exploration:
     @property
     def finished(self) -> bool:
         """More time would add nothing."""
-        return self.obstacle is not None or (len(self.watched) == self.histories and not self.pending)
+        return self.obstacle is not None or (self.progress == 1 and not self.pending)

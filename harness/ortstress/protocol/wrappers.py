@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Union
 
-from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
-from ortstress.protocol.plan import CallStyle, Plan, SessionSpec
+from ortstress.protocol.evidence import Failure, GoldenReport
+from ortstress.protocol.plan import CallStyle, SessionSpec
 from ortstress.protocol.replies import Refused
-from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request
-from ortstress.protocol.schedules import Exploration
+from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply, Request, SubjectSpec
 
 #: Each costs golden runs, and more would not meet each other in any thread.
 MAX_SAMPLES = 64
@@ -31,7 +30,11 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Wrapper:
+class Wrapper(SubjectSpec):
+    """The subject is the user's callable. In a plan, a session stands for one object from ``make``."""
+
+    maker = "ortstress.worker.subjects.code.subject:CodeSubject"
+
     make: Function
     #: Where the user's code runs, and where else it finds modules.
     folder: str
@@ -47,6 +50,10 @@ class Wrapper:
     def golden_file(self) -> Path:
         return Path(self.scratch, "golden")
 
+    def worker_environment(self) -> dict[str, str]:
+        """A process cannot be rid of the user's code, so it serves nothing else."""
+        return {"ORTSTRESS_WRAPPER": self.scratch}
+
 
 @dataclass(frozen=True)
 class WrapperRequest(Request[Reply]):
@@ -56,8 +63,7 @@ class WrapperRequest(Request[Reply]):
         return (SessionSpec(self.wrapper.scratch),)
 
     def worker_environment(self) -> dict[str, str]:
-        """A process cannot be rid of the user's code, so it serves nothing else."""
-        return {"ORTSTRESS_WRAPPER": self.wrapper.scratch}
+        return self.wrapper.worker_environment()
 
 
 @dataclass(frozen=True)
@@ -119,21 +125,6 @@ class MakeWrapperGoldenRuns(WrapperRequest[Union[WrapperGolden, Refused]]):
     seconds: float
     #: For trying many more orders of the samples, where the usual two show no state.
     searching_seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class CallWrapper(WrapperRequest[Evidence]):
-    """As ``Experiment``. In its plan, a session stands for one object from ``make``."""
-
-    plan: Plan
-    seed: int
-    seconds: float
-    enough: Events | None = None
-    explored: Exploration | None = None
-    #: Under the plan's lock, the result is copied before the lock is freed.
-    copies: bool = False
-    #: Try a failing schedule again, to show that the stop is its cause.
-    repeats: bool = True
 
 
 @dataclass(frozen=True)

@@ -46,12 +46,10 @@ class Checker:
         with as_words(targets) as words:
             return self._check(words, keywords, Run)
 
-    def of_catalogue(self, model: str, ep: str, seconds: float, *, slack: float, of_core_set: bool) -> RunResult:
-        """For the stress suite. A time that the user gives holds, with no more slack than any run has."""
+    def of_catalogue(self, model: str, ep: str, *, of_core_set: bool) -> RunResult:
+        """For the stress suite."""
         __tracebackhide__ = True
-        timed = self.session.config.getoption("ortstress_time") is not None
-        run = functools.partial(Run, slack=None if timed else slack, of_core_set=of_core_set)
-        return self._check([model], {"ep": ep, "time": seconds}, run)
+        return self._check([model], {"ep": ep}, functools.partial(Run, of_core_set=of_core_set))
 
     def of_operator(self, operator: str, ep: str) -> RunResult:
         """For the stress suite. Some cases of an operator can prove nothing, such as those with random outputs."""

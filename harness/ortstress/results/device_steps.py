@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ortstress.protocol.evidence import DeviceStep, Failure
-from ortstress.results.places import in_two_columns
+from ortstress.results.places import in_columns
 
 _THE_HOST = "the host"
 
@@ -20,7 +20,7 @@ def device_rows(failure: Failure) -> list[tuple[str, str]]:
     waiter = "the host must wait" if later.stream == _THE_HOST else f"{later.stream} must wait"
     function = "cudaEventSynchronize" if later.stream == _THE_HOST else "cudaStreamWaitEvent"
     missing = f"{waiter} ({function}) for an event that {earlier.stream} records after {earlier.name}"
-    return [("unordered", f"{heading}\n{in_two_columns(rows)}"), ("missing", missing)]
+    return [("unordered", f"{heading}\n{in_columns(rows)}"), ("missing", missing)]
 
 
 def _lines(step: DeviceStep) -> list[str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Sequence
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame, Schedule
 
-_FRAMES_SHOWN = 2
+_FRAMES_SHOWN, _MOST_COLUMNS, _HISTORY_SHOWN = 2, 3, 8
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "helpers'")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 
@@ -31,32 +31,35 @@ def location_of(failure: Failure) -> str | None:
         return own
     if failure.symptom == "unordered":
         return " and ".join(step.name for step in failure.device_steps)
-    # Of a wrapper's schedule, a write says more than a stop. The second call's does only if it was stopped there.
-    calls = range(len(failure.schedule.stops) if failure.schedule else 0)
-    writes = [
-        step for call in calls for step in failure.steps if step.call == call and step.action.startswith("writes ")
-    ]
-    steps = (
-        (*writes, *failure.steps)
-        if failure.schedule and _what_is_shared(failure.schedule) == "object"
-        else failure.steps
-    )
-    stops = (place(step.frames[0]) for step in steps if step.frames)
-    return next(stops, own)
+    steps = sorted(failure.steps, key=lambda step: not step.is_the_cause)
+    return next((place(step.frames[0]) for step in steps if step.frames), own)
 
 
-def schedule_columns(failure: Failure) -> list[tuple[str, str]]:
-    """A heading, and then the rows of a column for each call."""
+def schedule_columns(failure: Failure) -> list[tuple[str, ...]]:
+    """A heading, and then the rows of a column for each task that has a step."""
     schedule = failure.schedule
     assert schedule is not None
-    own = f", on its own {_what_is_shared(schedule)}" if schedule.own_session else ""
-    rows = [(f"first call (input {schedule.first})", f"second call (input {schedule.second}{own})")]
+    # Of a crowd, the calls that only pass by would make the table too wide to read.
+    acting = {step.call for step in failure.steps if step.frames or step.call == failure.steps[-1].call}
+    is_few = len(schedule.calls) <= _MOST_COLUMNS
+    tasks = sorted({*range(len(schedule.calls)), *acting}) if is_few else sorted(acting)[:_MOST_COLUMNS]
+    rows = [tuple(_task_name(schedule, task) for task in tasks)]
     for step in failure.steps:
         places = (
             f"  {word} {place(frame)}" for word, frame in zip(("in", "from"), step.frames[:_FRAMES_SHOWN], strict=False)
         )
-        rows += [("", line) if step.call else (line, "") for line in itertools.chain([step.action], places)]
+        lines = (step.action, *places) if step.call in tasks else (f"(the {_ORDINALS[step.call]} call {step.action})",)
+        column = step.call if step.call in tasks else tasks[-1]
+        rows += [tuple(line if task == column else "" for task in tasks) for line in lines]
     return rows
+
+
+def _task_name(schedule: Schedule, task: int) -> str:
+    if task == schedule.helpers:
+        return "a thread of the operator's"
+    call = schedule.calls[task]
+    own = f", on its own {_what_is_shared(schedule)}" if call.instance else ""
+    return f"{_ORDINALS[task] if len(schedule.calls) > 1 else 'the'} call (input {call.input}{own})"
 
 
 def _what_is_shared(schedule: Schedule) -> str:
@@ -66,17 +69,18 @@ def _what_is_shared(schedule: Schedule) -> str:
 def history_sentence(failure: Failure) -> str:
     assert failure.schedule is not None
     history = failure.schedule.history
+    if len(history) > _HISTORY_SHOWN:
+        return f"after {len(history):,} calls"
     if len(history) > 1:
         return f"after a call for each of the inputs {', '.join(map(str, history))}"
     return f"after a call for input {history[0]}" if history else f"in a fresh {_what_is_shared(failure.schedule)}"
 
 
 def schedule_text(failure: Failure) -> str:
-    return f"{history_sentence(failure)}\n{in_two_columns(schedule_columns(failure))}"
+    return f"{history_sentence(failure)}\n{in_columns(schedule_columns(failure))}"
 
 
-def in_two_columns(table: Sequence[tuple[str, str]]) -> str:
-    heading, *rows = table
-    width = max(len(left) for left, _ in (heading, *rows))
-    lines = [f"{left:<{width}} | {right}".rstrip() for left, right in (heading, *rows)]
-    return "\n".join([lines[0], f"{'-' * width}-+-{'-' * len(heading[1])}", *lines[1:]])
+def in_columns(table: Sequence[Sequence[str]]) -> str:
+    widths = [*(max(len(row[at]) for row in table) for at in range(len(table[0]) - 1)), len(table[0][-1])]
+    heading, *rows = (" | ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return "\n".join([heading, "-+-".join("-" * width for width in widths), *rows])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from ortstress.results.records import INTERLEAVE, Gap, GapKind
+from ortstress.protocol.schedules import Unwatched
+from ortstress.results.records import INTERLEAVE, Gap, GapKind, SwitchPoints
+from ortstress.wording import count
 
 _GAPS: dict[GapKind, str] = {
     "out-of-memory": "{subject} ran out of memory",
@@ -17,6 +19,27 @@ _GAPS: dict[GapKind, str] = {
     "session-unfinished": "{subject} alone had {points.tried:,} of its {points.total:,} switch points tried",
     "own-fault": "ortstress itself failed in {subject}",
 }
+
+
+_UNWATCHED: dict[Unwatched, str] = {
+    "limit": "a call's events past our limit",
+    "fork": "the rest of a call that starts a process",
+    "other-threads": "the work that a call leaves to other threads",
+    "long-loops": "most writes of a long loop",
+    "system-calls": "system calls, which this kernel cannot report",
+}
+
+
+def left_out(unwatched: Collection[Unwatched]) -> str:
+    return f"; not watched: {', and '.join(_UNWATCHED[one] for one in sorted(unwatched))}" if unwatched else ""
+
+
+def points_tried(points: SwitchPoints, unwatched: Collection[Unwatched]) -> str:
+    """It says "all" only of calls that were watched whole."""
+    if not points.total:
+        return f"two calls had no switch point at which to meet{left_out(unwatched)}"
+    share = f"{points.tried:,} of " if points.tried < points.total else "" if unwatched else "all "
+    return f"{share}{count(points.total, 'switch point')} tried{left_out(unwatched)}"
 
 
 def case_reason(reason: str, gaps: Sequence[Gap], *, simulated: bool = False) -> str:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ortstress.protocol.evidence import Failure, Symptom
-from ortstress.protocol.schedules import Frame, Schedule
+from ortstress.protocol.schedules import Frame, Schedule, Unwatched
 
 FORMAT = 1
 #: Stands where a scenario's name would, when loading the model is what fails.
@@ -87,6 +87,8 @@ class ScenarioResult:
     out_of_memory: bool = False
     switch_points: SwitchPoints | None = None
     suspects: tuple[Suspect, ...] = ()
+    #: What the explorer could not watch.
+    unwatched: tuple[Unwatched, ...] = ()
     #: It ran on the simulated device.
     simulated: bool = False
 
@@ -214,6 +216,8 @@ class RunResult:
     threads: int
     #: The hunting budget.
     time: float
+    #: No time was given, so it went on beyond that until each case had a verdict.
+    open_ended: bool = False
     #: A command that repeats the run.
     command: str = ""
     #: False while it runs, and for good if it was interrupted.

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ortstress.errors import SetupError
 from ortstress.results.audience import is_closed
+from ortstress.results.migrations import current_form
 from ortstress.results.records import FORMAT, RunResult
 
 RESULT_FILE = "result.json"
@@ -61,7 +62,7 @@ def load_result(path: str | os.PathLike[str]) -> RunResult:
     """Read a stored result: a run's folder, or a JSON file."""
     file = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
     try:
-        document = json.loads(file.read_bytes())
+        document = json.loads(file.read_bytes(), object_hook=current_form)
         written_in = document.get("format") if isinstance(document, dict) else None
         if isinstance(written_in, int) and written_in > FORMAT:
             raise SetupError(f"{file} is in format {written_in}, and this release reads {FORMAT}. Upgrade ortstress.")

@@ -18,6 +18,13 @@ _GRAPHS = {
         weights = Softmax(product)
         y = MatMul(weights, x)
     }""",
+    "parallel": """(float[64,64] x) => (float[?,?] y, float[?,?,?] z)
+    <int64[2] times = {4,4}, int64[3] shape = {1,-1,64}> {
+        large = Tile(x, times)
+        y = MatMul(large, large)
+        weights = Reshape(large, shape)
+        z = Softmax(weights)
+    }""",
     "cuDNN": """(float[64,64] x) => (float[1,1,?,?] y) <int64[4] shape = {1,1,64,64}, float[1,1,2,2] w = {1,2,3,4}> {
         image = Reshape(x, shape)
         y = Conv(image, w)

@@ -27,9 +27,9 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
     forbidden = case.provider.forbids(scenario, case.session.provider_options)
     if forbidden:
         return forbidden
-    if scenario.detector == "interleave" and (absent := why_not_here(case.installation)):
+    if scenario.detector.protects_pages and (absent := why_not_here(case.installation)):
         return absent
-    if scenario.detector == "interleave" and case.provider.needs_gpu:
+    if scenario.detector.protects_pages and case.provider.needs_gpu:
         if case.provider.ort_name != CUDA:
             return "its page protection must not meet a real driver, and only the CUDA provider can be simulated"
         if absent := why_no_simulation(case.installation):
@@ -44,7 +44,7 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
         (case.installation.is_bare and needs_binding, "it needs ORT's Python binding, and this is a bare C library"),
         (scenario.on_gpu and case.session.device != "cuda", "it needs a GPU provider"),
         (scenario.meanwhile == "lag" and case.provider.is_simulated, "it needs a real GPU"),
-        (scenario.detector == "interleave" and case.provider.takes_turns, "ORT runs this provider's calls in turns"),
+        (scenario.detector.chooses_schedules and case.provider.takes_turns, "ORT runs this provider's calls in turns"),
         (scenario.edges and not (case.hints or case.has_edges), "a model of the catalogue brings its own inputs"),
         (scenario.edges and case.feeds.in_place, "an in-place cache takes no edge inputs"),
         (scenario.name == "shapes" and not case.feeds.shapes, "the inputs have only one shape"),
@@ -62,7 +62,10 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
         (scenario.call == "shrink" and options["enable_cpu_mem_arena"] == "False", "the arena is off"),
         (scenario.sharing == "per-device" and case.gpus < 2, "it needs two GPUs"),
         (scenario.call == "cuda-graph" and case.provider.ort_name != CUDA, "it needs the CUDA provider"),
-        (0 < chosen_threads < scenario.intra_op, f"it needs {INTRA_OP} of {scenario.intra_op} or more"),
+        (
+            0 < chosen_threads < scenario.intra_op and not scenario.detector.chooses_schedules,
+            f"it needs {INTRA_OP} of {scenario.intra_op} or more",
+        ),
         (
             any(case.provider.session_options.get(key, value) != value for key, value in scenario.options.items()),
             "the provider does not allow this session option",

@@ -4,30 +4,19 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import Protocol
 
 from ortstress.judge.failed import after_failure, slight_difference
-from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain, RunControl
-from ortstress.protocol.evidence import Difference, Events, Evidence
-from ortstress.protocol.plan import Plan, SessionSpec
+from ortstress.judge.steps import AllowRounding, HuntAgain, RunControl
+from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.plan import Plan
 from ortstress.results.records import ScenarioResult
-from ortstress.search.experiments import GoldenRuns
+from ortstress.search.experiments import Experiments
 
 #: A control opens as many sessions as it takes to match the hunts', so a model that loads slowly needs this long.
 _LOADS_ALLOWED = 40
 
 
-class Investigable(Protocol):
-    """The experiments on a model, or on a wrapper."""
-
-    conditions: Conditions
-
-    def golden(self, session: SessionSpec) -> GoldenRuns: ...
-    def run(self, plan: Plan, seconds: float, *, enough: Events | None = None, fresh: bool = False) -> Evidence: ...
-    def allow_rounding(self, difference: Difference) -> None: ...
-
-
-def investigate(experiments: Investigable, plan: Plan, hunts: list[Evidence], seconds: float) -> ScenarioResult | None:
+def investigate(experiments: Experiments, plan: Plan, hunts: list[Evidence], seconds: float) -> ScenarioResult | None:
     """None when the failure was only rounding noise. That is allowed from then on, and its run leaves ``hunts``."""
     golden = experiments.golden(plan.session).report
     deadline = time.monotonic() + max(seconds, _LOADS_ALLOWED * golden.load_seconds)

@@ -55,9 +55,9 @@ class Job:
 def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target], run: Settings) -> list[Job]:
     """Raises unless the providers start and the options exist. ``run`` holds the settings of the run itself."""
     wrapper = next((target.name for target in targets if isinstance(target.source, Function)), None)
-    if wrapper and asked[0].is_simulated:
+    if wrapper and (simulated := next((one for one in asked if one.is_simulated), None)):
         raise SetupError(
-            f"--ep {asked[0].name} takes models, and {wrapper} is code. Give the model file that it opens."
+            f"--ep {simulated.name} takes models, and {wrapper} is code. Give the model file that it opens."
         )
     installation = inspect(workers, asked)
     require_ort(workers, installation)
@@ -68,7 +68,7 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     has_models = has_models and not all(
         provider.ort_name == CUDA for provider in asked
     )  # Those have their own workers.
-    if has_models and first_scenario.detector == "interleave" and not why_not_here(installation):
+    if has_models and first_scenario.detector.protects_pages and not why_not_here(installation):
         workers.start_worker(preloading_environment())  # It loads while the first case is prepared.
     providers = [located(provider, installation) for provider in asked]
     accelerators = [provider for provider in providers if provider.ort_name != CPU]

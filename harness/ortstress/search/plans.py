@@ -6,24 +6,23 @@ from dataclasses import replace
 
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.passthrough import write_passthrough
-from ortstress.protocol.plan import INTRA_OP, Plan, Scenario
-from ortstress.protocol.schedules import Schedule
+from ortstress.protocol.plan import HAMMER, INTRA_OP, Plan, Scenario
 from ortstress.runtime.probes import write_probe
 from ortstress.search.applicability import sessions_that_fit
 from ortstress.worker.values.feed_files import load_feed
 
 
-def plan_for(case: Case, scenario: Scenario, threads: int, schedule: Schedule | None = None) -> Plan:
+def plan_for(case: Case, scenario: Scenario, threads: int) -> Plan:
     session = replace(
         case.session,
         options={INTRA_OP: str(scenario.intra_op), **case.session.options, **scenario.options},
         provider_options={**case.session.provider_options, **scenario.provider_options},
     )
-    if scenario.detector == "interleave":  # Races among ORT's own threads are the hammer's.
-        session = session.without_ort_threads()
-    return Plan(
-        scenario, session, threads, gpus=case.gpus, second_session=sessions_that_fit(case) > 1, schedule=schedule
-    )
+    if scenario.detector.chooses_schedules:
+        # The parallel executor would run a call's nodes on a helper. On the simulated device, helpers compute nothing.
+        threads_kept = {} if session.simulator else {INTRA_OP: session.options[INTRA_OP]}
+        session = session.without_ort_threads().with_options(**threads_kept)
+    return Plan(scenario, session, threads, gpus=case.gpus, second_session=sessions_that_fit(case) > 1)
 
 
 def with_other_model(plan: Plan, case: Case) -> Plan:
@@ -39,11 +38,13 @@ def with_other_model(plan: Plan, case: Case) -> Plan:
 def hammered(plan: Plan) -> Plan:
     """The hammer's plan that comes nearest to a schedule, for where none can be chosen."""
     scenario, schedule = plan.scenario, plan.schedule
-    if scenario.detector == "hammer":
+    if not scenario.detector.chooses_schedules:
         return plan
-    nearest = replace(scenario, detector="hammer")
-    if schedule:
-        own_session = schedule.own_session or scenario.sharing != "shared"
+    nearest = replace(scenario, detector=HAMMER)
+    if schedule and schedule.stops_a_helper:
+        nearest = replace(nearest, one_caller=len(schedule.calls) == 1, inputs="large")
+    elif schedule:
+        own_session = schedule.instances > 1 or scenario.sharing != "shared"
         nearest = replace(
             nearest,
             sharing="per-thread" if own_session else "shared",

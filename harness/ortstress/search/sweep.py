@@ -3,43 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ortstress.judge.case import unreached_case
-from ortstress.search.campaign import SLACK_SHARE, Campaign, FollowUp, Observer
+from ortstress.search.budget import Budget
+from ortstress.search.campaign import Campaign, Staff
 from ortstress.search.jobs import Job
 
-#: Each case's share where no ``--time`` is given. Its switch points and a turn of each main scenario take about this.
-SECONDS_PER_CASE = 1.0
-#: How far a case may overrun its share for a verdict.
-_MORE_FOR_A_VERDICT = 30.0
-#: Under a deadline, it may take only this many more shares from the cases after it.
-_MOST_SHARES = 2
 
-
-def sweep(
-    jobs: Sequence[Job],
-    seconds: float,
-    observer: Observer,
-    follow_up: FollowUp,
-    on_change: Callable[[], None],
-    *,
-    is_limited: bool,
-) -> bool:
-    """Whether every case was reached. ``seconds`` are shared out, and are a deadline too when it ``is_limited``."""
+def sweep(jobs: Sequence[Job], budget: Budget, staff: Staff) -> bool:
+    """Whether every case was reached."""
     start, overtime = time.monotonic(), 0.0
     for done, job in enumerate(jobs):
-        left = seconds + overtime - (time.monotonic() - start)
-        share = max(0.0, left) / (len(jobs) - done)
-        slack = min(_MORE_FOR_A_VERDICT, _MOST_SHARES * share) if is_limited else _MORE_FOR_A_VERDICT
-        if is_limited and done and left < -SLACK_SHARE * seconds:
+        spent = time.monotonic() - start - overtime
+        if done and budget.is_used_up(spent):
             for unreached in jobs[done:]:
-                name, needed = unreached.target.name, (seconds - left) / done * len(jobs)
-                unreached.result = unreached_case(name, unreached.provider.name, needed)
+                unreached.result = unreached_case(
+                    unreached.target.name, unreached.provider.name, spent / done * len(jobs)
+                )
             return False
-        campaign = Campaign([job], share, observer, follow_up, on_change, slack=slack)
+        campaign = Campaign([job], budget.part_of_sweep(spent, len(jobs) - done), staff)
         with job.workers.forgetting_new_folders():
             campaign.run()
         job.hunt, job.is_done, overtime = None, True, overtime + campaign.overtime
-        on_change()
+        staff.on_change()
     return True

@@ -9,6 +9,7 @@ import gc
 import importlib
 import os
 import pickle
+import pkgutil
 import queue
 import sys
 import threading
@@ -18,9 +19,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from ortstress.protocol import requests as asked
-from ortstress.protocol.replies import Bug, Checkpoint
+from ortstress.protocol.plan import EXPLORER, HAMMER
+from ortstress.protocol.replies import Bug, Checkpoint, Refused, UsersError
 from ortstress.protocol.vitals import map_vitals
-from ortstress.protocol.wrappers import WrapperRequest
+from ortstress.protocol.wrappers import Wrapper, WrapperRequest
 from ortstress.worker.engine import threads
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.inspection import installation, registry
@@ -57,10 +59,12 @@ def serve(folder: Path) -> None:
         heartbeat.step()
         try:
             reply = _on_its_device(request, functools.partial(_answer, request, heartbeat, checkpoint))
+        except UsersError as error:
+            reply = Refused(str(error))
         except Exception:
             reply = Bug(traceback.format_exc())
         heartbeat.counters.clear()
-        if isinstance(request, (asked.Experiment, asked.Together)):
+        if isinstance(request, (asked.Experiment, asked.Measure)):
             gc.collect()  # A session that is destroyed later would crash on another request's account.
         sys.stdout.flush()
         send(reply)
@@ -91,10 +95,13 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
         return answer(request, heartbeat)
 
     # Imported late, so that an interpreter with a broken ORT can still be inspected.
+    from ortstress.worker.engine.explorer import explore
+    from ortstress.worker.engine.hammer import hammer
     from ortstress.worker.inspection import proofs, single_calls
-    from ortstress.worker.subjects.session import golden, hammer, together
+    from ortstress.worker.subjects.session import costs, golden
 
-    _freeze_modules()
+    if not isinstance(getattr(request, "subject", None), Wrapper):
+        _freeze_modules()  # Not a user's code, which is imported anew for each fresh object.
     if isinstance(request, asked.Describe):
         return single_calls.describe(request)
     if isinstance(request, asked.Try):
@@ -106,14 +113,11 @@ def _answer(request: object, heartbeat: Heartbeat, checkpoint: Callable[[str], N
         return golden.make_golden_runs(request, heartbeat)
     if isinstance(request, asked.Prove):
         return proofs.prove(request)
-    if isinstance(request, asked.Together):
-        return together.hammer_together(request, heartbeat, checkpoint)
+    if isinstance(request, asked.Measure):
+        return costs.measure(request, heartbeat, checkpoint)
     assert isinstance(request, asked.Experiment)
-    if request.plan.scenario.detector == "interleave":
-        from ortstress.worker.scheduling.native.detector import interleave
-
-        return interleave(request, heartbeat)
-    return hammer.hammer(request, heartbeat, checkpoint)
+    subject = pkgutil.resolve_name(request.subject.maker)(request, heartbeat)
+    return {HAMMER: hammer, EXPLORER: explore}[request.plan.scenario.detector](subject)
 
 
 @functools.cache

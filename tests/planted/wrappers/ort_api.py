@@ -18,7 +18,8 @@ import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
 
 from ortstress.protocol.wrappers import Notebook
-from ortstress.worker.subjects.code import ort_hooks, own_faults
+from ortstress.worker.ort import hooks as ort_hooks
+from ortstress.worker.ort import own_faults
 from ortstress.worker.subjects.code.lifetimes import CallbackWatch
 from ortstress.worker.subjects.code.misuse import MisuseWatch
 from ortstress.worker.subjects.code.recording import Recorder

@@ -12,7 +12,8 @@ from ortstress.config.settings import MAX_THREADS
 from ortstress.results.records import LOAD, Environment, ScenarioResult, Workaround
 from ortstress.runtime.cuda_libraries import with_cuda_libraries
 
-FORMAT = 1
+#: From 2 on, a schedule has any number of calls.
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 

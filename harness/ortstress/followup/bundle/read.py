@@ -21,6 +21,7 @@ from ortstress.config.scenarios import SCENARIOS
 from ortstress.errors import SetupError
 from ortstress.followup.bundle.manifest import FORMAT, MANIFEST, Manifest
 from ortstress.followup.bundle.trust import ORT_PACKAGES, is_own, needs_trust
+from ortstress.results.migrations import current_form
 from ortstress.results.records import FINDINGS
 from ortstress.wording import size
 from ortstress.worker.values.feed_files import load_feed
@@ -151,7 +152,7 @@ def _check_size(path: Path, unpacked: int, limit: int, *, trusted: bool) -> None
 
 
 def _manifest(path: Path, content: bytes) -> Manifest:
-    document = json.loads(content)
+    document = json.loads(content, object_hook=current_form)
     written_in = document.get("format") if isinstance(document, dict) else None
     if isinstance(written_in, int) and written_in > FORMAT:
         raise SetupError(f"{path} is in a newer format, {written_in}; this release reads {FORMAT}. Upgrade ortstress.")
@@ -168,8 +169,8 @@ def _manifest(path: Path, content: bytes) -> Manifest:
     has_finding = manifest.finding.failure and manifest.finding.verdict in FINDINGS
     has_inputs = manifest.values or manifest.loading_fails
     schedule = manifest.finding.schedule
-    used = (*manifest.values, *manifest.shapes, *(schedule.feeds if schedule else ()))
-    stops_fit = schedule is None or len(schedule.stops) in (1, 2)
+    used = (*manifest.values, *manifest.shapes, *(schedule.inputs if schedule else ()))
+    stops_fit = schedule is None or schedule.can_be_played
     if not (has_finding and has_inputs and stops_fit) or any(number not in positions for number in used):
         raise ValueError(f"{MANIFEST} contradicts itself")
     return manifest

@@ -27,7 +27,7 @@ from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.simulation.folder import on_own_device
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors.interleave import why_not_here
-from ortstress.search.experiments import Experiments
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.plans import hammered, with_other_model
 from ortstress.search.simulated import on_lagging_gpu
 
@@ -117,7 +117,7 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     if provider.needs_gpu and manifest.finding.simulated and manifest.finding.verdict == "race":
         plan = on_lagging_gpu(plan, case)
     plan = hammered(plan) if why_not_here(installation) or provider.needs_gpu else plan
-    return Reproducer(Experiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)
+    return Reproducer(ModelExperiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)
 
 
 def _without(options: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,7 +72,7 @@ def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golde
         manifest=manifest,
         plan=plan,
         scenario=scenario,
-        schedule=schedule and {**asdict(schedule), "stops": [astuple(stop) for stop in schedule.stops]},
+        schedule=schedule,
         calls=calls,
         seconds=math.ceil(min(high, max(low, factor * (finding.seconds_to_failure or 0)))),
         patience=math.ceil(calls.patience if calls else UNKNOWN_PATIENCE[0]),

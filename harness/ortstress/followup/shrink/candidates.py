@@ -24,7 +24,7 @@ from ortstress.followup.reproducer import Reproducer
 from ortstress.protocol.plan import INTRA_OP, Feeds, SessionSpec
 from ortstress.protocol.replies import Accepted, Signature
 from ortstress.protocol.requests import Describe, Try
-from ortstress.search.experiments import Experiments
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.plans import with_other_model
 from ortstress.worker.values.feed_files import Feed, load_feed, save_feed
 
@@ -125,7 +125,7 @@ def with_model(
     spec = replace(finding.plan.session, model=str(path))
     smaller = replace(case, session=replace(case.session, model=str(path)), feeds=changed, signature=signature)
     plan = with_other_model(replace(finding.plan, session=spec), smaller)
-    return replace(finding, experiments=Experiments(workers, smaller, 0), plan=plan)
+    return replace(finding, experiments=ModelExperiments(workers, smaller, 0), plan=plan)
 
 
 def _with_small_weights_embedded(source: ModelFile, model: onnx.ModelProto) -> ModelFile:
@@ -150,13 +150,13 @@ def _saved(feeds: Sequence[Feed], folder: Path) -> tuple[str, ...]:
 
 def _with_feeds(finding: Reproducer, feeds: Feeds) -> Reproducer:
     case = replace(finding.experiments.case, feeds=feeds)
-    return replace(finding, experiments=Experiments(finding.experiments.workers, case, 0))
+    return replace(finding, experiments=ModelExperiments(finding.experiments.workers, case, 0))
 
 
 def simpler_plans(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
     plan, scenario = finding.plan, finding.plan.scenario
     # While an option of the scenario's is needed, the scenario's name says that it is ours and not the user's.
-    simplest = "values" if scenario.detector == "hammer" else scenario.detector
+    simplest = scenario.detector.plain_scenario
     if scenario.options:
         options = {key: value for key, value in plan.session.options.items() if key not in scenario.options}
         plain = replace(plan, scenario=SCENARIOS[simplest], session=replace(plan.session, options=options))
@@ -167,7 +167,7 @@ def simpler_plans(finding: Reproducer) -> Iterator[tuple[str, Reproducer]]:
     for threads in (2, 3, 4):
         if threads < plan.callers:
             yield f"{threads} threads", replace(finding, plan=replace(plan, threads=threads))
-    if scenario.intra_op == 1 and plan.session.options.get(INTRA_OP) != "1":
+    if (scenario.intra_op == 1 or scenario.detector.chooses_schedules) and plan.session.options.get(INTRA_OP) != "1":
         yield "one intra-op thread", replace(finding, plan=plan.with_options(**{INTRA_OP: "1"}))
     required = {
         INTRA_OP,

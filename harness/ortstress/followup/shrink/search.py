@@ -45,7 +45,7 @@ class Shrinker:
         self._confirmed_at = time.monotonic()
         self._seconds_to_failure = finding.result.seconds_to_failure or 0.0
         #: A schedule fails every time, however long it took to find.
-        self._exact = finding.plan.scenario.detector == "interleave"
+        self._exact = finding.plan.scenario.detector.chooses_schedules
         self._required_failures = 1 if self._exact or finding.result.symptom == "hang" else _FAILURES_TO_ACCEPT
 
     def shows(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.protocol.requests import Experiment
+from ortstress.protocol.requests import Experiment, Model
 from ortstress.runtime.native import native_library
 from ortstress.runtime.pool import WorkerPool
 from ortstress.search.detectors.asking import evidence_from
@@ -14,7 +14,8 @@ from ortstress.search.detectors.asking import evidence_from
 def hammer(workers: WorkerPool, experiment: Experiment, *, fresh: bool) -> Evidence:
     plan = experiment.plan
     if plan.scenario.call == "native" and plan.session.through_c:
-        experiment = replace(experiment, library=native_library("loop"))
+        assert isinstance(experiment.subject, Model)
+        experiment = replace(experiment, subject=replace(experiment.subject, library=native_library("loop")))
     if plan.scenario.age != "fresh-process":
         return evidence_from(workers, experiment, fresh=fresh)
     total = Evidence()

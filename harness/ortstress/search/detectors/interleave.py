@@ -1,4 +1,4 @@
-"""The interleaving detector: one call is stopped at each of its switch points, and another runs there."""
+"""The explorer on a session: it needs our library preloaded, and its places named."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.replies import Installation
-from ortstress.protocol.requests import Experiment
+from ortstress.protocol.requests import Experiment, Model
 from ortstress.protocol.schedules import Exploration
 from ortstress.runtime.native import native_library, why_missing
 from ortstress.runtime.pool import WorkerPool
@@ -37,7 +37,11 @@ def preloading_environment() -> dict[str, str]:
 def interleave(workers: WorkerPool, experiment: Experiment, *, fresh: bool) -> Evidence:
     # Every search starts from an untouched copy of its worker. A new one only shows that addresses do not matter.
     fresh = fresh and not experiment.plan.take_turns
-    experiment = replace(experiment, environment=preloading_environment(), probe=write_probe(workers.scratch, "bare"))
+    assert isinstance(experiment.subject, Model)
+    probe = write_probe(workers.scratch, "bare")[0], *write_probe(workers.scratch, "parallel")
+    experiment = replace(
+        experiment, subject=replace(experiment.subject, preloading=preloading_environment(), probe=probe)
+    )
     start = time.monotonic()
     reply = workers.ask(experiment, fresh=fresh)
     if isinstance(reply, Death):  # Only its copies make calls, so this says nothing of a schedule or of its control.

@@ -1,63 +1,103 @@
-"""Running plans on one wrapper."""
+"""Running plans on the user's own callable."""
 
 from __future__ import annotations
 
-import itertools
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ortstress.cases.wrapper import accepted, random_outputs, users_frames
+from ortstress.cases.inputs.readers import natural_order
+from ortstress.cases.saved_inputs import folder_for, save_inputs
+from ortstress.cases.wrapper import accepted, open_wrapper, random_outputs, users_frames
+from ortstress.config.providers import find_provider
 from ortstress.config.settings import usable_cores
+from ortstress.judge.blame import Usage, with_blame
 from ortstress.judge.steps import Conditions
-from ortstress.protocol.evidence import Difference, Events, Evidence, Failure, GoldenReport
-from ortstress.protocol.plan import Plan, SessionSpec
-from ortstress.protocol.schedules import Exploration
+from ortstress.judge.wrappers import (
+    before_the_hunt,
+    may_be_state,
+    on_investigated,
+    on_undecided_rounds,
+    with_own_faults,
+)
+from ortstress.protocol.evidence import Difference, Evidence, Failure, GoldenReport
+from ortstress.protocol.plan import Plan, Scenario, SessionSpec
+from ortstress.protocol.requests import Experiment
 from ortstress.protocol.wrappers import (
-    CallWrapper,
+    MAX_SAMPLES,
+    Function,
     IsOnlyTiming,
     MakeWrapperGoldenRuns,
     Notebook,
-    Wrapper,
     WrapperGolden,
 )
+from ortstress.results.records import CaseResult, ScenarioResult, Suspect
+from ortstress.results.wrapper_notes import advice_on_state, doubts_about
 from ortstress.runtime.logs import first_python_frame
-from ortstress.runtime.pool import WorkerPool
 from ortstress.runtime.supervisor import Death
-from ortstress.search.experiments import GoldenRuns
+from ortstress.search.detectors.asking import evidence_from
+from ortstress.search.experiments import Experiments, FollowUp, GoldenRuns, Setting
+from ortstress.search.jobs import Job
+from ortstress.search.wrappers.scenarios import wrapper_scenarios
+from ortstress.search.wrappers.sessions import hunt_alone
 from ortstress.worker.subjects.code.answers import allow_rounding
 
+#: Of the case's time: one pass of the golden runs, of which there are three, and the sessions alone.
+_GOLDEN_SHARE, _SESSIONS_SHARE = 0.05, 0.2
+_SECONDS_TO_FIND_STATE = 5.0
 
-class WrapperExperiments:
-    """As ``Experiments``, which is all that the investigation of a failure needs."""
 
-    def __init__(self, workers: WorkerPool, wrapper: Wrapper, seed: int, golden_seconds: float) -> None:
-        self._workers, self._wrapper, self._seeds = workers, wrapper, itertools.count(seed)
-        # Python runs one thread at a time, so calls that take turns within a call are all the overlap there is.
-        self.conditions = Conditions(max(2, usable_cores()), on_host=False)
+class WrapperExperiments(Experiments):
+    ends_at_any_finding = True
+
+    def __init__(self, job: Job, make: Function, seconds: float) -> None:
+        super().__init__(job.workers, job.target.settings.seed)
+        self._job, self.name, self.conditions = job, job.target.name, Conditions(usable_cores(), under_the_gil=True)
+        self._wrapper, self._given = open_wrapper(job.workers, make, job.target.settings.inputs)
         #: Single numbers that were wrong, and are known to be no timings.
         self._no_timings: set[tuple[str, ...]] = set()
         #: A worker crashed or hung while a destroyed session still had a callback of ``run_async`` to finish.
-        self.died_with_an_orphan = False
-        self._golden_seconds = golden_seconds
+        self._died_with_an_orphan = False
+        self._golden_seconds = _GOLDEN_SHARE * seconds
         self.goldens = self._golden_runs()
         models = {one.spec.model: random_outputs(Path(one.spec.model)) for one in self.goldens.sessions}
         if random := {model: names for model, names in models.items() if names != ()}:
-            replace(self.notebook, random_outputs=random, left_out=set(), noise={}).save(wrapper)
+            replace(self.notebook, random_outputs=random, left_out=set(), noise={}).save(self._wrapper)
             self.goldens = self.goldens if self.goldens.report.failure else self._golden_runs()
+        sessions = self.goldens.sessions
+        self.ep = find_provider(sessions[0].spec.provider).name if sessions else "cpu"
+        self.closing_seconds, self._saved = _SESSIONS_SHARE * seconds * bool(sessions), self._saved_inputs()
 
-    def finds_state(self, seconds: float) -> bool:
-        """Whether more orders show that the callable is stateful. They are its golden runs from then on."""
-        if (goldens := self._golden_runs(seconds)).stateful:
-            self.goldens = goldens
+    def scenarios(self, names: Sequence[str]) -> list[Scenario]:
+        return wrapper_scenarios(names, self.goldens)
+
+    def deciding(self) -> Collection[str]:
+        return "values", "streams"
+
+    def expected(self, names: Sequence[str]) -> Collection[str]:
+        return names
+
+    def lay_out(self, scenario: Scenario, threads: int) -> Setting:
+        return Setting(self, Plan(scenario, SessionSpec(self._wrapper.scratch), threads))
+
+    def begin(self, plan: Plan) -> Setting:
+        return Setting(self, plan, before_the_hunt(plan, self.goldens, self.conditions))
+
+    def has_changed_its_mind(self, result: ScenarioResult) -> bool:
+        """More orders may show that the callable is stateful."""
+        if self.goldens.stateful or not may_be_state(result):
+            return False
+        goldens = self._golden_runs(_SECONDS_TO_FIND_STATE)
+        self.goldens = goldens if goldens.stateful else self.goldens
         return goldens.stateful
 
     def _golden_runs(self, searching_seconds: float = 0.0) -> WrapperGolden:
-        reply = self._workers.ask(MakeWrapperGoldenRuns(self._wrapper, self._golden_seconds, searching_seconds))
+        reply = self.workers.ask(MakeWrapperGoldenRuns(self._wrapper, self._golden_seconds, searching_seconds))
         if isinstance(reply, Death):
             report = GoldenReport(reply.events.calls, replace(self._failure_of(reply), in_golden_runs=True))
             reply = WrapperGolden(report, sessions=tuple(self.notebook.sessions.values()))
-        return accepted(self._workers, reply)
+        return accepted(self.workers, reply)
 
     @property
     def notebook(self) -> Notebook:
@@ -71,30 +111,19 @@ class WrapperExperiments:
         allow_rounding(notebook, difference.name, difference.relative or 0.0)
         notebook.save(self._wrapper)
 
-    def run(
-        self,
-        plan: Plan,
-        seconds: float,
-        *,
-        enough: Events | None = None,
-        fresh: bool = False,
-        explored: Exploration | None = None,
-        copies: bool = False,
-        repeats: bool = True,
-    ) -> Evidence:
-        request = CallWrapper(self._wrapper, plan, next(self._seeds), seconds, enough, explored, copies, repeats)
-        evidence = self._evidence(request, fresh=fresh)
-        while self._was_only_timing() and evidence.failure:
-            evidence = self._evidence(request, fresh=fresh)
-        return evidence
+    def experiment(self, plan: Plan, seconds: float) -> Experiment:
+        return Experiment(self._wrapper, plan, next(self._seeds), seconds)
 
-    def _evidence(self, request: CallWrapper, *, fresh: bool) -> Evidence:
-        start = time.monotonic()
-        reply = self._workers.ask(request, fresh=fresh)
-        wall = time.monotonic() - start
-        if isinstance(reply, Death):
-            reply = Evidence.of_failure(self._failure_of(reply), reply.events, max(0.0, wall - reply.silent_seconds))
-        return replace(accepted(self._workers, reply), fresh_worker=fresh, wall_seconds=wall)
+    def carry_out(self, experiment: Experiment, *, fresh: bool) -> Evidence:
+        while True:
+            evidence = evidence_from(self.workers, experiment, fresh=fresh, failure_of=self._failure_of)
+            if not (self._was_only_timing() and evidence.failure):
+                return evidence
+
+    def weighed(self, plan: Plan, result: ScenarioResult, runs: Sequence[Evidence]) -> ScenarioResult:
+        puts_in_order = self.goldens.stateful and plan.scenario.sharing == "shared" and not result.switch_points
+        undecided = self.notebook.undecided_rounds if puts_in_order else 0
+        return on_undecided_rounds(on_investigated(plan, result, runs), undecided)
 
     def _was_only_timing(self) -> bool:
         """Whether the first wrong answer of the last run is right after all. Its timings are left out from now on."""
@@ -104,7 +133,7 @@ class WrapperExperiments:
         replace(notebook, doubt=None).save(self._wrapper)
         if doubt.parts in self._no_timings:
             return False
-        reply = self._workers.ask(IsOnlyTiming(self._wrapper, doubt), fresh=True)
+        reply = self.workers.ask(IsOnlyTiming(self._wrapper, doubt), fresh=True)
         if reply is not True:
             self._no_timings.add(doubt.parts)
         return reply is True
@@ -114,6 +143,60 @@ class WrapperExperiments:
         failure = replace(death.failure, stacks=stacks, place=death.failure.place or first_python_frame(stacks))
         if trying := notebook.trying:
             failure = replace(failure, schedule=trying.schedule, steps=trying.steps, shared_state=trying.shared_state)
-        self.died_with_an_orphan |= notebook.has_orphaned_callback
+        self._died_with_an_orphan |= notebook.has_orphaned_callback
         replace(notebook, trying=None, has_orphaned_callback=False, doubt=None).save(self._wrapper)
         return failure
+
+    def described(self, case: CaseResult, golden: GoldenReport, failed_on: Experiments | None) -> CaseResult:
+        notebook = self.notebook
+        misuse = [Suspect(place, f"misuse: {what}") for what, place in notebook.misuse.items()]
+        misused = (f"{one.reason} ({one.location})" for one in misuse if case.finding)
+        return replace(
+            case,
+            stateful=self.goldens.stateful,
+            noise=notebook.noise,
+            left_out=tuple(sorted(notebook.left_out)),
+            suspects=() if case.finding else (*case.suspects, *misuse),
+            location=case.location or (misuse[0].location if misuse and case.finding else None),
+            notes=(*self._saved, *misused, *self._notes(), *doubts_about(case)),
+        )
+
+    def concluded(self, case: CaseResult, follow_up: FollowUp) -> CaseResult:
+        """Its sessions are tested without it, to tell whose fault a finding is."""
+        start, recorded, dead_inputs = time.monotonic(), self.goldens.sessions, self.goldens.dead_inputs
+        each = (self.closing_seconds or 0.0) / max(1, len(recorded))
+        sessions = [hunt_alone(self._job, one, dead_inputs, each, follow_up) for one in recorded]
+        usage = Usage(self.notebook.shares_a_session, dead_inputs, self._died_with_an_orphan)
+        blamed = with_own_faults(with_blame(case, sessions, usage), self.notebook.own_faults)
+        return replace(blamed, seconds=case.seconds + time.monotonic() - start)
+
+    def _saved_inputs(self) -> list[str]:
+        root, sessions = self._job.inputs_folder, self.goldens.sessions
+        if root is None:
+            return []
+        names = [one.name for one in sessions]
+        names = [name if names.count(name) == 1 else f"{at}-{name}" for at, name in enumerate(names)]
+        return [
+            save_inputs(
+                sorted(Path(one.feeds).glob("*.npz"), key=natural_order),
+                folder_for(root, name, alone=len(sessions) == 1),
+            )
+            for name, one in zip(names, sessions, strict=True)
+        ]
+
+    def _notes(self) -> list[str]:
+        golden, settings, notes = self.goldens, self._job.target.settings, []
+        if golden.stateful:
+            notes.append(advice_on_state(golden))
+        random = self.notebook.random_outputs
+        for name in dict.fromkeys(one.name for one in golden.sessions if one.spec.model in random):
+            notes.append(f"{name} has a random operator, so a feed that came again was given the same draw")
+        if self._given == 1 and golden.samples > 1:
+            notes.append(f"there was one sample, so {golden.samples - 1} more were derived from its arrays")
+        elif 0 < golden.samples < self._given:
+            why = f"the limit is {MAX_SAMPLES}" if golden.samples == MAX_SAMPLES else "more --time would allow more"
+            notes.append(f"only the first {golden.samples} samples were used: {why}")
+        asked = {find_provider(name).name for name in settings.ep} if "ep" in settings.model_fields_set else {self.ep}
+        if settings.option or settings.ep_option or asked != {self.ep}:
+            notes.append("your code opens its own sessions, so --ep, --option and --ep-option did not apply")
+        return notes

@@ -13,14 +13,14 @@ from ortstress.judge.case import unsupported_case
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.wrappers import RecordedSession
 from ortstress.results.records import CaseResult
-from ortstress.search.campaign import Campaign, FollowUp
-from ortstress.search.experiments import Experiments
+from ortstress.search.budget import Budget
+from ortstress.search.campaign import Campaign, Staff
+from ortstress.search.experiments import Experiments, FollowUp
 from ortstress.search.jobs import Job, plan_jobs
+from ortstress.search.model_experiments import prepare_model
 
 #: The ways in which a wrapper's threads can meet in a session.
 _SCENARIOS = ("interleave", "values", "shapes", "intra-op")
-#: How far a session may overrun its share for a verdict, as a multiple of that, and at least.
-_SLACK_FACTOR, _LEAST_SLACK = 2, 5.0
 
 
 class _Quiet:
@@ -53,9 +53,9 @@ def hunt_alone(
 
     try:
         (job,) = plan_jobs(wrapper.workers, [provider], [Target(recorded.name, Path(spec.model), settings)], settings)
-        Campaign(
-            [job], seconds, _Quiet(), document, lambda: None, slack=max(_LEAST_SLACK, _SLACK_FACTOR * seconds)
-        ).run()
+        is_timed = "time" in own.model_fields_set
+        budget = Budget.of_wrapped_session(seconds if is_timed else None)
+        Campaign([job], budget, Staff(prepare_model, document, _Quiet())).run()
     except SetupError as error:  # The wrapper did load it, so this is a limit of ours, and no fault of the user's.
         return unsupported_case(recorded.name, provider.name, str(error))
     assert job.result is not None

@@ -11,23 +11,24 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from ortstress.worker.ort.calls import Call
-from ortstress.worker.values.feed_files import Feed
+from ortstress.protocol.evidence import Span
 
 #: Every this many strides, an output that was right is kept and checked again after the next stride.
 _RECHECK_EVERY = 16
 #: Strides remembered for the timeline of a failure.
 _REMEMBERED = 16
+#: Calls shown for each thread in the timeline.
+_SPANS_PER_THREAD = 9
 _SECONDS = operator.attrgetter("seconds")
 
 
 @dataclass(frozen=True)
 class Step:
-    """One call to make: the feed, its number, the check of its outputs, and what it takes alone."""
+    """One call to make: the input, its number, the check of its outputs, and what it takes alone."""
 
     number: int
-    feed: Feed
-    check: Callable[[Sequence[Any]], bool]
+    input: Any
+    check: Callable[[Any], bool]
     seconds: float
 
 
@@ -76,7 +77,7 @@ class CallerThread:
         self.failures += 1
         self.report(failed_call)
 
-    def run_stride(self, call: Call, steps: Sequence[Step]) -> None:
+    def run_stride(self, call: Callable[[Any], Any], steps: Sequence[Step]) -> None:
         outcomes: list[Any] = []
         asked = perf_counter()
         with self.turn:
@@ -84,7 +85,7 @@ class CallerThread:
             self.stamps = stamps = [asked if self.keeps_latencies else perf_counter()]
             for step in steps:
                 try:
-                    outcomes.append(call(step.feed))
+                    outcomes.append(call(step.input))
                 except Exception as error:
                     outcomes.append(error.with_traceback(None))
                 stamps.append(perf_counter())
@@ -107,7 +108,7 @@ class CallerThread:
 @dataclass(frozen=True)
 class PythonStride:
     caller: CallerThread
-    call: Call
+    call: Callable[[Any], Any]
     steps: Sequence[Step]
 
     def __len__(self) -> int:
@@ -115,3 +116,22 @@ class PythonStride:
 
     def __call__(self) -> None:
         self.caller.run_stride(self.call, self.steps)
+
+
+def timeline(failed_call: FailedCall, callers: Sequence[CallerThread]) -> tuple[Span, ...]:
+    spans: list[Span] = []
+    for caller in callers:
+        own = [
+            Span(
+                caller.thread,
+                step.number,
+                round(float(start) - failed_call.start, 7),
+                round(float(end) - failed_call.start, 7),
+                failed=caller.thread == failed_call.thread and bool(start == failed_call.start),
+            )
+            for steps, stamps in caller.history
+            for step, start, end in zip(steps, stamps, stamps[1:])
+        ]
+        nearest = sorted(own, key=lambda span: max(span.start, -span.end, 0))[:_SPANS_PER_THREAD]
+        spans += sorted(nearest, key=lambda span: span.start)
+    return tuple(spans)

@@ -13,62 +13,40 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 from ortstress.protocol.evidence import Events, Evidence, Failure
-from ortstress.protocol.requests import Experiment
-from ortstress.worker.engine.callers import CallerThread, FailedCall
+from ortstress.worker.engine.callers import CallerThread, FailedCall, timeline
+from ortstress.worker.engine.subject import Disturbance, Stride, Subject, blaming_the_subject
 from ortstress.worker.engine.threads import Threads
 from ortstress.worker.engine.turns import Turns
-from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.ort.disturbances import Disturbance
-from ortstress.worker.subjects.session import failures
-from ortstress.worker.values.expected import ExpectedOutputs, InputGuard
 
 #: Long enough that releasing the threads costs little, short enough that a changed input is noticed soon.
 ROUND_SECONDS = 0.25
 
 
-class Stride(Protocol):
-    """Some calls of one thread, ready to be made and checked."""
-
-    def __call__(self) -> None: ...
-    def __len__(self) -> int: ...
-
-
 Script = Iterator[Stride]
 
 
-class OrtError(Exception):
-    """ORT raised outside a checked call: in making a session, say."""
-
-
-@contextlib.contextmanager
-def blaming_ort() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise OrtError(str(error) or type(error).__name__) from None
-
-
 class Rounds:
-    def __init__(self, asked: Experiment, expected: ExpectedOutputs, guard: InputGuard, heartbeat: Heartbeat) -> None:
-        self._asked, self._expected, self._guard, self._vitals = asked, expected, guard, heartbeat.vitals
-        self._plan = plan = asked.plan
-        self._rng = random.Random(asked.seed)
+    def __init__(self, subject: Subject, *, is_timed: bool = False) -> None:
+        """``is_timed``: every call's latency is kept, and the system places the threads as it would a server's."""
+        self._subject, self._asked, self._vitals = subject, subject.asked, subject.heartbeat.vitals
+        self._plan = plan = subject.asked.plan
+        self._rng, self._is_timed = random.Random(subject.asked.seed), is_timed
         self.turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         if plan.take_turns or plan.scenario.locked:
-            self.turn = Turns() if plan.take_turns else threading.Lock()
+            self.turn = Turns() if plan.take_turns else subject.lock()
         self.callers = [
-            CallerThread(thread, self.turn, self._note, keeps_latencies=asked.measure) for thread in range(plan.callers)
+            CallerThread(thread, self.turn, self._note, keeps_latencies=is_timed) for thread in range(plan.callers)
         ]
-        #: The feeds that each thread is sending.
+        #: The inputs that each thread is sending.
         self.shares: Sequence[Sequence[int]] = ()
         self._counts: Counter[str] = Counter()
         self._failed_call: FailedCall | None = None
         self._evidence = Evidence()
         self._start = self._deadline = self._round_end = math.inf
-        self._next_input_check = 0.0
+        self._next_review = 0.0
 
     def calls(self) -> int:
         return sum(caller.finished_calls() for caller in self.callers)
@@ -114,7 +92,7 @@ class Rounds:
         threads.together(jobs, self._cores())
         vitals.warm = True
         self.add(cpu_seconds=time.process_time() - cpu_before, seconds=perf_counter() - now)
-        if self._failed_call or self.is_over() or perf_counter() > self._next_input_check:
+        if self._failed_call or self._subject.is_short_lived or self.is_over() or perf_counter() > self._next_review:
             self._review()
 
     def _keep_disturbing(self, disturb: Disturbance, stop: threading.Event) -> None:
@@ -122,7 +100,7 @@ class Rounds:
         # In a control it has one turn among the callers', and keeps up with them by doing more in it.
         per_call = enough.disturbances / max(1, enough.calls) if enough and self._plan.take_turns else 0.0
         while True:
-            with self.turn, blaming_ort():
+            with self.turn, blaming_the_subject():
                 while True:
                     self.count("disturbances")
                     disturb()
@@ -136,7 +114,7 @@ class Rounds:
     def _cores(self) -> list[int]:
         """Left alone, Linux keeps threads that pass the GIL around on one core, above all beside a busy process."""
         one_at_a_time = self._plan.take_turns or self._plan.scenario.locked or len(self.callers) == 1
-        if one_at_a_time or self._asked.measure or not hasattr(os, "sched_getaffinity"):
+        if one_at_a_time or self._is_timed or not hasattr(os, "sched_getaffinity"):
             return []
         cores = sorted(os.sched_getaffinity(0))
         return self._rng.sample(cores, len(cores))
@@ -157,9 +135,8 @@ class Rounds:
         self._evidence = replace(self._evidence, failure=self._evidence.failure or failure)
 
     def evidence(self) -> Evidence:
-        self._review()
         seconds = self._evidence.seconds
-        if self._plan.scenario.age != "warm" and self._start < math.inf:  # Making the sessions is most of the work.
+        if self._subject.is_short_lived and self._start < math.inf:  # Opening instances is most of the work.
             seconds = perf_counter() - self._start
         return replace(
             self._evidence,
@@ -186,13 +163,24 @@ class Rounds:
             self._evidence = replace(self._evidence, events_to_failure=events, seconds_to_failure=seconds)
 
     def _review(self) -> None:
-        """Between rounds: explain the first failure, or find that ORT wrote into a feed."""
-        self._next_input_check = perf_counter() + ROUND_SECONDS / 2
+        """Between rounds: explain the first failure, or find one that no single call shows."""
+        self._next_review = perf_counter() + ROUND_SECONDS / 2
         failed_call, self._failed_call = self._failed_call, None
         if self._evidence.failure:
             return
-        if changed := self._guard.changed():
-            self.fail(Failure("wrong-output", "", input=changed[0], difference=changed[1]))
+        if failure := self._subject.review(has_failed=failed_call is not None):
+            self.fail(failure)
         elif failed_call:
-            explained = failures.explain(failed_call, self._expected, self.shares)
-            self.fail(replace(explained, timeline=failures.timeline(failed_call, self.callers)))
+            self.fail(self._explained(failed_call))
+
+    def _explained(self, call: FailedCall) -> Failure:
+        failure = self._subject.explain(call.number, call.outcome)
+        if call.changed_later and failure.difference:
+            failure = replace(failure, difference=replace(failure.difference, kind="changed-later"))
+        return replace(
+            failure,
+            thread=call.thread,
+            call=call.call,
+            answers_threads=tuple(thread for thread, own in enumerate(self.shares) if failure.answers_input in own),
+            timeline=timeline(call, self.callers),
+        )

@@ -18,6 +18,8 @@ _STRIDE_SECONDS = 0.004
 #: When threads take turns, short ones interleave their calls, yet some feeds still follow themselves.
 _TURN_CALLS, _NATIVE_TURN_CALLS = 6, 96
 _STRIDES_PREPARED = 61
+#: They are made on any budget.
+MOST_FIRST_CALLS = 8
 _CONVOY, _CONVOY_SECONDS = 8, 0.01
 
 

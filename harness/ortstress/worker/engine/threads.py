@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 
 @functools.cache
@@ -31,15 +31,15 @@ class Threads:
         for thread in self._threads:
             thread.shutdown()
 
-    def in_turn(self, jobs: Sequence[Callable[[], Outcome]]) -> list[Outcome]:
+    def in_turn(self, jobs: Sequence[Callable[[], Returned]]) -> list[Returned]:
         """Run each job on the thread at its position, one after another."""
         return [thread.submit(job).result() for thread, job in zip(self._threads, jobs)]
 
-    def together(self, jobs: Sequence[Callable[[], Outcome]], cores: Sequence[int] = ()) -> list[Outcome]:
+    def together(self, jobs: Sequence[Callable[[], Returned]], cores: Sequence[int] = ()) -> list[Returned]:
         """Run each job on the thread at its position, all released at once, and dealt out to ``cores`` if given."""
         barrier = threading.Barrier(len(jobs))
 
-        def released(position: int) -> Outcome:
+        def released(position: int) -> Returned:
             if cores:
                 os.sched_setaffinity(0, {cores[position % len(cores)]})
             barrier.wait()

@@ -1,7 +1,5 @@
-/* Where a call is: its stack as one number, and how often it has been there. */
+/* Where a task is: its stack as one number, and how often it has been there. */
 #include "interleave.h"
-
-#include <time.h>
 
 enum { BUCKETS = 1024 };
 /* Of many visits to a counter or to the arena at one place, only the first few and the last are of use. */
@@ -15,6 +13,7 @@ typedef struct {
     uint32_t counts[KINDS], last_event[KINDS], repeats;
     /* Positions plus one. Stacks with one place count in the first of them. */
     uint16_t next, counts_in;
+    unsigned task;
 } Known;
 
 typedef struct {
@@ -24,31 +23,22 @@ typedef struct {
     const uint64_t **slots;
 } Walk;
 
-__thread Thread self;
-Trial *trial;
+unsigned current_choice, spent_choices;
 
 static Known known[MOST_STACKS];
 static uint16_t buckets[BUCKETS];
-/* Earlier stacks are those of the other call. */
-static int first_own;
-static int (*gil_check)(void);
+static uint64_t allocator_locks[MOST_ALLOCATORS];
 static int (*backtrace_with)(int (*)(void *, void *), void *);
 static uintptr_t (*frame_pc)(void *), (*frame_sp)(void *);
 
-bool holds_gil(void) { return gil_check(); }
-
-void find_helpers(void) {
+void find_unwinder(void) {
     void *unwinder = dlopen("libgcc_s.so.1", RTLD_NOW); /* ORT needs it too. */
     backtrace_with = dlsym(unwinder, "_Unwind_Backtrace");
     frame_pc = dlsym(unwinder, "_Unwind_GetIP");
     frame_sp = dlsym(unwinder, "_Unwind_GetCFA");
-    gil_check = dlsym(RTLD_DEFAULT, "PyGILState_Check");
 }
 
-void forget_stacks(void) {
-    memset(buckets, 0, sizeof buckets);
-    first_own = trial->stack_count;
-}
+void forget_stacks(void) { memset(buckets, 0, sizeof buckets); }
 
 /* Our own frames come before `pc`, and Python's differ between the worker and a bundle's script. */
 static int visit(void *frame, void *opaque) {
@@ -84,14 +74,14 @@ static int find_stack(uintptr_t pc, uintptr_t sp) {
     if (trial->stack_count == MOST_STACKS) return -1;
     int position = trial->stack_count++;
     Known *one = &known[position];
-    *one = (Known){.pc = pc, .sp = sp, .next = *bucket, .counts_in = position + 1};
+    *one = (Known){.pc = pc, .sp = sp, .next = *bucket, .counts_in = position + 1, .task = self.number};
     walk_stack(pc, &trial->stacks[position], one->slots);
     /* Libraries move by whole pages from one process to the next. */
     for (int depth = 0; depth < DEPTH; depth++)
         one->place = (one->place ^ trial->stacks[position].frames[depth] % PAGE) * UINT64_C(0x100000001b3);
     one->place >>= 12; /* Small enough for any reader of JSON. */
-    for (int earlier = position - 1; earlier >= first_own; earlier--)
-        if (known[earlier].place == one->place) one->counts_in = earlier + 1;
+    for (int earlier = position - 1; earlier >= 0; earlier--)
+        if (known[earlier].place == one->place && known[earlier].task == one->task) one->counts_in = earlier + 1;
     *bucket = position + 1;
     return position;
 }
@@ -101,7 +91,7 @@ Noted note(enum Kind kind, uintptr_t pc, uintptr_t sp, uintptr_t address, int fl
     Event *event = &unrecorded;
     int position = find_stack(pc, sp);
     if (position < 0 || trial->event_count == MOST_EVENTS) {
-        trial->incomplete = true;
+        trial->gaps |= PAST_A_LIMIT;
         stop_watching();
         self.counting = false;
         return (Noted){memset(event, 0, sizeof *event), 0};
@@ -109,24 +99,59 @@ Noted note(enum Kind kind, uintptr_t pc, uintptr_t sp, uintptr_t address, int fl
     Known *one = &known[known[position].counts_in - 1];
     one->repeats = one->last_address == address ? one->repeats + 1 : 1;
     one->last_address = address;
-    if (trial->record && keep) {
+    if (keep && is_recording()) {
         bool routine = flags & COUNTER || is_allocator_lock((void *)address);
         if (!routine || one->counts[kind] < RECORDED_VISITS || !one->last_event[kind]) one->last_event[kind] = ++trial->event_count;
         event = &trial->events[one->last_event[kind] - 1];
     }
-    *event = (Event){one->place, address, one->counts[kind]++, position, kind, flags | (in_main_heap(address) ? IN_HEAP : 0)};
+    if (holds(main_heap, address)) flags |= IN_HEAP;
+    *event = (Event){one->place, address, one->counts[kind]++, position, flags, kind, .task = self.number};
     return (Noted){event, one->repeats};
 }
 
-void stop_if_chosen(const Event *event, bool after) {
-    const Stop *stop = &trial->stops[self.role - 1];
-    if (!self.counting || !stop->kind || stop->kind != event->kind) return;
-    if (stop->place != event->place || stop->nth != event->nth || stop->after != after) return;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    if (self.role == FIRST) trial->stopped_at = now.tv_sec * INT64_C(1000000000) + now.tv_nsec, note_first_stop();
-    trial->reached[self.role - 1] = true;
-    self.counting = false;
-    stop_watching();
-    pass_turn();
+bool is_allocator_lock(void *lock) {
+    for (int at = 0; at < MOST_ALLOCATORS; at++)
+        if (allocator_locks[at] == (uintptr_t)lock) return true;
+    return false;
+}
+
+/* The simulated device calls it too, for its own lock. NULL stands for the innermost that ORT's core holds. */
+EXPORT void interleave_note_allocator_lock(void *lock) {
+    for (int at = self.nested_count - 1; !lock && at >= 0; at--)
+        if (in_ort(self.nested[at].pc)) lock = self.nested[at].lock;
+    for (int at = 0; lock && at < MOST_ALLOCATORS; at++) {
+        if (allocator_locks[at] && allocator_locks[at] != (uintptr_t)lock) continue;
+        allocator_locks[at] = (uintptr_t)lock;
+        break;
+    }
+}
+
+void report_allocator_locks(void) { memcpy(trial->allocator_locks, allocator_locks, sizeof allocator_locks); }
+
+bool is_recording(void) {
+    bool in_range = current_choice >= trial->record_from && current_choice < trial->choice_count;
+    return trial->record && in_range && trial->choices[current_choice].task == self.number;
+}
+
+/* A stop is known by a count, so its task is watched from its start. */
+void start_watching(void) {
+    enum Kind kind = is_recording() ? trial->record : NOTHING;
+    self.counting = kind;
+    for (unsigned at = current_choice; at < trial->choice_count; at++) {
+        const Choice *choice = &trial->choices[at];
+        if (choice->task != self.number || !choice->kind || spent_choices >> at & 1) continue;
+        self.counting = true;
+        if (!kind && choice->kind != LOCK && choice->kind != UNLOCK) kind = choice->kind == READ ? READ : WRITE;
+    }
+    if (trial->gaps & (PAST_A_LIMIT | AFTER_A_FORK)) self.counting = false;
+    self.watching = self.counting ? kind : NOTHING;
+    self.counting &= kind != OVERLAP;
+    if (self.watching) protect();
+}
+
+void stop_watching(void) {
+    if (!self.watching) return;
+    if (self.watching == OVERLAP) end_parallel_section();
+    self.watching = NOTHING;
+    unprotect();
 }

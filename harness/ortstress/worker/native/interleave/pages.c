@@ -1,88 +1,73 @@
-/* The memory that calls can share, and its protection. */
+/* Protecting pages, so that an access to them faults. */
 #include "interleave.h"
 
-#include <malloc.h>
-#include <sys/mman.h>
-#include <unistd.h>
+enum { MOST_RANGES = 1024, MOST_OPEN = 512 };
 
-#define DOWN(address) ((uintptr_t)(address) & -(uintptr_t)PAGE)
-#define UP(address) DOWN((uintptr_t)(address) + PAGE - 1)
-
-enum { MOST_RANGES = 128, MOST_OPEN = 512 };
-
-/* The first is the main heap. */
-static struct {
-    uintptr_t start, end;
-} ranges[MOST_RANGES];
-static int range_count;
+static Range shared[MOST_RANGES], lent[MOST_RANGES];
+static int shared_count, lent_count;
 static enum Kind protected_from;
+/* Only the pages that hold the trial's words are protected. */
+static bool by_words;
 static uintptr_t open_pages[MOST_OPEN];
-static _Atomic int open_count;
+static atomic_int open_count;
 
-/* Its successor, mallinfo2, is newer than the oldest glibc that this runs on. */
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+void survey_memory(void) { shared_count = find_shared_memory(shared, MOST_RANGES), lent_count = 0; }
 
-__attribute__((constructor)) static void keep_sessions_in_the_main_heap(void) {
-    mallopt(M_MMAP_MAX, 0);
-    mallopt(M_ARENA_MAX, 64);
-    ranges[0].start = DOWN(sbrk(0) - mallinfo().arena);
-}
-
-/* Call it once ORT is imported. Returns whether malloc is glibc's, on which everything here rests. */
-EXPORT int interleave_start(void) {
-    find_helpers();
-    find_libraries();
-    share_progress();
-    void *volatile block = malloc(1 << 20);
-    bool in_heap = (uintptr_t)block >= ranges[0].start && block < sbrk(0);
-    free(block);
-    return in_heap;
-}
-
-static int add_statics(struct dl_phdr_info *object, size_t size, void *unused) {
-    if (is_foreign(object)) return 0;
-    const Elf64_Phdr *parts = object->dlpi_phdr, *last = parts + object->dlpi_phnum;
-    uintptr_t read_only_end = 0;
-    for (const Elf64_Phdr *part = parts; part < last; part++)
-        if (part->p_type == PT_GNU_RELRO) read_only_end = DOWN(object->dlpi_addr + part->p_vaddr + part->p_memsz);
-    for (const Elf64_Phdr *part = parts; part < last; part++) {
-        uintptr_t start = DOWN(object->dlpi_addr + part->p_vaddr), end = UP(object->dlpi_addr + part->p_vaddr + part->p_memsz);
-        if (part->p_type != PT_LOAD || (part->p_flags & (PF_W | PF_X)) != PF_W || end <= read_only_end) continue;
-        if (range_count == MOST_RANGES) return trial->incomplete = true;
-        ranges[range_count].start = start < read_only_end ? read_only_end : start;
-        ranges[range_count++].end = end;
+/* The subject has unmapped it, or given it rights of its own choosing. Call it while nothing is protected. */
+void forget_range(uintptr_t start, size_t bytes) {
+    uintptr_t end = UP(start + bytes);
+    for (int at = shared_count - 1; at >= 0; at--) {
+        Range one = shared[at];
+        if (one.start >= end || one.end <= start) continue;
+        shared[at].end = start > one.start ? start : one.start;
+        if (end >= one.end) continue;
+        if (shared_count < MOST_RANGES) shared[shared_count++] = (Range){end, one.end};
+        else trial->gaps |= PAST_A_LIMIT;
     }
-    return 0;
 }
 
-void find_shared_memory(void) {
-    ranges[0].end = UP(sbrk(0));
-    range_count = 1;
-    dl_iterate_phdr(add_statics, NULL);
-}
-
-bool in_main_heap(uintptr_t address) { return address >= ranges[0].start && address < ranges[0].end; }
-
-bool is_shared(uintptr_t address) {
-    for (int at = 0; at < range_count; at++)
-        if (address >= ranges[at].start && address < ranges[at].end) return true;
+static bool is_in(const Range *ranges, int count, uintptr_t address) {
+    while (count--)
+        if (holds(ranges[count], address)) return true;
     return false;
 }
 
-static void set_all(int protection) {
-    for (int at = 0; at < range_count; at++) mprotect((void *)ranges[at].start, ranges[at].end - ranges[at].start, protection);
+bool is_shared(uintptr_t address) { return is_in(shared, shared_count, address); }
+bool is_protected_by_us(uintptr_t address) { return is_shared(address) || is_in(lent, lent_count, address); }
+
+bool is_watched_word(uintptr_t address) {
+    uint32_t low = 0, high = trial->word_count;
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        if (trial->words[middle] == (address & -8)) return true;
+        if (trial->words[middle] < address) low = middle + 1;
+        else high = middle;
+    }
+    return false;
 }
 
-/* For writes, all of it. For reads, only the pages that hold a word which some call writes. */
+static void set(Range range, int protection) { KERNEL(SYS_mprotect, range.start, range.end - range.start, protection); }
+
+static void set_all(int protection) {
+    /* A helper's own heap holds its scratch memory, which no other task knows of. */
+    for (int at = 0; !by_words && at < shared_count; at++)
+        if (!(protected_from == OVERLAP && shared[at].start >> HEAP_BITS == self.task->heap >> HEAP_BITS)) set(shared[at], protection);
+    for (int at = 0; !by_words && at < lent_count; at++) set(lent[at], protection);
+    uintptr_t done = 0;
+    for (uint32_t at = 0; by_words && at < trial->word_count; at++) {
+        uintptr_t page = DOWN(trial->words[at]);
+        if (page != done && is_protected_by_us(page)) set((Range){done = page, page + PAGE}, protection);
+    }
+}
+
+static int closed(void) { return protected_from == READ ? PROT_NONE : PROT_READ; }
+
 void protect(void) {
     protected_from = self.watching;
+    by_words = protected_from == READ || (protected_from == WRITE && is_helper());
+    lent_count = is_helper() ? find_lent_memory(lent, MOST_RANGES) : 0;
     open_count = 0;
-    if (protected_from == WRITE) set_all(PROT_READ);
-    uintptr_t done = 0;
-    for (uint32_t at = 0; protected_from == READ && at < trial->word_count; at++) {
-        uintptr_t page = DOWN(trial->words[at]);
-        if (page != done && is_shared(page)) mprotect((void *)(done = page), PAGE, PROT_NONE);
-    }
+    set_all(closed());
 }
 
 void unprotect(void) {
@@ -92,15 +77,23 @@ void unprotect(void) {
 
 /* Any thread may call it. */
 void open_page(uintptr_t address) {
-    mprotect((void *)DOWN(address), PAGE, PROT_READ | PROT_WRITE);
+    set((Range){DOWN(address), DOWN(address) + PAGE}, PROT_READ | PROT_WRITE);
     int position = open_count++;
     if (position < MOST_OPEN) open_pages[position] = DOWN(address);
 }
 
+int pages_opened(void) { return open_count; }
+
+void close_last_page(void) {
+    if (!open_count || open_count > MOST_OPEN) return close_pages();
+    uintptr_t page = open_pages[--open_count];
+    set((Range){page, page + PAGE}, closed());
+}
+
 void close_pages(void) {
     int count = open_count;
-    if (!self.watching || !count) return;
-    if (count > MOST_OPEN) return protect();
+    if (!self.watching || !protected_from || !count) return;
     open_count = 0;
-    while (count--) mprotect((void *)open_pages[count], PAGE, protected_from == READ ? PROT_NONE : PROT_READ);
+    if (count > MOST_OPEN) return set_all(closed());
+    while (count--) set((Range){open_pages[count], open_pages[count] + PAGE}, closed());
 }

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ortstress.worker.scheduling.native.interleaving import Child, Trial
+from ortstress.worker.scheduling.native.children import Child
+from ortstress.worker.scheduling.native.interleaving import Trial, count_helpers
 
 _SHARED_MAPPING = re.compile(rb"^(\w+)-(\w+) rw.s .*?( \(deleted\)|\[anon_shmem:.*\])?$", re.MULTILINE)
 _TRIAL_BYTES = -(-ctypes.sizeof(Trial) // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -56,8 +57,8 @@ def forbid() -> None:
 
 
 def can_fork() -> bool:
-    """A copy of this process would lack its other threads, and could not use a device that it has opened."""
-    if _forbidden or len(os.listdir("/proc/self/task")) > 1:  # noqa: PTH208
+    """A copy of this process would lack any thread but the helpers, and could not use a device that it has opened."""
+    if _forbidden or len(os.listdir("/proc/self/task")) > 1 + count_helpers():  # noqa: PTH208
         return False
     paths = []
     for number in _descriptors():

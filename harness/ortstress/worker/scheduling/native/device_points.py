@@ -3,40 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
 
 from ortstress.protocol.schedules import Schedule
 from ortstress.worker.scheduling.native.interleaving import KINDS, Trial
-from ortstress.worker.scheduling.native.stage import Stage
 from ortstress.worker.scheduling.native.switch_points import Access, Point, Rank, accesses
+from ortstress.worker.scheduling.native.watching import Routine, Watcher
 
 #: Of a call's visits to one place, this many are tried: the first few, and the rest spread evenly up to the last.
 _FIRST_VISITS, _MOST_VISITS = 3, 6
 
 
-@dataclass(frozen=True)
-class Routine:
-    """Memory that only looks shared, and the spin locks of ORT's bookkeeping, which are the arena's up to 1.19."""
-
-    words: frozenset[int] = frozenset()
-    locks: frozenset[int] = frozenset()
-
-    def others_in(self, watch: Trial) -> list[Access]:
-        found = accesses(watch.recorded())
-        return [one for one in found if one.meaning in ("lock", "unlock") or one.event.words()[0] not in self.words]
-
-
-def routine_in(stage: Stage, plain: Schedule, watches: Sequence[Trial], common: Container[int]) -> Routine:
+def routine_in(watcher: Watcher, plain: Schedule, watches: Sequence[Trial]) -> Routine:
     """``watches`` are of the first call and then of second ones, of which ``plain`` has the first."""
     first, *seconds = (accesses(watch.recorded()) for watch in watches)
     taken = (one.event for one in first if one.meaning == "lock" and one.event.kind == KINDS["write"])
-    locks = frozenset(event.address for event in taken if event.place in common)
+    locks = frozenset(event.address for event in taken if event.place in watcher.bookkeeping.places)
     guarded = {word for found in (first, *seconds) for one in found if one.locks & locks for word in one.event.words()}
     # Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another.
-    step = next((one for one in first if one.meaning == "unlock" and one.event.address == stage.device_lock), None)
+    step = next((one for one in first if one.meaning == "unlock" and one.event.address == watcher.device_lock), None)
     if step is None or not plain.history:
         return Routine(frozenset(guarded), locks)
-    lent = watches[1].written_words() - stage.written_beside(replace(plain, stops=(step.stop(after=True),)))
+    (beside,) = watcher.record([plain.stopped_at(step.stop(after=True))], "write")
+    lent = watches[1].written_words() - beside.written_words()
     return Routine(frozenset(guarded | lent), locks)
 
 

@@ -28,7 +28,7 @@ def scenes(plan: Plan, feeds: Feeds, size_of: Callable[[int], int]) -> list[list
         histories = [(*range(len(feeds.files)), first)]
     pairs = [(second, False) for second in (same, *other_shapes) if plan.scenario.sharing == "shared"]
     pairs += [(second, True) for second in (same, *other_shapes[:1]) if plan.second_session]
-    found = [[Schedule(history, first, second, own) for second, own in pairs] for history in histories]
+    found = [[Schedule.of_two(history, first, second, apart=own) for second, own in pairs] for history in histories]
     if plan.session.simulator and plan.scenario.sharing == "shared" and before not in feeds.values:
-        found.append([Schedule((*histories[-1], before), first, same, own_session=False)])
+        found.append([Schedule.of_two((*histories[-1], before), first, same)])
     return found

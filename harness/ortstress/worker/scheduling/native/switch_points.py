@@ -13,9 +13,11 @@ from ortstress.worker.scheduling.native.interleaving import (
     IN_HEAP,
     KINDS,
     MAY_BE_A_STORE,
+    ON_A_FILE,
     PRIVATE_LOCK,
     SHARED_LOCK,
     SWAP,
+    UPDATES,
     Event,
 )
 
@@ -32,10 +34,11 @@ class Rank(enum.IntEnum):
     DEVICE = -1
     UNGUARDED = 0
     GAP = 1
-    ARENA = 2
-    COUNTER = 3
+    HOLDING = 2
+    ARENA = 3
+    COUNTER = 4
     #: A point of this rank is only ever the first of two.
-    TWO_STOPS = 4
+    TWO_STOPS = 5
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Access:
 
     def stop(self, *, after: bool, nth: int | None = None) -> Stop:
         return Stop(_NAMES[self.event.kind], after, self.event.place, self.event.nth if nth is None else nth)  # type: ignore[arg-type]
+
+    def stop_inside(self) -> Stop:
+        return Stop("update", False, self.event.place, self.event.nth)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Point:
     def is_suspect(self) -> bool:
         """Two plain writes to one address, with no lock in common."""
         both = [one for one in (self.access, self.other) if one and one.meaning == "write"]
-        plain = [one for one in both if not one.event.flags & (SWAP | COUNTER)]
+        plain = [one for one in both if not one.event.flags & (SWAP | COUNTER | ON_A_FILE)]
         same_address = len(plain) == 2 and plain[0].event.address == plain[1].event.address
         return self.rank == Rank.UNGUARDED and self.stop.after and same_address
 
@@ -126,13 +132,17 @@ def points(
     unguarded = _unguarded_writes(writes, other_writes, other_reads, other_locks, own_session=own_session)
     found = [
         # With no read in between, just before one event is as good as just after the last.
-        *(one for one in unguarded if one.stop.after or reads is None or one.stop.place in after_reads),
+        *(
+            one
+            for one in unguarded
+            if one.stop.after or one.stop.kind == "update" or reads is None or one.stop.place in after_reads
+        ),
         *_unguarded_reads(reads or (), other_writes),
         *_around_locks(writes, other_locks, set(arena), own_session=own_session),
         *_counters(writes, other_writes, own_session=own_session),
     ]
     visits = defaultdict(list)
-    for point in found:
+    for point in (one for one in found if one.rank != Rank.HOLDING or one.stop.place not in common):
         # Some releases count their calls without a lock. No output depends on that.
         # Nor on what ORT lends to one call at a time, such as a stream, which each gets when it runs alone.
         writer = point.other if point.other and point.stop.kind == "read" else point.access
@@ -143,7 +153,7 @@ def points(
     kept = [
         one
         for same in visits.values()
-        for one in (*same[: _FIRST_VISITS if same[0].rank < Rank.ARENA else 1], same[-1])
+        for one in (*same[: _FIRST_VISITS if same[0].rank < Rank.HOLDING else 1], same[-1])
     ]
     return sorted({point.stop: point for point in kept}.values(), key=lambda point: (point.rank, not point.stop.after))
 
@@ -181,6 +191,8 @@ def _unguarded_writes(
             exposed = not access.event.flags & IN_HEAP and not access.locks & other_locks.keys()
         if clash or exposed:
             yield from (Point(Rank.UNGUARDED, access.stop(after=after), access, clash) for after in (True, False))
+        if clash and access.event.flags & UPDATES:
+            yield Point(Rank.UNGUARDED, access.stop_inside(), access, clash)
 
 
 def _unguarded_reads(reads: Sequence[Access], other_writes: dict[int, list[Access]]) -> Iterator[Point]:
@@ -205,6 +217,10 @@ def _around_locks(
             yield Point(rank, access.stop(after=True), access, other_locks.get(address))
         elif access.meaning == "lock" and access.locks:  # The other call may take the two in the opposite order.
             yield Point(rank, access.stop(after=False), access, other_locks.get(address))
+        if (
+            access.meaning == "lock" and rank == Rank.GAP and not own_session
+        ):  # It may do otherwise when it finds it held.
+            yield Point(Rank.HOLDING, access.stop(after=True), access, other_locks.get(address))
 
 
 def _counters(writes: Sequence[Access], other_writes: dict[int, list[Access]], *, own_session: bool) -> Iterator[Point]:

@@ -20,8 +20,8 @@ import numpy as np
 from ortstress.protocol.evidence import Difference
 from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU_ROUNDING
 from ortstress.protocol.wrappers import Notebook
-from ortstress.worker.subjects.code.ort_values import is_an_ort_value, readable
-from ortstress.worker.subjects.code.shared_state import fields_of
+from ortstress.worker.ort.ort_values import is_an_ort_value, readable
+from ortstress.worker.scheduling.python.shared_state import fields_of
 from ortstress.worker.values.compare import Tolerance, Value, describe, distance
 from ortstress.worker.values.expected import NOISE_MARGIN
 

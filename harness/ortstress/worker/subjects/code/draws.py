@@ -15,8 +15,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ortstress.worker.subjects.code.ort_hooks import Listener, Run
-from ortstress.worker.subjects.code.ort_values import is_an_ort_value, readable
+from ortstress.worker.ort.hooks import Listener, Run
+from ortstress.worker.ort.ort_values import is_an_ort_value, readable
 from ortstress.worker.values.compare import as_value
 
 #: By the model, the digest of a feed, how often the call has sent that before, and the output.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,10 +12,11 @@ from ortstress.protocol.evidence import Failure, GoldenReport
 from ortstress.protocol.plan import CPU, CallStyle
 from ortstress.protocol.requests import PICKLE_PROTOCOL
 from ortstress.protocol.wrappers import WrapperGolden
+from ortstress.worker.engine.golden import GoldenFailureError, Sender, SerialRuns, random_orders
+from ortstress.worker.ort.hooks import listening
 from ortstress.worker.subjects.code.answers import UNREADABLE, Answer, family_of
-from ortstress.worker.subjects.code.bench import Bench, Golden, raised
 from ortstress.worker.subjects.code.lifetimes import InputWatch
-from ortstress.worker.subjects.code.ort_hooks import listening
+from ortstress.worker.subjects.code.workspace import Golden, Workspace, raised
 
 #: A stream goes over the samples again and again while that is quick, as state may show only after some calls.
 _STREAM_SECONDS, _LONGEST_STREAM = 0.04, 200
@@ -29,34 +29,30 @@ _PAUSE, _PAUSING_SECONDS = 0.003, 0.06
 Stream = list[tuple[int, Answer]]
 
 
-class _FailedError(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
-def make_golden_runs(bench: Bench, seconds: float, searching_seconds: float) -> WrapperGolden:
-    runs = _GoldenRuns(bench)
+def make_golden_runs(workspace: Workspace, seconds: float, searching_seconds: float) -> WrapperGolden:
+    runs = _GoldenRuns(workspace)
     try:
         with listening(runs.inputs):
             runs.make(seconds, searching_seconds)
         failure = None
-    except _FailedError as failed:
-        failure = replace(failed.failure, in_golden_runs=True, call=runs.calls)
-    golden = bench.golden
-    golden.drawn = bench.draws.drawn
-    bench.wrapper.golden_file.write_bytes(pickle.dumps(golden, PICKLE_PROTOCOL))
-    bench.save_notebook()
+    except GoldenFailureError as failed:
+        failure = failed.failure
+    golden = workspace.golden
+    golden.slowest_call, golden.make_seconds = runs.serial.timing.slowest_call, runs.serial.timing.load_seconds
+    golden.drawn = workspace.draws.drawn
+    workspace.wrapper.golden_file.write_bytes(pickle.dumps(golden, PICKLE_PROTOCOL))
+    workspace.save_notebook()
     answers = [answer for _, answer in golden.streams[0]] if golden.streams else []
-    unseen = _unreadable(answers) or (_mostly_left_out(answers[0], bench.notebook.left_out) if answers else "")
+    unseen = _unreadable(answers) or (_mostly_left_out(answers[0], workspace.notebook.left_out) if answers else "")
     report = GoldenReport(
-        runs.calls,
+        runs.serial.calls,
         failure,
-        sensitive=not unseen and any(bench.comparer.wrong_parts(answers[0], other) for other in answers[1:]),
+        sensitive=not unseen and any(workspace.comparer.wrong_parts(answers[0], other) for other in answers[1:]),
         unseen=unseen,
         call_seconds=golden.slowest_call,
         load_seconds=golden.make_seconds,
     )
-    sessions, dead_inputs = tuple(bench.notebook.sessions.values()), tuple(sorted(runs.dead_inputs))
+    sessions, dead_inputs = tuple(workspace.notebook.sessions.values()), tuple(sorted(runs.dead_inputs))
     return WrapperGolden(
         report, golden.samples, runs.history_parts, runs.state, sessions, runs.disturbance, dead_inputs
     )
@@ -85,34 +81,35 @@ def _mostly_left_out(answer: Answer, left_out: set[str]) -> str:
 
 
 class _GoldenRuns:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        self._golden = bench.golden = Golden()
-        bench.draws.drawn, bench.draws.keeps_new_draws = {}, True
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._golden = workspace.golden = Golden()
+        workspace.draws.drawn, workspace.draws.keeps_new_draws = {}, True
         self.inputs = InputWatch()
         self.dead_inputs: set[CallStyle] = set()
         self.disturbance: Failure | None = None
-        self.calls = 0
+        self.serial = SerialRuns(workspace.heartbeat, raised)
         self.state: tuple[str, ...] = ()
         self.history_parts: tuple[str, ...] = ()
 
     def make(self, seconds: float, searching_seconds: float) -> None:
-        bench, golden = self._bench, self._golden
+        workspace, golden = self._workspace, self._golden
         forward = self._first_stream(seconds)
-        golden.on_a_device = any(one.spec.provider != CPU for one in bench.notebook.sessions.values())
+        golden.on_a_device = any(one.spec.provider != CPU for one in workspace.notebook.sessions.values())
         order = [sample for sample, _ in forward]
-        golden.streams, golden.slowest_call = [forward], 0.0
-        draws = len(bench.draws.drawn)
+        golden.streams = [forward]
+        self.serial.forget_timings()  # The first calls of a process are slow.
+        draws = len(workspace.draws.drawn)
         for (_, first), (_, second) in zip(forward, self._stream(order)):
-            bench.comparer.learn_from(first, second)
-        bench.draws.missed_one |= len(bench.draws.drawn) > draws  # The same calls sent other feeds.
-        bench.look_for_timings(*forward[0], _PAUSE, _PAUSING_SECONDS)
+            workspace.comparer.learn_from(first, second)
+        workspace.draws.missed_one |= len(workspace.draws.drawn) > draws  # The same calls sent other feeds.
+        workspace.look_for_timings(*forward[0], _PAUSE, _PAUSING_SECONDS)
         # Backwards, and its first sample twice, so that each sample meets another history.
         backward = self._stream([golden.samples - 1, *(golden.samples - 1 - sample for sample in order)])
         golden.streams.append(backward)
         varying = self._depending_on_history(forward + backward)
-        if bench.draws.missed_one:  # Fresh sessions draw the same numbers in turn, which looks like state.
-            bench.notebook.left_out |= varying
+        if workspace.draws.missed_one:  # Fresh sessions draw the same numbers in turn, which looks like state.
+            workspace.notebook.left_out |= varying
         elif varying:
             self.history_parts = tuple(sorted(varying - self._leave_out_bookkeeping(varying)))
         self.history_parts = self.history_parts or self._search_for_state(forward, searching_seconds)
@@ -126,18 +123,18 @@ class _GoldenRuns:
             self._let_inputs_die(forward)
 
     def _first_stream(self, seconds: float) -> Stream:
-        bench, start = self._bench, time.perf_counter()
-        (target,) = bench.fresh_objects(1)
-        self._golden.make_seconds = time.perf_counter() - start
+        workspace = self._workspace
+        (target,) = self.serial.open(lambda: workspace.fresh_objects(1))
+        self._golden.make_seconds = self.serial.timing.load_seconds
         stream: Stream = []
-        bench.recorder.is_on, deadline = True, time.perf_counter() + seconds
+        workspace.recorder.is_on, deadline = True, time.perf_counter() + seconds
         try:
-            for sample in range(len(bench.samples)):
+            for sample in range(len(workspace.samples)):
                 stream.append((sample, self._call(target, sample)))
                 if len(stream) >= _FEWEST_SAMPLES and time.perf_counter() > deadline:
                     break
         finally:
-            bench.recorder.is_on = False
+            workspace.recorder.is_on = False
         self._golden.samples, deadline = len(stream), time.perf_counter() + _STREAM_SECONDS
         while len(stream) < _LONGEST_STREAM and time.perf_counter() < deadline:
             sample = len(stream) % self._golden.samples
@@ -145,31 +142,31 @@ class _GoldenRuns:
         return stream
 
     def _stream(self, order: Sequence[int]) -> Stream:
-        (target,) = self._bench.fresh_objects(1)
-        return [(sample, self._call(target, sample)) for sample in order]
+        return list(self.serial.stream(self._sender(*self._workspace.fresh_objects(1)), order))
+
+    def _sender(self, target: Callable[..., Any]) -> Sender:
+        def send(sample: int) -> Answer:
+            if isinstance(seen := self._workspace.call(target, sample), BaseException):
+                raise seen
+            return seen
+
+        return send
 
     def _call(self, target: Callable[..., Any], sample: int) -> Answer:
-        self.calls += 1
-        self._bench.heartbeat.vitals.calls = self.calls
-        start = time.perf_counter()
-        seen = self._bench.call(target, sample)
-        if isinstance(seen, BaseException):
-            raise _FailedError(raised(seen, sample))
-        self._golden.slowest_call = max(self._golden.slowest_call, time.perf_counter() - start)
-        return seen
+        answer: Answer = self.serial.call(self._sender(target), sample)
+        return answer
 
     def _depending_on_history(self, calls: Stream) -> set[str]:
         first: dict[int, Answer] = {}
         differing = (
-            self._bench.comparer.beyond_rounding(first.setdefault(sample, seen), seen) for sample, seen in calls
+            self._workspace.comparer.beyond_rounding(first.setdefault(sample, seen), seen) for sample, seen in calls
         )
         return {family_of(path) for paths in differing for path in paths}
 
     def _search_for_state(self, forward: Stream, seconds: float) -> tuple[str, ...]:
         """The parts that some other order changes, and changes in the same way when it is sent again."""
-        rng, deadline, comparer = random.Random(0), time.perf_counter() + seconds, self._bench.comparer
-        while time.perf_counter() < deadline:
-            order = rng.choices(range(self._golden.samples), k=2 * len(forward))
+        comparer = self._workspace.comparer
+        for order in random_orders(range(self._golden.samples), 2 * len(forward), 0, time.perf_counter() + seconds):
             if varying := self._depending_on_history(forward + (stream := self._stream(order))):
                 again = zip(stream, self._stream(order))
                 repeats = not any(comparer.beyond_rounding(first, second) for (_, first), (_, second) in again)
@@ -181,43 +178,43 @@ class _GoldenRuns:
 
         It counts as that only beside an answer that depends on the input and not on the history.
         """
-        comparer, last, by_input = self._bench.comparer, self._golden.samples - 1, set[str]()
+        comparer, last, by_input = self._workspace.comparer, self._golden.samples - 1, set[str]()
         for stream in list(self._golden.streams):
             mirrored = self._stream([last - sample for sample, _ in stream])
             for (_, one), (_, other) in zip(stream, mirrored):
                 by_input.update(map(family_of, comparer.wrong_parts(one, other)))
         bookkeeping = varying - by_input if by_input - varying else set()
-        self._bench.notebook.left_out |= bookkeeping
+        self._workspace.notebook.left_out |= bookkeeping
         return bookkeeping
 
     def _find_the_state(self) -> None:
-        (target,) = self._bench.fresh_objects(1)
+        (target,) = self._workspace.fresh_objects(1)
         self._call(target, 0)
         for sample in (1, 2):  # The first shows where to look.
-            watcher = self._bench.watcher_of(target)
-            self._bench.call(target, sample % self._golden.samples, watcher)
+            watcher = self._workspace.watcher_of(target)
+            self._workspace.call(target, sample % self._golden.samples, watcher)
         self.state = tuple({one.what: f"{one.what} ({one.place.line})" for one in watcher.trace.writes}.values())
 
     def _alternate_two_objects(self) -> Failure | None:
         """An object for each stream is no help when the state is in a global or a class."""
-        targets = self._bench.fresh_objects(2)
+        targets = self._workspace.fresh_objects(2)
         calls = (one for pair in zip(*self._golden.streams) for one in zip(targets, pair))
         return self._first_failure(calls)
 
     def _let_inputs_die(self, stream: Stream) -> None:
         """So far the arrays that ORT goes on using were kept alive for it. Does the wrapper get by without that?"""
-        self.inputs.treatment, (target,) = "spoil", self._bench.fresh_objects(1)
+        self.inputs.treatment, (target,) = "spoil", self._workspace.fresh_objects(1)
         failure = self._first_failure((target, call) for call in stream)
         self.dead_inputs = self.inputs.outlived | (self.inputs.borrowing & {"temporaries"} if failure else set())
         if failure and self.dead_inputs:
-            raise _FailedError(failure)
+            raise GoldenFailureError(replace(failure, call=self.serial.calls))
 
     def _first_failure(self, calls: Iterable[tuple[Callable[..., Any], tuple[int, Answer]]]) -> Failure | None:
-        comparer = self._bench.comparer
+        comparer = self._workspace.comparer
         for target, (sample, expected) in calls:
             try:
                 seen = self._call(target, sample)
-            except _FailedError as failed:
+            except GoldenFailureError as failed:
                 return failed.failure
             if wrong := comparer.beyond_rounding(expected, seen):
                 return Failure(

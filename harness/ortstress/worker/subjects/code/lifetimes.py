@@ -16,8 +16,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ortstress.protocol.plan import CallStyle
+from ortstress.worker.ort.hooks import Listener, Run
 from ortstress.worker.ort.temporaries import SPOILED, points_into
-from ortstress.worker.subjects.code.ort_hooks import Listener, Run
 
 _CALLBACK_SECONDS, _POLL_SECONDS = 1.0, 0.001
 

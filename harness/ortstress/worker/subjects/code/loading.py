@@ -8,26 +8,16 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ortstress.protocol.replies import UsersError
 from ortstress.protocol.schedules import Frame
 from ortstress.protocol.wrappers import Function, Wrapper
-
-OUR_FOLDER = str(Path(__file__).parents[3]) + os.sep
-STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
-
-
-class UsersError(Exception):
-    """The user's set-up is at fault. The message is for them."""
-
-
-def is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
+from ortstress.worker.scheduling.python.places import OUR_FOLDER, STANDARD_FOLDER, is_installed
 
 
 def users_traceback(error: BaseException) -> str:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ortstress.protocol.wrappers import Notebook
-from ortstress.worker.subjects.code.ort_hooks import Listener, Run
-from ortstress.worker.subjects.code.places import users_frame, where
+from ortstress.worker.ort.hooks import Listener, Run
+from ortstress.worker.scheduling.python.places import users_frame, where
 
 _SHARED_BINDING = "one IOBinding is used by two threads at once, and ORT allows only one"
 _CHANGED_INPUT = "an input is changed while a run that was given it is under way"

@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 from ortstress.protocol.plan import CPU, SessionSpec
 from ortstress.protocol.wrappers import MAX_SAMPLES, Notebook, RecordedSession
-from ortstress.worker.subjects.code.ort_hooks import Listener, Run, openings
+from ortstress.worker.ort.hooks import Listener, Run, openings
 from ortstress.worker.values.feed_files import save_feed
 
 _ATTRIBUTES = (

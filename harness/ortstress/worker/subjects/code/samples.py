@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.protocol.replies import UsersError
 from ortstress.protocol.requests import PICKLE_PROTOCOL
 from ortstress.protocol.wrappers import MAX_SAMPLES, CollectSamples
-from ortstress.worker.subjects.code.loading import UsersCode, UsersError, as_the_users_error
+from ortstress.worker.subjects.code.loading import UsersCode, as_the_users_error
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 #: How many are made from a lone sample, as threads that all send the same would hide a mix-up.

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ortstress.worker.subjects.code.answers import Answer
-from ortstress.worker.subjects.code.bench import Bench, Outcome
+from ortstress.worker.subjects.code.workspace import Outcome, Workspace
 
 _MOST_REMEMBERED_BYTES = 64 << 20
 
@@ -31,8 +31,8 @@ class _Played:
 
 
 class SerialOrders:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._root, self._remembered_bytes = _Played({}), 0
         self._target: Callable[..., Any] | None = None
         self._sent: list[int] = []
@@ -51,7 +51,7 @@ class SerialOrders:
             self._target = None
             if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
                 self._root, self._remembered_bytes = _Played({}), 0
-                self._bench.forget_new_draws()
+                self._workspace.forget_new_draws()
 
     def _search(self, calls: list[Outcome]) -> Outcome | None:
         nearest: tuple[tuple[int, int], Outcome] | None = None
@@ -67,7 +67,7 @@ class SerialOrders:
                 continue
             following = played.following.get(call.sample) or self._play([*order, call.sample], played)
             assert not isinstance(call.seen, BaseException)
-            if wrong := self._bench.comparer.wrong_parts(following.answer, call.seen):
+            if wrong := self._workspace.comparer.wrong_parts(following.answer, call.seen):
                 if nearest is None or (len(left), len(wrong)) < nearest[0]:
                     nearest = (len(left), len(wrong)), replace(call, expected=following.answer)
             else:
@@ -82,11 +82,11 @@ class SerialOrders:
             if time.perf_counter() > self._deadline:
                 raise UndecidedError
             self._target = None
-            (self._target,), self._sent = self._bench.fresh_objects(1), []
+            (self._target,), self._sent = self._workspace.fresh_objects(1), []
             self.objects += 1
         for sample in samples[len(self._sent) :]:
-            seen = self._bench.call(self._target, sample)
-            self._bench.heartbeat.step()
+            seen = self._workspace.call(self._target, sample)
+            self._workspace.heartbeat.step()
         self._sent = samples
         answer = {} if isinstance(seen, BaseException) else seen  # No call's answer is empty.
         self._remembered_bytes += sum(part.nbytes + 200 for part in answer.values())

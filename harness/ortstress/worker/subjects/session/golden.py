@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import random
+import itertools
 import statistics
 import time
 from collections.abc import Sequence
@@ -16,9 +16,10 @@ from ortstress.protocol.evidence import Difference, DifferenceKind, Failure, Gol
 from ortstress.protocol.plan import CPU
 from ortstress.protocol.requests import MakeGoldenRuns
 from ortstress.worker.devices import simulator
+from ortstress.worker.engine.golden import GoldenFailureError, Sender, SerialRuns, random_orders
 from ortstress.worker.engine.threads import elder
 from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.ort.calls import Call, Caller
+from ortstress.worker.ort.calls import Caller
 from ortstress.worker.ort.makers import caller_of, make_call
 from ortstress.worker.ort.profiles import Profile, end_profile, profiled
 from ortstress.worker.ort.sessions import create_session
@@ -36,22 +37,17 @@ _FLOAT16_ROUNDING = 0.02
 _UNREHEARSED = "the buffers of a call that fails when each is an allocation of its own"
 
 
-class _FailedError(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
 def make_golden_runs(request: MakeGoldenRuns, heartbeat: Heartbeat) -> GoldenReport:
     runs = _GoldenRuns(request, heartbeat)
     try:
         answers = runs.make()
-    except _FailedError as failed:
-        return GoldenReport(runs.calls, failed.failure, unmodelled=runs.rehearsed.unmodelled)
+    except GoldenFailureError as failed:
+        return GoldenReport(runs.serial.calls, failed.failure, unmodelled=runs.rehearsed.unmodelled)
     answers.save(request.expected)
     # Work on the simulated device tells calls apart by their sizes too.
     first, *others = (*request.feeds.values, *(request.feeds.shapes if request.session.simulator else ()))
     return GoldenReport(
-        runs.calls,
+        runs.serial.calls,
         placement=runs.profile.placement,
         operators=runs.profile.operators,
         call_bytes=runs.profile.largest_node_bytes,
@@ -93,10 +89,9 @@ class _GoldenRuns:
         self._request, self._heartbeat = request, heartbeat
         self._feeds = dict(enumerate(map(load_feed, request.feeds.files)))
         self._guard = InputGuard(self._feeds)
-        self._timings: dict[int, list[float]] = {number: [] for number in self._feeds}
+        self.serial = SerialRuns(heartbeat, failures.raised)
         self._noise: dict[int, float] = {}
-        self._load_seconds = 0.0
-        self.calls, self.borrows_inputs = 0, False
+        self.borrows_inputs = False
         self.rehearsed = Rehearsed((), repeats=True)
         self.profile = Profile([], [], {}, {}, 0, 0)
 
@@ -106,28 +101,23 @@ class _GoldenRuns:
         deadline = time.perf_counter() + self._request.seconds
         answers = self._first_session()
         # A second session, because a provider may choose other algorithms in each.
-        call = make_call("run", self._open(profile=False))
+        call = self._open(profile=False)[1]
         order = list(reversed(self._feeds))
-        rng = random.Random(self._request.seed)
         self._repeat(call, answers, order)
         if self._request.session.provider != CPU:  # Only now has every shape been through its search for an algorithm.
             self._repeat(call, answers, order)
         self._heartbeat.vitals.warm = True
-        self._heartbeat.expect(max(map(max, self._timings.values())))
-        while self.calls < _MOST_CALLS and time.perf_counter() < deadline:
-            self._repeat(call, answers, rng.choices(order, k=len(order)))
+        self._heartbeat.expect(self.serial.timing.slowest_call)
+        orders = random_orders(order, len(order), self._request.seed, deadline)
+        for drawn in itertools.takewhile(lambda _: self.serial.calls < _MOST_CALLS, orders):
+            self._repeat(call, answers, drawn)
         for position, noise in self._noise.items():
             answers.allow_rounding(position, noise)
         if self._request.reference is None:
             with ThreadPoolExecutor(1) as younger:
                 self._on_another_thread(call, answers.loosened(), elder(), "older-thread")
                 self._on_another_thread(call, answers.loosened(), younger, "younger-thread")
-        return replace(
-            answers,
-            seconds=[min(timings) for timings in self._timings.values()],
-            slowest_call=max(map(max, self._timings.values())),
-            load_seconds=self._load_seconds,
-        )
+        return replace(answers, **vars(self.serial.timing))
 
     def _rehearse(self) -> None:
         request, feeds = self._request, list(self._feeds.values())
@@ -136,15 +126,13 @@ class _GoldenRuns:
                 request.session, feeds, request.feeds.in_place, lessons_beside(request.expected), self._heartbeat.step
             )
         except Exception as error:
-            raise _FailedError(Failure("error", str(error), in_golden_runs=True)) from None
+            raise GoldenFailureError(Failure("error", str(error))) from None
 
     def _first_session(self) -> ExpectedOutputs:
-        caller = self._open(profile=True)
-        call = make_call("run", caller)
+        caller, call = self._open(profile=True)
         values = []
         held: Sequence[Any] = ()
-        for number in self._feeds:
-            outputs = self._call(call, number)
+        for number, outputs in self.serial.stream(call, self._feeds):
             self.borrows_inputs |= points_into(outputs, self._feeds[number].values())
             values.append([snapshot(output) for output in outputs])
             if number == 0:
@@ -164,30 +152,18 @@ class _GoldenRuns:
         ]
         return ExpectedOutputs(names, tolerances, values, [], 0.0, 0.0, self.profile.events)
 
-    def _open(self, *, profile: bool) -> Caller:
-        start = time.perf_counter()
+    def _open(self, *, profile: bool) -> tuple[Caller, Sender]:
+        spec = self._request.session
         try:
-            session = create_session(profiled(self._request.session) if profile else self._request.session)
+            session = self.serial.open(lambda: create_session(profiled(spec) if profile else spec))
         except Exception as error:
-            raise _FailedError(Failure("error", str(error), in_golden_runs=True)) from None
-        self._load_seconds = time.perf_counter() - start
-        self._heartbeat.step()
-        return caller_of(session, self._request.session, self._request.feeds.in_place)
+            raise GoldenFailureError(Failure("error", str(error))) from None
+        call = make_call("run", caller := caller_of(session, spec, self._request.feeds.in_place))
+        return caller, lambda number: call(self._feeds[number])
 
-    def _call(self, call: Call, number: int) -> Sequence[Any]:
-        self.calls += 1
-        self._heartbeat.vitals.calls = self._heartbeat.vitals.calls_begun = self.calls
-        start = time.perf_counter()
-        try:
-            outputs = call(self._feeds[number])
-        except Exception as error:
-            raise self._failed(number, failures.raised(error)) from None
-        self._timings[number].append(time.perf_counter() - start)
-        return outputs
-
-    def _repeat(self, call: Call, answers: ExpectedOutputs, order: Sequence[int]) -> None:
-        for number in order:
-            for position, output in enumerate(outputs := self._call(call, number)):
+    def _repeat(self, call: Sender, answers: ExpectedOutputs, order: Sequence[int]) -> None:
+        for number, outputs in self.serial.stream(call, order):
+            for position, output in enumerate(outputs):
                 expected, seen, limit = answers.values[number][position], as_value(output), answers.tolerances[position]
                 if matches(expected, seen, limit):
                     continue
@@ -209,13 +185,15 @@ class _GoldenRuns:
         what = f"the effect of {name if name == simulator.SENT else repr(name)} differing after other calls"
         self.rehearsed = replace(self.rehearsed, unmodelled=(*self.rehearsed.unmodelled, what))
 
-    def _on_another_thread(self, call: Call, answers: ExpectedOutputs, thread: Executor, kind: DifferenceKind) -> None:
+    def _on_another_thread(
+        self, call: Sender, answers: ExpectedOutputs, thread: Executor, kind: DifferenceKind
+    ) -> None:
         """A thread inherits the processor's floating-point modes from the one that starts it, and ORT sets them."""
-        outputs = thread.submit(self._call, call, 0).result()
+        outputs = thread.submit(self.serial.call, call, 0).result()
         if answers.first_wrong(0, outputs) is None:
             return
         difference = answers.explain(0, outputs)[0]
-        again, own = thread.submit(self._call, call, 0).result(), self._call(call, 0)
+        again, own = thread.submit(self.serial.call, call, 0).result(), self.serial.call(call, 0)
         if answers.first_wrong(0, again) is not None and answers.first_wrong(0, own) is None:
             difference = replace(difference, kind=kind)
         raise self._wrong(0, difference)
@@ -231,8 +209,5 @@ class _GoldenRuns:
         if changed:
             raise self._wrong(*changed)
 
-    def _wrong(self, number: int, difference: Difference, outputs: Sequence[Any] = ()) -> _FailedError:
-        return self._failed(number, failures.wrong_output(difference, outputs))
-
-    def _failed(self, number: int, failure: Failure) -> _FailedError:
-        return _FailedError(replace(failure, call=self.calls, input=number, in_golden_runs=True))
+    def _wrong(self, number: int, difference: Difference, outputs: Sequence[Any] = ()) -> GoldenFailureError:
+        return self.serial.failed(number, failures.wrong_output(difference, outputs))

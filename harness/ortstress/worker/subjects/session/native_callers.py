@@ -1,4 +1,4 @@
-"""A calling thread whose strides run in ``native_loop.c``, so that calls of a few microseconds overlap."""
+"""A calling thread whose strides run in ``native/loop.c``, so that calls of a few microseconds overlap."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class NativeLoop:
         self._stride = ctypes.CDLL(library).ortstress_stride
         self._stride.argtypes = (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, *(c_void_p,) * 3)
         self._stride.restype = c_size_t
-        self._tensors = {number: c_api.Tensors(step.feed) for number, step in steps.items()}
+        self._tensors = {number: c_api.Tensors(step.input) for number, step in steps.items()}
         self._feeds = {}
         for number, tensors in self._tensors.items():
             expected = [

@@ -13,10 +13,10 @@ from types import FrameType
 from typing import Any, Literal
 
 from ortstress.protocol.schedules import Frame, Stop
-from ortstress.worker.subjects.code import own_faults
-from ortstress.worker.subjects.code.ort_hooks import Listener, Run, listening
-from ortstress.worker.subjects.code.places import is_a_with_statement, is_users, users_frame, where
-from ortstress.worker.subjects.code.shared_state import SharedState
+from ortstress.worker.ort import own_faults
+from ortstress.worker.ort.hooks import Listener, Run, listening
+from ortstress.worker.scheduling.python.places import is_a_with_statement, is_users, users_frame, where
+from ortstress.worker.scheduling.python.shared_state import SharedState
 
 #: The caller has the result, and has not read it yet.
 RETURNED = Stop("return", True, 0, 0)
@@ -191,7 +191,7 @@ class Pathfinder(Tracer):
         self.places.add(stop.place)
 
 
-class Dawdler(Tracer):
+class SlowTracer(Tracer):
     """Makes a call slow all along, which shows the parts of its result that are timings."""
 
     def __init__(self, pause: float, most_seconds: float) -> None:

@@ -6,12 +6,19 @@ import functools
 import linecache
 import os
 import re
+import sysconfig
+from pathlib import Path
 from types import FrameType
 
 from ortstress.protocol.schedules import Frame
-from ortstress.worker.subjects.code.loading import OUR_FOLDER, STANDARD_FOLDER, is_installed
 
+OUR_FOLDER = str(Path(__file__).parents[3]) + os.sep
+STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
 _IN_A_PACKAGE = re.compile(r".*[\\/](?:site|dist)-packages[\\/]")
+
+
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
 
 
 @functools.cache

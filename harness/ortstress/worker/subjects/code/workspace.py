@@ -9,26 +9,31 @@ import pickle
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ortstress.protocol.evidence import Failure
+from ortstress.protocol.plan import Plan
 from ortstress.protocol.wrappers import Doubt, Notebook, Wrapper
 from ortstress.worker.heartbeat import Heartbeat
+from ortstress.worker.ort import hooks as ort_hooks
+from ortstress.worker.ort import own_faults
 from ortstress.worker.ort.sessions import blamed_node
-from ortstress.worker.subjects.code import draws, ort_hooks, own_faults
+from ortstress.worker.scheduling.python.shared_state import SharedState
+from ortstress.worker.scheduling.python.tracing import SlowTracer, Tracer, Watcher
+from ortstress.worker.subjects.code import draws
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
 from ortstress.worker.subjects.code.lifetimes import CallbackWatch
 from ortstress.worker.subjects.code.loading import UsersCode, raised_at, users_traceback
 from ortstress.worker.subjects.code.misuse import MisuseWatch
 from ortstress.worker.subjects.code.recording import Recorder
 from ortstress.worker.subjects.code.samples import arguments_of
-from ortstress.worker.subjects.code.shared_state import SharedState
-from ortstress.worker.subjects.code.tracing import Dawdler, Tracer, Watcher
 
 #: The slow call that tells a timing from a wrong number may take this long.
-_DAWDLING_SECONDS = 1.0
+_SLOW_CALL_SECONDS = 1.0
+#: The user's set-up may be waiting for a download.
+_SET_UP_SECONDS = 600.0
 #: Collecting garbage takes milliseconds, and only sessions that are slow to make are large.
 _COLLECT_ABOVE = 0.05
 
@@ -56,7 +61,7 @@ class Outcome:
     end: float
 
 
-class Bench:
+class Workspace:
     def __init__(self, wrapper: Wrapper, heartbeat: Heartbeat) -> None:
         self.wrapper, self.heartbeat = wrapper, heartbeat
         self.notebook, self._saving = Notebook.of(wrapper), threading.RLock()
@@ -117,12 +122,13 @@ class Bench:
             self.code.forget()
         if self.golden.make_seconds > _COLLECT_ABOVE:
             gc.collect()
-        self._is_untouched, made = False, []
-        for _ in range(count):
-            made.append(self.code.make())
-            self.heartbeat.step()
-        self._newest = made
-        return made
+        self._is_untouched = False
+        return [self.another_object() for _ in range(count)]
+
+    def another_object(self) -> Callable[..., Any]:
+        self._newest.append(self.code.make())
+        self.heartbeat.step()
+        return self._newest[-1]
 
     def call(
         self,
@@ -154,7 +160,7 @@ class Bench:
     def failure_of(self, outcome: Outcome) -> Failure | None:
         seen, expected = outcome.seen, outcome.expected
         if isinstance(seen, BaseException):
-            return raised(seen, outcome.sample)
+            return replace(raised(seen), input=outcome.sample)
         if expected is None or not (wrong := self.comparer.wrong_parts(expected, seen)):
             return None
         if self.notebook.doubt is None and all(path in seen and seen[path].size == 1 for path in wrong):
@@ -170,14 +176,16 @@ class Bench:
         """Whether its parts differ between a quick call and a slow one. Damage that outlives a process spoils both."""
         quick = self.call(self.fresh_objects(1)[0], doubt.sample)
         if not isinstance(quick, BaseException):
-            self.look_for_timings(doubt.sample, quick, min(doubt.seconds, _DAWDLING_SECONDS), _DAWDLING_SECONDS)
+            self.look_for_timings(doubt.sample, quick, min(doubt.seconds, _SLOW_CALL_SECONDS), _SLOW_CALL_SECONDS)
         return all(family_of(path) in self.notebook.left_out for path in doubt.parts)
 
     def look_for_timings(self, sample: int, expected: Answer, pause: float, most_seconds: float) -> None:
         """They are left out from now on. On a thread of its own, whose name may be in the result too."""
         (target,) = self.fresh_objects(1)
         seen: list[Any] = []
-        thread = threading.Thread(target=lambda: seen.append(self.call(target, sample, Dawdler(pause, most_seconds))))
+        thread = threading.Thread(
+            target=lambda: seen.append(self.call(target, sample, SlowTracer(pause, most_seconds)))
+        )
         thread.start()
         thread.join()
         if not isinstance(seen[0], BaseException):
@@ -186,17 +194,37 @@ class Bench:
         self.heartbeat.step()
 
 
+_current: list[Workspace] = []
+
+
+def workspace_for(wrapper: Wrapper, heartbeat: Heartbeat) -> Workspace:
+    """A worker serves only one wrapper."""
+    heartbeat.vitals.idle_patience = _SET_UP_SECONDS
+    if not _current:
+        _current.append(Workspace(wrapper, heartbeat))
+    vars(_current[0].notebook).update(vars(Notebook.of(wrapper)))  # The harness writes in it too.
+    return _current[0]
+
+
 class Client:
     """One thread's use of an object. A stateful one of its own gets a golden stream, whatever sample is asked for."""
 
     def __init__(
-        self, bench: Bench, target: Callable[..., Any], stream: int, log: list[Outcome] | None, lock: Any, copies: bool
+        self,
+        workspace: Workspace,
+        target: Callable[..., Any],
+        stream: int,
+        log: list[Outcome] | None,
+        lock: Any,
+        copies: bool,
     ) -> None:
-        self._bench, self.target, self._lock, self._copies = bench, target, lock, copies
+        self._workspace, self.target, self._lock, self._copies = workspace, target, lock, copies
         #: Of a shared stateful object: the calls that have returned, those of its other clients too.
         self.log = log
-        self._follows_a_stream = bench.golden.stateful and log is None
-        self._stream: Sequence[tuple[int, Answer]] = bench.golden.streams[stream % 2 if self._follows_a_stream else 0]
+        self._follows_a_stream = workspace.golden.stateful and log is None
+        self._stream: Sequence[tuple[int, Answer]] = workspace.golden.streams[
+            stream % 2 if self._follows_a_stream else 0
+        ]
         self._position = 0
 
     @property
@@ -207,20 +235,20 @@ class Client:
         sample, expected = self._stream[self._position if self._follows_a_stream else sample]
         self._position += 1
         start = time.perf_counter()
-        seen = self._bench.call(self.target, sample, tracer, self._lock, copies=self._copies)
+        seen = self._workspace.call(self.target, sample, tracer, self._lock, copies=self._copies)
         outcome = Outcome(sample, expected if self.log is None else None, seen, start, time.perf_counter())
         if self.log is not None:
             self.log.append(outcome)
         return outcome
 
 
-def clients_for(bench: Bench, count: int, lock: Any, *, share: bool, copies: bool) -> list[Client]:
-    targets = bench.fresh_objects(1 if share else count)
-    log: list[Outcome] | None = [] if share and bench.golden.stateful else None
-    return [Client(bench, targets[at % len(targets)], at, log, lock, copies) for at in range(count)]
+def clients_of(workspace: Workspace, targets: Sequence[Callable[..., Any]], count: int, plan: Plan) -> list[Client]:
+    lock = threading.Lock() if plan.scenario.locked else None
+    log: list[Outcome] | None = [] if plan.scenario.sharing == "shared" and workspace.golden.stateful else None
+    return [Client(workspace, targets[at % len(targets)], at, log, lock, plan.copies_result) for at in range(count)]
 
 
-def raised(error: BaseException, sample: int) -> Failure:
+def raised(error: BaseException) -> Failure:
     node, operator = blamed_node(str(error))
     message, stacks = f"{type(error).__name__}: {error}", users_traceback(error)
-    return Failure("error", message, input=sample, node=node, operator=operator, stacks=stacks, place=raised_at(error))
+    return Failure("error", message, node=node, operator=operator, stacks=stacks, place=raised_at(error))

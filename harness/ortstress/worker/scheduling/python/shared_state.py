@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.worker.subjects.code.ort_values import is_an_ort_value, readable
+from ortstress.worker.ort.ort_values import is_an_ort_value, readable
 
 #: Of objects, and of the items of one. What lies beyond is still raced against, but cannot be named.
 _MOST_HOLDERS, _MOST_ITEMS = 5000, 500

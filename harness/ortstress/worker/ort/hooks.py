@@ -18,8 +18,8 @@ from typing import Any, Generic, TypeVar
 
 import onnxruntime as ort
 
-from ortstress.worker.subjects.code.ort_values import memory_at, readable, reader_of
-from ortstress.worker.subjects.code.own_faults import contained, report
+from ortstress.worker.ort.ort_values import memory_at, readable, reader_of
+from ortstress.worker.ort.own_faults import contained, report
 
 _RUNS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
 _BINDING_WRITES = (

@@ -1,0 +1,16 @@
+"""Which kind of experiments a job's target takes."""
+
+from __future__ import annotations
+
+from ortstress.protocol.wrappers import Function
+from ortstress.results.records import CaseResult
+from ortstress.search.experiments import Experiments, FollowUp
+from ortstress.search.jobs import Job
+from ortstress.search.model_experiments import prepare_model
+from ortstress.search.wrappers.experiments import WrapperExperiments
+
+
+def prepare(job: Job, seconds: float, follow_up: FollowUp) -> Experiments | CaseResult:
+    if isinstance(job.target.source, Function):
+        return WrapperExperiments(job, job.target.source, seconds)
+    return prepare_model(job, seconds, follow_up)

@@ -1,0 +1,46 @@
+"""Races inside an operator: a helper is stopped where its work contends with other work of the same call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ortstress.protocol.schedules import Call, Choice, Schedule, Stop
+from ortstress.worker.scheduling.native.interleaving import UPDATES, watch_for_words
+from ortstress.worker.scheduling.native.switch_points import Access
+from ortstress.worker.scheduling.native.watching import Watcher
+from ortstress.worker.scheduling.scheduler import Batch
+
+
+def helper_threads(watcher: Watcher, history: tuple[int, ...]) -> Iterator[Batch]:
+    """ORT shares out only the work of large inputs."""
+    feeds = watcher.feeds
+    eager = Schedule(history, (Call(feeds.shapes[-1] if feeds.shapes else feeds.values[0]),), (Choice(1),))
+    wanted = watch_for_words(eager)
+    if not (wanted and watcher.can_copy()):
+        yield Batch(unwatched=frozenset(["other-threads"] if watcher.has_helpers() else []))
+        return
+    (survey,) = watcher.record([wanted[0]], wanted[1])
+    yield Batch(unwatched=survey.unwatched(), progress=0.5)
+    if not survey.contested_count:
+        return
+    (watch,) = watcher.record([eager], "write", survey.written_words())
+    found = watcher.bookkeeping.outside_the_pool(watch)
+    guards = {lock for one in found if one.meaning == "write" for lock in one.locks} - set(watch.allocator_locks)
+    found = [
+        one for one in found if one.meaning == "write" or (one.meaning == "unlock" and one.event.address in guards)
+    ]
+    # A helper that is stopped at its last visit has left no work to the others.
+    stops = [stop for one in found if one.event.nth < 2 for stop in _stops_at(one)]
+    # The second call's own helpers may meet the stopped one in a static.
+    pair = replace(eager, calls=(*eager.calls, Call(feeds.values[-1])))
+    yield Batch([replace(eager, choices=(Choice(1, stop), Choice(0))) for stop in stops], unwatched=watch.unwatched())
+    if not survey.parallel_pieces:
+        yield Batch([replace(pair, choices=(Choice(2, stop), Choice(1))) for stop in stops if stop.after])
+
+
+def _stops_at(access: Access) -> list[Stop]:
+    if access.meaning == "unlock":
+        return [access.stop(after=True)]
+    before = access.stop_inside() if access.event.flags & UPDATES else access.stop(after=False)
+    return [before, access.stop(after=True)]

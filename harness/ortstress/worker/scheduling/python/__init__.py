@@ -1,0 +1,1 @@
+"""Scheduling Python threads, by following their calls from line to line."""

@@ -1,0 +1,67 @@
+"""The exhaustive strategy for Python code: one call is stopped at each of its lines, and a second one runs there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from ortstress.protocol.schedules import Schedule
+from ortstress.worker.scheduling.python import points
+from ortstress.worker.scheduling.python.scenes import SamplePairs
+from ortstress.worker.scheduling.python.tracing import Trace
+from ortstress.worker.scheduling.scheduler import Batch
+
+#: So few switch points are tried at once, even where nothing points to one of them.
+_FEW_LINES = 30
+
+
+class LineWatcher(Protocol):
+    #: Making an object takes too long to do it for every schedule.
+    objects_are_dear: bool
+    #: Each object is stateful and a call's own, and so takes its golden stream and no other samples.
+    follows_streams: bool
+
+    def traces(self, scene: Schedule) -> tuple[Trace, Trace]:
+        """Of each call alone."""
+
+    def paths(self, scene: Schedule) -> list[set[int]]:
+        """The lines that each sample runs on an object that has been used."""
+
+
+def two_calls(watcher: LineWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    """Scenes are watched only as they are needed, so that an easy race is found at once."""
+    usual, traces = pairs.usual(), watcher.traces
+    for scene in usual:
+        yield Batch(points.around_writes(scene, traces(scene)[0]), progress=0.2)
+    warm = traces(usual[0])[0]
+    lines = points.everywhere(usual[0], warm)
+    lines += [one for scene in usual[1:] for one in points.where_it_is_cold(scene, traces(scene)[0], warm)]
+    yield Batch(later=lines, progress=0.5)
+    branches = [] if watcher.follows_streams else _new(pairs.for_other_branches(watcher.paths(usual[0])), usual)
+    for scene in branches:
+        first, second = traces(scene)
+        yield Batch(points.around_writes(scene, first), progress=0.6)
+        known = {one.stops for one in lines}
+        lines += [one for one in points.everywhere(scene, first) if second.writes or one.stops not in known]
+    for scene in usual:
+        both = points.with_both_stopped(scene, *traces(scene))
+        if scene.history or not watcher.objects_are_dear:
+            yield Batch(both, progress=0.7)
+        else:
+            lines += both
+    writing = {bool(one.history) for one in (*usual, *branches) if any(trace.writes for trace in traces(one))}
+    more = [] if watcher.follows_streams else _new(pairs.for_shared_state(), (*usual, *branches))
+    for scene in (more := [one for one in more if bool(one.history) in writing]):
+        first, second = traces(scene)
+        # A call that only reads what the other writes, as on a hit in a cache, has no write to be stopped at.
+        every_line = points.everywhere(scene, first) if second.writes and scene.history else []
+        is_urgent = not first.writes and len(every_line) < _FEW_LINES
+        lines += [] if is_urgent else every_line
+        yield Batch(every_line if is_urgent else points.around_writes(scene, first), progress=0.8)
+    lines += [one for scene in (*branches, *more) for one in points.with_both_stopped(scene, *traces(scene))]
+    leaves = any(trace.leaves_its_thread for scene in (*usual, *branches, *more) for trace in traces(scene))
+    yield Batch(lines, progress=1, unwatched=frozenset(["other-threads"] if leaves else []))
+
+
+def _new(scenes: Sequence[Schedule], known: Sequence[Schedule]) -> list[Schedule]:
+    return [one for one in dict.fromkeys(scenes) if one not in known]

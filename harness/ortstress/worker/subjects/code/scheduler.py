@@ -1,0 +1,231 @@
+"""Scheduling the calls of the user's callable, on objects that have lived through a schedule's history."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ortstress.protocol.evidence import Failure
+from ortstress.protocol.requests import Experiment
+from ortstress.protocol.schedules import Schedule, Stop
+from ortstress.worker.scheduling.python import narration
+from ortstress.worker.scheduling.python.handover import CallingThreads, Played
+from ortstress.worker.scheduling.python.points import unguarded_writes
+from ortstress.worker.scheduling.python.scenes import SamplePairs
+from ortstress.worker.scheduling.python.tracing import RETURNED, Pathfinder, Trace, Tracer
+from ortstress.worker.scheduling.python.two_calls import two_calls
+from ortstress.worker.scheduling.scheduler import Attempt, Batch, CannotWatchError, FailedError, Strategy
+from ortstress.worker.subjects.code.serial_orders import SerialOrders
+from ortstress.worker.subjects.code.workspace import Client, Outcome, Workspace, clients_of
+
+#: Objects that take longer to make are used for many trials, except where a fresh one is the point.
+_CHEAP_OBJECT = 0.02
+#: A trial, and the calls after it that show what it left behind.
+_CALLS_IN_A_TRIAL = 2
+_CANNOT_FOLLOW = "it could not follow a call"
+
+
+class CodeScheduler:
+    def __init__(self, workspace: Workspace, asked: Experiment) -> None:
+        self._workspace, self._plan, self._golden = workspace, asked.plan, workspace.golden
+        self._own_objects, self.calls = asked.plan.scenario.sharing != "shared", 0
+        self.objects_are_dear = self._golden.make_seconds > _CHEAP_OBJECT
+        self.follows_streams = self._golden.stateful and self._own_objects
+        self._traces: dict[Schedule, tuple[Trace, Trace]] = {}
+        self._clients: list[Client] = []
+        #: Whether a call of a fresh object, and of a used one, has been seen to write.
+        self._writes = [False, False]
+        self._orders, self._threads = SerialOrders(workspace), CallingThreads(self._golden.slowest_call)
+        workspace.misuse.checks_inputs = True
+
+    def close(self) -> None:
+        self._workspace.misuse.checks_inputs = False
+        self._if_the_worker_dies(None)
+        self._threads.close()
+
+    def strategies(self) -> Sequence[Strategy]:
+        pairs = SamplePairs(
+            self._golden.samples, self._unlikeness, own_objects=self._own_objects, warm_up=self._plan.warm_up
+        )
+
+        def planned() -> Iterator[Batch]:
+            for batch in two_calls(self, pairs):
+                now, later = ([self._under_the_lock(one) for one in some] for some in (batch.schedules, batch.later))
+                yield replace(batch, schedules=now, later=later)
+
+        return [planned]
+
+    def _under_the_lock(self, schedule: Schedule) -> Schedule:
+        """With a lock around each call, the other can get in only once the first has returned."""
+        return schedule.stopped_at(RETURNED) if self._plan.scenario.locked else schedule
+
+    def _unlikeness(self, first: int, second: int) -> int:
+        answers = self._golden.streams[0]
+        return len(self._workspace.comparer.wrong_parts(answers[first][1], answers[second][1]))
+
+    def paths(self, scene: Schedule) -> list[set[int]]:
+        finders = [Pathfinder() for _ in range(self._golden.samples)]
+        client = self._ready(replace(scene, history=(len(finders) - 1,)), exactly=False)[0]
+        for sample, finder in enumerate(finders):
+            self._alone(scene, 0, client, sample, finder)
+        return [finder.places for finder in finders]
+
+    def traces(self, scene: Schedule) -> tuple[Trace, Trace]:
+        scene = scene.scene
+        if scene not in self._traces:
+            first, second = self._trace(scene, 0), self._trace(scene, 1)
+            first.adopt_writes_of(second)
+            self._traces[scene] = first, second
+            self._writes[bool(scene.history)] |= bool(first.writes or second.writes)
+        return self._traces[scene]
+
+    def _trace(self, scene: Schedule, task: int) -> Trace:
+        for _ in range(2):
+            client = self._ready(scene, exactly=False)[task]
+            watcher = self._workspace.watcher_of(client.target)
+            self._alone(scene, task, client, scene.calls[task].input, watcher)
+            if not watcher.trace.is_rough:
+                break
+        return watcher.trace
+
+    def _alone(self, scene: Schedule, thread: int, client: Client, sample: int, tracer: Tracer | None = None) -> None:
+        outcome = self._threads.threads[thread].submit(client.send, sample, tracer).result()
+        if tracer and tracer.broke:
+            raise CannotWatchError(_CANNOT_FOLLOW)
+        if failure := self._judged(outcome):
+            raise FailedError(Attempt(scene, reached=False, failure=failure))
+
+    def _judged(self, outcome: Outcome) -> Failure | None:
+        self.calls += 1
+        self._workspace.heartbeat.vitals.calls = self.calls
+        if failure := self._workspace.failure_of(outcome):
+            self._clients = []
+        return failure
+
+    def _out_of_order(self, client: Client) -> Outcome | None:
+        """The call of a shared stateful object that no serial order explains. The object's life ends here."""
+        if client.log is None:
+            return None
+        self._clients = []
+        return self._orders.unexplained(client.log)
+
+    def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
+        """Clients whose objects have lived through the scene's history, or at least through its end."""
+        history, is_dear = scene.history, self.objects_are_dear or not self._writes[True]
+        has_room = len(self._clients) == len(scene.calls)
+        has_room = has_room and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
+        # A shared stateful object's calls are played again to judge them, so its past must be the scene's own.
+        if history and has_room and is_dear and not exactly and self._clients[0].log is None:
+            changes = self._writes[True] or scene.scene not in self._traces
+            history = history if changes and not self._golden.stateful else ()
+        else:
+            self._clients = []
+            targets = self._workspace.fresh_objects(scene.instances)
+            self._clients = clients_of(self._workspace, targets, len(scene.calls), self._plan)
+        clients = self._clients
+        for sample in history:
+            for thread, client in enumerate(clients[: scene.instances]):
+                self._alone(scene, thread, client, sample)
+        return clients
+
+    def attempt(self, schedules: Sequence[Schedule], *, is_routine: bool = False) -> list[Attempt]:
+        return [self._attempt(schedules[0])]
+
+    def repeat(self, schedule: Schedule, most: int) -> list[Attempt]:
+        # A failure may have left damage in a library, which is not imported anew.
+        with contextlib.suppress(FailedError, CannotWatchError):
+            return [self._attempt(schedule, exactly=True)]
+        return []
+
+    def _attempt(self, schedule: Schedule, *, exactly: bool = False) -> Attempt:
+        traces, clients = self.traces(schedule), self._ready(schedule, exactly=exactly)
+        fatal = self._narrated(Failure("crash", ""), schedule, ["fails"] * len(clients), blocked=False)
+        calls = [(client, call.input) for client, call in zip(clients, schedule.calls)]
+        tasks = [functools.partial(client.send, sample) for client, sample in calls]
+        on_stop = functools.partial(self._if_the_worker_dies, fatal)
+        played = self._threads.play(tasks, schedule.choices, on_stop, self._on_going_on)
+        if played.broke:
+            raise CannotWatchError(_CANNOT_FOLLOW)
+        failure, endings = self._first_failure(played, calls)
+        if failure and not played.reached:
+            raise FailedError(Attempt(schedule, reached=False, failure=failure))
+        failure = failure and self._narrated(failure, schedule, endings, blocked=played.blocked)
+        suspects = set() if failure or played.blocked else unguarded_writes(schedule, *traces)
+        return Attempt(schedule, played.reached, failure, played.blocked, frozenset(suspects))
+
+    def _on_going_on(self, stop: Stop) -> None:
+        if stop.kind == "run" and not stop.after:
+            self._workspace.misuse.check_inputs()
+
+    def _if_the_worker_dies(self, failure: Failure | None) -> None:
+        self._workspace.notebook.trying = failure
+        self._workspace.save_notebook()
+
+    def _first_failure(self, played: Played, calls: Sequence[tuple[Client, int]]) -> tuple[Failure | None, list[str]]:
+        """And how each of the two calls ends."""
+        failures, later = [self._judged(outcome) for outcome in played.outcomes], None
+        if not any(failures) and (any(self._writes) or self._golden.stateful):
+            outcomes = (client.send(sample) for client, sample in calls[::-1] if client.calls_left)
+            later = next(filter(None, map(self._judged, outcomes)), None)
+        self._if_the_worker_dies(None)
+        if not (any(failures) or later) and (unexplained := self._out_of_order(calls[0][0])):
+            wrong = self._workspace.failure_of(unexplained)
+            failures = [wrong if one.seen is unexplained.seen else None for one in played.outcomes]
+            later = None if any(failures) else wrong
+        endings = [_ending(failure) for failure in failures]
+        endings[0] += f"; a later call {_ending(later)}" if later else ""
+        return next(filter(None, failures), later), endings
+
+    def _narrated(self, failure: Failure, schedule: Schedule, endings: Sequence[str], *, blocked: bool) -> Failure:
+        traces = self.traces(schedule)
+        if schedule.stops[0] not in traces[0].stops:  # An earlier slice planned it, when the call took another path.
+            return replace(failure, schedule=schedule)
+        steps = tuple(narration.steps_of(schedule, traces, endings, blocked=blocked))
+        shared = narration.shared_names(schedule.stops[0], *traces)
+        return replace(failure, schedule=schedule, steps=steps, shared_state=shared)
+
+    def explained(self, attempt: Attempt) -> Failure:
+        """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
+        schedule, failure, stops = attempt.schedule, attempt.failure, self.traces(attempt.schedule)[0].stops
+        assert failure is not None
+        if attempt.took_luck or len(schedule.stops) > 1 or schedule.stops[0] not in stops or self._plan.schedule:
+            return failure
+        passes, fails = -1, stops.index(schedule.stops[0])
+        at = fails - 1
+        with contextlib.suppress(FailedError, CannotWatchError):
+            while fails - passes > 1:
+                earlier = self._attempt(schedule.stopped_at(stops[at]))
+                if earlier.failure and not earlier.took_luck:
+                    fails, failure = at, earlier.failure
+                else:
+                    passes = at
+                at = (passes + fails) // 2
+        return failure
+
+    def fitted(self, schedule: Schedule) -> Schedule | None:
+        first, second = (call.input for call in schedule.calls)
+        scene = Schedule.of_two(
+            schedule.history or (first,) * self._plan.warm_up, first, second, apart=self._own_objects
+        )
+        fitted = self._under_the_lock(replace(scene, choices=schedule.choices))
+        return fitted if fitted.stops[0] in self.traces(fitted)[0].stops else None
+
+    def one_at_a_time(self, scene: Schedule | None, number: int) -> Failure | None:
+        """Each call twice, as the calls after a trial are checked too. With no scene, every pair of samples meets."""
+        samples, pair = self._golden.samples, number // 2
+        first, second = pair % samples, (pair + pair // samples + 1) % samples
+        scene = scene or Schedule.of_two([second], first, second, apart=self._own_objects)
+        clients, tasks = self._ready(scene, exactly=number < 2), list(range(len(scene.calls)))
+        for task in (tasks if number % 2 else tasks[::-1]) * 2:
+            if clients[task].calls_left:
+                self._alone(scene, task, clients[task], scene.calls[task].input)
+        unexplained = self._out_of_order(clients[0])
+        return self._workspace.failure_of(unexplained) if unexplained else None
+
+
+def _ending(failure: Failure | None) -> str:
+    if failure is None:
+        return "returns"
+    return "raises an error" if failure.symptom == "error" else "returns a wrong result"
