@@ -9,8 +9,8 @@ from ortstress.config.settings import check_settings
 from ortstress.protocol.schedules import Stop
 from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.jobs import plan_jobs
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.plans import plan_for
 from support import needs_interleaver
 
@@ -24,6 +24,6 @@ def test_a_schedule_that_a_later_watch_does_not_suggest_cannot_keep_the_search_g
         case = job.prepare(5)
         experiments, plan = ModelExperiments(workers, case, 1), plan_for(case, *select_scenarios(["interleave"]), 2)
         earlier = experiments.run(plan, 300).exploration
-        stale = replace(min(earlier.planned, key=repr), stops=(Stop("write", True, place=1, nth=0),))
+        stale = min(earlier.planned, key=repr).stopped_at(Stop("write", True, place=1, nth=0))
         later = experiments.run(plan, 300, explored=replace(earlier, planned=earlier.planned | {stale})).exploration
     assert (later.finished, later.missed) == (True, {stale})

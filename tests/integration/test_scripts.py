@@ -23,8 +23,8 @@ from ortstress.results.records import ScenarioResult
 from ortstress.runtime.interpreters import Runtime
 from ortstress.runtime.machine import describe_environment
 from ortstress.runtime.pool import WorkerPool
-from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.jobs import plan_jobs
+from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.plans import plan_for, with_other_model
 from support import save_model
 
@@ -40,7 +40,7 @@ def cases():
     for name, scenario in SCENARIOS.items():
         plain = not scenario.options and not scenario.intra_op > 1
         marks = [pytest.mark.gpu_wheel] * scenario.on_gpu + [pytest.mark.slow] * (name not in BY_DEFAULT or not plain)
-        if scenario.sharing != "per-process" and scenario.detector == "hammer":
+        if scenario.sharing != "per-process" and not scenario.detector.chooses_schedules:
             yield pytest.param(scenario, marks=marks, id=name)
 
 

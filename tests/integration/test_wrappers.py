@@ -163,7 +163,8 @@ def test_a_crash_while_no_call_is_stopped_is_no_race(project):
 def test_a_fault_of_ours_is_on_the_verdicts_line_and_not_the_users(project):
     (project / "broken.py").write_text(
         "from app import Plain as make, samples\n"
-        "from ortstress.worker.subjects.code import recording, shared_state\n"
+        "from ortstress.worker.scheduling.python import shared_state\n"
+        "from ortstress.worker.subjects.code import recording\n"
         "shared_state.SharedState.changes = recording.save_feed = lambda *_, **__: 1 / 0\n"
     )
     (case,) = ortstress.run("broken.py:make", time=0.5, seed=1).cases

@@ -3,8 +3,8 @@
 import pytest
 
 import ortstress
+from ortstress.followup import document, recurrence
 from ortstress.results.explain import explain_case
-from ortstress.search.wrappers import remedies
 from support import PLANTED_WRAPPERS, save_model
 
 LOCK, OWN_OBJECT = "a lock around each call", "an object per thread"
@@ -113,7 +113,8 @@ def test_only_the_remedies_that_work_are_offered(project, name, helping):
 def test_a_lock_is_not_offered_for_a_buffer_that_escapes_it_however_short_the_trial(
     project, monkeypatch, seconds, passing
 ):
-    monkeypatch.setattr(remedies, "_MOST_SECONDS", seconds)
+    monkeypatch.setattr(document, "_WORKAROUND_SECONDS", seconds)
+    monkeypatch.setattr(recurrence, "_LEAST_EXPLORING_SECONDS", seconds)
     case = hunt("ReturnsItsBuffer", workarounds=True)
     assert {one.name: one.outcome for one in case.workarounds} == {
         LOCK: "fails",

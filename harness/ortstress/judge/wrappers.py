@@ -9,20 +9,20 @@ from ortstress.judge.gaps import with_gaps
 from ortstress.judge.golden import on_failed_golden_runs
 from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import not_applicable
-from ortstress.protocol.evidence import Evidence
+from ortstress.protocol.evidence import Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import Plan
-from ortstress.protocol.wrappers import WrapperGolden
 from ortstress.results.records import CaseResult, Gap, ScenarioResult
 from ortstress.wording import count
 
 
-def before_the_hunt(plan: Plan, goldens: WrapperGolden, conditions: Conditions) -> ScenarioResult | None:
-    """What the golden runs have settled for a scenario."""
-    golden, disturbance = goldens.report, goldens.disturbance
+def before_the_hunt(
+    plan: Plan, golden: GoldenReport, conditions: Conditions, disturbance: Failure | None, *, has_dead_inputs: bool
+) -> ScenarioResult | None:
+    """What the golden runs have settled for a scenario. ``disturbance`` is how two objects failed each other there."""
     if golden.failure:
         failed = on_failed_golden_runs(plan, golden, conditions)
         reason = "its answer is read from an input that has been freed"
-        return replace(failed, reason=reason) if goldens.dead_inputs and failed.failure else failed
+        return replace(failed, reason=reason) if has_dead_inputs and failed.failure else failed
     if disturbance and plan.scenario.sharing != "shared":
         report = replace(golden, failure=replace(disturbance, in_golden_runs=True))
         reason = "two objects disturb each other even on one thread: they share state"

@@ -10,6 +10,7 @@ import pytest
 
 from ortstress.errors import SetupError
 from ortstress.followup.bundle import read
+from ortstress.followup.bundle.manifest import FORMAT
 from ortstress.followup.bundle.read import open_bundle
 from ortstress.followup.bundle.revive import Where
 from ortstress.followup.bundle.trust import remember_as_own
@@ -82,7 +83,7 @@ def test_oversized_contents_need_trust(altered, monkeypatch, files):
 
 def test_a_newer_format_asks_for_an_upgrade(altered):
     with pytest.raises(SetupError, match=r"newer format.*Upgrade"):
-        opened(altered(format=2))
+        opened(altered(format=FORMAT + 1))
 
 
 @pytest.mark.parametrize(

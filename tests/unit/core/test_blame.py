@@ -4,15 +4,18 @@ from dataclasses import replace
 
 import pytest
 
-from ortstress.judge.blame import Usage, on_remedy, with_blame
+from ortstress.config.scenarios import SCENARIOS
+from ortstress.judge.blame import Usage, with_blame
 from ortstress.judge.case import on_case, unsupported_case
+from ortstress.judge.recurrence import on_recurrence
+from ortstress.judge.steps import Conditions
 from ortstress.judge.wrappers import on_investigated, on_undecided_rounds, with_own_faults
-from ortstress.protocol.evidence import Events, Evidence, Failure
-from ortstress.protocol.plan import Plan, Scenario, SessionSpec
+from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
+from ortstress.protocol.plan import EXPLORER, Plan, Scenario, SessionSpec
 from ortstress.protocol.schedules import Exploration, Schedule, Stop
-from ortstress.results.records import ScenarioResult, SwitchPoints
+from ortstress.results.records import Control, ScenarioResult, SwitchPoints
 
-SCHEDULES = [Schedule((), 0, 1, False, (Stop("line", False, place, 0),)) for place in range(500)]
+SCHEDULES = [Schedule.of_two((), 0, 1).stopped_at(Stop("line", False, place, 0)) for place in range(500)]
 SHARES = Usage(shares_a_session=True)
 HAMMERED = ScenarioResult("values", "clean", "no failure", calls=5000, excluded_rate=1e-3)
 EXPLORED = ScenarioResult("interleave", "clean", "all 9 switch points", calls=20, switch_points=SwitchPoints(9, 9))
@@ -101,26 +104,34 @@ def test_the_line_says_what_was_not_done_to_a_session_alone(alone, ending):
     assert with_blame(wrapper(HAMMERED), [alone], SHARES).reason.endswith(ending)
 
 
-def explored(tried, **more):
-    exploration = Exploration(frozenset(SCHEDULES), frozenset(SCHEDULES[:tried]), watched=frozenset([()]), histories=1)
-    return Evidence(Events(2 * tried), exploration=replace(exploration, **more))
+def explored(tried, **fields):
+    exploration = Exploration(frozenset(SCHEDULES), frozenset(SCHEDULES[:tried]), progress=1.0)
+    return Evidence(Events(2 * tried), exploration=replace(exploration, **fields))
+
+
+def hammered(calls):
+    return Evidence(Events(calls), 1.0, profiled_calls=calls, overlapped_calls=calls)
+
+
+BY_LUCK = replace(failed("race"), calls_to_failure=50, control=Control(5000, 0, 1.0))
 
 
 @pytest.mark.parametrize(
-    ("finding", "exploring", "hammered", "outcome"),
+    ("finding", "run", "outcome"),
     [
-        (SCHEDULED, explored(500), 0, "helps"),
-        (SCHEDULED, explored(1), 10_000, "unproven"),
-        (SCHEDULED, explored(499), 10_000, "unproven"),
-        (SCHEDULED, explored(500, watched=frozenset()), 10_000, "unproven"),
-        (SCHEDULED, explored(0, obstacle="it could not follow a call"), 10_000, "unproven"),
-        (SCHEDULED, replace(explored(3), failure=SCHEDULED.failure), 0, "fails"),
-        (failed("race"), explored(1), 10_000, "helps"),
-        (failed("race"), explored(500), 100, "unproven"),
+        (SCHEDULED, explored(500), "absent"),
+        (SCHEDULED, explored(499), "unproven"),
+        (SCHEDULED, explored(500, progress=0.5), "unproven"),
+        (SCHEDULED, explored(0, obstacle="it could not follow a call"), "unproven"),
+        (SCHEDULED, hammered(10_000), "unproven"),
+        (SCHEDULED, replace(explored(3), failure=Failure("wrong-output", "")), "same"),
+        (BY_LUCK, hammered(10_000), "absent"),
+        (BY_LUCK, hammered(600), "unproven"),
     ],
 )
-def test_a_remedy_helps_once_it_has_passed_what_showed_the_failure(finding, exploring, hammered, outcome):
-    assert on_remedy("a lock", finding, exploring, Evidence(Events(hammered))).outcome == outcome
+def test_a_remedy_helps_once_it_has_passed_what_showed_the_failure(finding, run, outcome):
+    plan = Plan(SCENARIOS["interleave" if run.exploration else "values"], SessionSpec(""), 2)
+    assert on_recurrence(finding, plan, [run], GoldenReport(9), Conditions(1, under_the_gil=True)).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -190,5 +201,5 @@ def test_rounds_that_could_not_be_put_in_order_keep_the_hammer_from_clean():
     ],
 )
 def test_only_a_failure_after_a_stop_is_a_schedules_race(result, run, verdict):
-    plan = Plan(Scenario("interleave", "", detector="interleave"), SessionSpec(""), 2)
+    plan = Plan(Scenario("interleave", "", detector=EXPLORER), SessionSpec(""), 2)
     assert on_investigated(plan, result, [replace(run, failure=result.failure)]).verdict == verdict

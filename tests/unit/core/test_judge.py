@@ -112,7 +112,7 @@ def test_a_control_with_the_calls_but_not_the_disturbances_is_too_short():
 
 @pytest.mark.parametrize("earlier_turns", [[], [passing(149)], [passing(149), passing(80)]])
 def test_a_schedule_s_rate_is_the_same_in_whichever_turn_it_was_found(earlier_turns):
-    scheduled = replace(WRONG, schedule=Schedule((), 0, 1, own_session=False))
+    scheduled = replace(WRONG, schedule=Schedule.of_two((), 0, 1))
     trials = failing(12, 6, scheduled, independent_failures=True)
     result = judged([*earlier_turns, trials, trials], [long_control()] * 2)
     assert (result.verdict, result.calls_to_failure) == ("race", 2)

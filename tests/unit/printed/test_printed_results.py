@@ -33,7 +33,7 @@ PREDICT = Frame("", 0, "predict", "app.py:14")
 
 def scheduled(failure, stop_kind, *steps):
     """Each step is a call's number, what it does, and where."""
-    schedule = Schedule((2,), 0, 1, False, (Stop(stop_kind, True, 1, 0),))
+    schedule = Schedule.of_two((2,), 0, 1).stopped_at(Stop(stop_kind, True, 1, 0))
     steps = tuple(ScheduleStep(call, action, tuple(frames)) for call, action, *frames in steps)
     return replace(failure, schedule=schedule, steps=steps)
 

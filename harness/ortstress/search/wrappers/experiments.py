@@ -82,7 +82,11 @@ class WrapperExperiments(Experiments):
         return Setting(self, Plan(scenario, SessionSpec(self._wrapper.scratch), threads))
 
     def begin(self, plan: Plan) -> Setting:
-        return Setting(self, plan, before_the_hunt(plan, self.goldens, self.conditions))
+        goldens, has_dead_inputs = self.goldens, bool(self.goldens.dead_inputs)
+        settled = before_the_hunt(
+            plan, goldens.report, self.conditions, goldens.disturbance, has_dead_inputs=has_dead_inputs
+        )
+        return Setting(self, plan, settled)
 
     def has_changed_its_mind(self, result: ScenarioResult) -> bool:
         """More orders may show that the callable is stateful."""
