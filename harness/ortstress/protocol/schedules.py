@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 #: What was not watched: events past a limit, the rest of a call that started a process, work that a call left to a
-#: thread which cannot be stopped, most of the writes of a long loop, and system calls where Linux cannot report them.
+#: thread which cannot be stopped, most accesses of a long loop, and system calls where Linux cannot report them.
 Unwatched = Literal["limit", "fork", "other-threads", "long-loops", "system-calls"]
 #: As in ``interleave.h``.
 MOST_CALLS, MOST_CHOICES = 8, 16

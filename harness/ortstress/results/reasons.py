@@ -25,7 +25,7 @@ _UNWATCHED: dict[Unwatched, str] = {
     "limit": "a call's events past our limit",
     "fork": "the rest of a call that starts a process",
     "other-threads": "the work that a call leaves to other threads",
-    "long-loops": "most writes of a long loop",
+    "long-loops": "most accesses of a long loop",
     "system-calls": "system calls, which this kernel cannot report",
 }
 

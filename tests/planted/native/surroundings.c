@@ -129,7 +129,7 @@ static void *sleep_for_ever(void *unused) {
     return unused;
 }
 
-/* A process with a thread cannot be copied. Beside a preloaded library, the second calling thread ends it. */
+/* A process that has opened a device cannot be copied. Beside a preloaded library, the second calling thread ends it. */
 static const char *dies_on_a_late_thread(Kernel *kernel, Call *call) {
     static atomic_int threads;
     static __thread bool counted;
@@ -144,7 +144,7 @@ static const char *dies_on_a_late_thread(Kernel *kernel, Call *call) {
 
 static void start_a_thread(void *state) {
     static pthread_t sleeper;
-    if (!sleeper) pthread_create(&sleeper, NULL, sleep_for_ever, NULL);
+    if (!sleeper) pthread_create(&sleeper, NULL, sleep_for_ever, NULL), open("/dev/zero", O_RDONLY);
 }
 
 const Operator SURROUNDINGS[] = {

@@ -111,8 +111,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         on_system_call(context, is_loud);
     } else if (number != TICK) {
         pass_on(number, registers);
-    } else if (self.task && !is_playing()) {
-        leave_trial();
+    } else if (self.task && !playing) {
+        if (!is_quiet && !step.active) leave_trial();
     } else if (!answer_summons(context) && self.task && !is_quiet && !step.active) {
         preempt_if_spinning(registers[REG_RIP]);
     }

@@ -2,6 +2,7 @@
 #include "interleave.h"
 
 #include <errno.h>
+#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -83,12 +84,12 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
     Start start = {routine, argument, self.task ? new_helper_task() : NULL, &started};
     hush();
     stop_watching();
-    if (self.task) self.task->is_asleep = true, self.dispatch = false;
+    if (self.task) self.task->excused_until = INFINITY, self.dispatch = false;
     int status = REAL(pthread_create)(thread, attributes, begin, &start);
     while (!status && !started) sleep_on(&started, 0, 0);
     if (start.task && status) start.task->state = ENDED;
     while (start.task && !start.task->state) sleep_on(&start.task->calls_up, 0, 0);
-    if (self.task) self.task->is_asleep = false, self.dispatch = true, offer_turn();
+    if (self.task) self.task->excused_until = 0, self.dispatch = true, offer_turn();
     unhush();
     return status;
 }

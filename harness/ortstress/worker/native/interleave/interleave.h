@@ -104,7 +104,9 @@ typedef struct {
     /* A futex that changes whenever its thread should look whose turn it is. */
     _Atomic uint32_t calls_up;
     pid_t thread;
-    bool has_begun, was_stopped, is_asleep;
+    bool has_begun, was_stopped;
+    /* Until then it keeps its turn although it sleeps. */
+    volatile double excused_until;
     int spins, yields;
     /* What it is blocked on, since when in the order of all waits, and until when. */
     struct Wait {
@@ -186,6 +188,7 @@ int find_lent_memory(Range *found, int room);
 static inline bool holds(Range range, uintptr_t address) { return address >= range.start && address < range.end; }
 
 /* pages.c */
+extern uint64_t faults_taken;
 void survey_memory(void);
 void forget_range(uintptr_t start, size_t bytes);
 bool is_shared(uintptr_t address);
@@ -224,7 +227,18 @@ extern unsigned current_choice, spent_choices;
 
 /* tasks.c */
 void share_progress(void);
-bool is_playing(void);
+extern _Atomic(Task *) running;
+extern atomic_bool playing;
+extern atomic_int task_count;
+extern _Atomic uint32_t supervisors_bell;
+extern double cpu_at_turn;
+extern bool catches_system_calls;
+void begin_deciding(void);
+void end_deciding(void);
+double cpu_seconds(const Task *task);
+bool calls_have_ended(void);
+void wake_if_due(Task *task, bool by_any_change);
+void hand_over(Task *from, bool stays_if_equal);
 void reset_tasks(void);
 Task *new_helper_task(void);
 void join_trial(Task *task);
@@ -238,6 +252,8 @@ void await_turn(void);
 bool block(struct Wait wait, uintptr_t pc);
 int unblock(const volatile uint32_t *word, int most, uint32_t bits);
 void preempt_if_spinning(uintptr_t pc);
+
+/* supervisor.c */
 void supervise(void);
 void end_trial(void);
 

@@ -19,6 +19,7 @@ static bool is_event(uintptr_t pc) {
 }
 
 static int flags_of(void *lock) {
+    if (!self.task) return 0; /* It was let go while it waited for this lock. */
     uintptr_t address = (uintptr_t)lock;
     bool own = address >> HEAP_BITS == self.task->heap >> HEAP_BITS || self.task->stack.end - address < 1 << STACK_BITS;
     return own && !is_shared(address) ? PRIVATE_LOCK : 0;

@@ -168,7 +168,7 @@ int find_lent_memory(Range *found, int room) {
     List list = {found, 0, room};
     Range everything = {0, UINTPTR_MAX};
     for (Task *call = tasks; call < tasks + trial->call_count; call++) {
-        if (!call->has_begun || call->state == ENDED) continue;
+        if (call->state == ENDED) continue;
         if (call->state != IN_THE_KERNEL) add_part(&list, (Range){UP(call->stack.start), UP(call->stack.end)}, everything);
         add_part(&list, heap_around(call->heap), everything);
     }

@@ -9,6 +9,8 @@
 
 /* A task that sleeps or gives up the processor this often in one go is polling. */
 enum { MOST_YIELDS = 100 };
+/* A short sleep is part of its work. A stopped call that went on meanwhile would spoil the schedule. */
+static const double HELPERS_NAP = 0.003, CALLS_NAP = 0.2;
 /* No memory lies this low, so these stand for the file system as a whole, and for each open file. */
 enum { FILE_SYSTEM = 8, OPEN_FILES = 16 };
 
@@ -74,17 +76,31 @@ static uintptr_t file_used_by(const greg_t *registers) {
     return 0;
 }
 
+/* Opening all pages and closing them again takes a millisecond, so the commonest calls are known to need neither. */
+static bool spares_our_pages(const greg_t *registers) {
+    uintptr_t buffer = registers[REG_RSI], bytes = registers[REG_RDX];
+    switch (registers[REG_RAX]) {
+    case SYS_madvise: case SYS_sched_yield: case SYS_lseek: case SYS_close: case SYS_getpid: case SYS_gettid:
+        return true;
+    case SYS_write: case SYS_pwrite64: case SYS_open: case SYS_openat:
+        return self.watching == WRITE || self.watching == OVERLAP;
+    case SYS_read: case SYS_pread64:
+        return bytes <= PAGE && !is_protected_by_us(buffer) && !is_protected_by_us(buffer + bytes - 1);
+    }
+    return false;
+}
+
 /* The kernel cannot write to a page that we have protected. */
 static long with_pages_open(const greg_t *registers) {
     long number = registers[REG_RAX];
     bool changes_rights = number == SYS_mprotect || number == SYS_munmap || number == SYS_mremap || number == SYS_mmap;
     changes_rights &= number != SYS_mmap || registers[REG_R10] & MAP_FIXED;
-    if (number == SYS_madvise || number == SYS_sched_yield || (number == SYS_mmap && !changes_rights)) return as_asked(registers);
-    if (self.watching) unprotect();
+    bool opens = !spares_our_pages(registers) && (number != SYS_mmap || changes_rights);
+    if (opens) unprotect();
     if (changes_rights) forget_range(registers[REG_RDI], registers[REG_RSI]);
     long result = as_asked(registers);
     if (self.task) await_turn();
-    if (self.watching) protect();
+    if (opens && self.watching) protect();
     return result;
 }
 
@@ -96,7 +112,7 @@ void on_system_call(ucontext_t *context, bool is_loud) {
     greg_t *registers = context->uc_mcontext.gregs;
     long number = registers[REG_RAX], first = registers[REG_RDI];
     if (self.task) await_turn();
-    if (!self.task || !is_playing()) {
+    if (!self.task || !playing) {
         leave_trial();
         registers[REG_RIP] -= 2;
         return;
@@ -128,14 +144,14 @@ void on_system_call(ucontext_t *context, bool is_loud) {
         return;
     case SYS_sched_yield: case SYS_nanosleep: case SYS_clock_nanosleep:
         note_pause();
-        if (self.task) self.task->is_asleep = true;
+        if (self.task) self.task->excused_until = seconds_on(CLOCK_MONOTONIC) + (is_helper() ? HELPERS_NAP : CALLS_NAP);
         break;
     }
     uintptr_t file = is_loud && self.watching == WRITE && !is_helper() ? file_used_by(registers) : 0;
     Event *event = file ? note(WRITE, registers[REG_RIP], registers[REG_RSP], file, ON_A_FILE, true).event : NULL;
     if (event) stop_if_chosen(event, WRITE, false);
     registers[REG_RAX] = with_pages_open(registers);
-    if (self.task) self.task->is_asleep = false;
+    if (self.task) self.task->excused_until = 0;
     if (number == SYS_sigaltstack) KERNEL(SYS_sigaltstack, NULL, &context->uc_stack);
     if (event) stop_if_chosen(event, WRITE, true);
 }

@@ -1,26 +1,21 @@
 /* One task runs at a time: the chosen one, or a stand-in while that one waits. Each hand-over is one that the operating
- * system could have made. The main thread supervises. */
+ * system could have made. */
 #include "interleave.h"
 
-#include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
-static const double POLL_SECONDS = 200e-6;
 /* Tasks that have spun this often are all as unlikely to get on, and go round. */
 enum { HOPELESS = 6 };
 
-static _Atomic(Task *) running;
-static atomic_bool playing;
+_Atomic(Task *) running;
+atomic_bool playing;
 static atomic_flag deciding;
-static atomic_int task_count;
-static _Atomic uint32_t supervisors_bell;
+atomic_int task_count;
+_Atomic uint32_t supervisors_bell;
 static uint64_t tickets;
-static double cpu_at_turn;
-static bool catches_system_calls;
+double cpu_at_turn;
+bool catches_system_calls;
 /* Of the latest trial. It is shared with the process that this one is a copy of, which asks when this one has died. */
 static volatile bool *has_stopped;
 
@@ -30,21 +25,20 @@ void share_progress(void) {
 
 EXPORT int interleave_has_stopped(void) { return *has_stopped; }
 
-bool is_playing(void) { return playing; }
-
-static void lock(void) {
+void begin_deciding(void) {
     while (atomic_flag_test_and_set(&deciding)) KERNEL(SYS_sched_yield);
 }
 
-static void unlock(void) { atomic_flag_clear(&deciding); }
+void end_deciding(void) { atomic_flag_clear(&deciding); }
 
 static unsigned number_of(const Task *task) { return task - tasks < trial->call_count ? task - tasks : trial->call_count; }
 
-static double cpu_seconds(const Task *task) { return seconds_on(~(unsigned)task->thread << 3 | 6); }
+double cpu_seconds(const Task *task) { return seconds_on(~(unsigned)task->thread << 3 | 6); }
 
 void reset_tasks(void) {
     memset(tasks, 0, task_count * sizeof *tasks);
     current_choice = spent_choices = 0, *has_stopped = false;
+    tasks[0].has_begun = trial->choice_count && trial->choices[0].task == trial->call_count; /* The helpers work for it. */
     task_count = trial->call_count;
     running = NULL;
     playing = true;
@@ -69,14 +63,14 @@ static unsigned chosen(void) {
     return number;
 }
 
-static bool calls_have_ended(void) {
+bool calls_have_ended(void) {
     for (unsigned number = 0; number < trial->call_count; number++)
         if (tasks[number].state != ENDED) return false;
     return true;
 }
 
 /* The kernel wakes those that join a thread, and other processes those that share a word with them. */
-static void wake_if_due(Task *task, bool by_any_change) {
+void wake_if_due(Task *task, bool by_any_change) {
     struct Wait *wait = &task->wait;
     if (task->state != BLOCKED) return;
     if ((by_any_change || !wait->is_private) && *wait->word != wait->value) task->state = READY;
@@ -92,7 +86,7 @@ static int reluctance(const Task *task, unsigned wanted) {
     return base + 2 * task->spins < HOPELESS ? base + 2 * task->spins : HOPELESS;
 }
 
-static void hand_over(Task *from, bool stays_if_equal) {
+void hand_over(Task *from, bool stays_if_equal) {
     unsigned wanted = chosen();
     int start = from ? from - tasks + !stays_if_equal : 0, least = INT_MAX;
     Task *next = NULL;
@@ -121,7 +115,7 @@ static void change_turns(bool stays_if_equal) {
     if (task->state == IN_THE_KERNEL) task->state = READY;
     if (running == task) hand_over(task, stays_if_equal);
     bool stays = running == task && current_choice == choice && self.watching;
-    unlock();
+    end_deciding();
     if (stays) return;
     park(task);
     if (!playing) return leave_trial();
@@ -135,7 +129,7 @@ void join_trial(Task *task) {
     self.held = self.skimming_from = self.setting_up = 0;
     task->thread = KERNEL(SYS_gettid);
     if (!(catches_system_calls = catch_system_calls(true))) trial->gaps |= SYSTEM_CALLS;
-    lock();
+    begin_deciding();
     task->state = READY;
     wake_all(&task->calls_up);
     change_turns(true);
@@ -154,13 +148,13 @@ void leave_trial(void) {
 void end_task(enum State how) {
     Task *task = self.task;
     stop_watching();
-    lock();
+    begin_deciding();
     task->state = how;
     for (int at = 0; at < task_count; at++) tasks[at].spins = 0;
     if (running == task && how == ENDED) hand_over(task, false);
     else if (atomic_compare_exchange_strong(&running, &task, NULL)) wake_all(&supervisors_bell);
     self.task = NULL;
-    unlock();
+    end_deciding();
     leave_trial();
 }
 
@@ -170,9 +164,9 @@ bool stop_if_chosen(const Event *event, enum Kind kind, bool after) {
     const Choice *stop = &trial->choices[at];
     if (!self.counting || at == trial->choice_count || stop->kind != kind) return false;
     if (stop->place != event->place || stop->nth != event->nth || stop->after != after) return false;
-    lock();
+    begin_deciding();
     spent_choices |= 1u << at;
-    if (at != current_choice) return unlock(), false; /* It came there as a stand-in. */
+    if (at != current_choice) return end_deciding(), false; /* It came there as a stand-in. */
     if (!at) trial->stopped_at = seconds_on(CLOCK_REALTIME) * 1e9;
     trial->reached[at] = self.task->was_stopped = *has_stopped = true;
     trial->stop_events[at] = *event;
@@ -183,12 +177,12 @@ bool stop_if_chosen(const Event *event, enum Kind kind, bool after) {
 
 /* To a thread that it has just started, if the helpers are chosen. */
 void offer_turn(void) {
-    lock();
+    begin_deciding();
     change_turns(true);
 }
 
 void give_way(void) {
-    lock();
+    begin_deciding();
     self.task->spins++, self.task->yields = 0;
     change_turns(false);
 }
@@ -197,7 +191,7 @@ void give_way(void) {
 void await_turn(void) {
     if (running == self.task) return;
     stop_watching();
-    lock();
+    begin_deciding();
     change_turns(true);
 }
 
@@ -205,7 +199,7 @@ void await_turn(void) {
 bool block(struct Wait wait, uintptr_t pc) {
     Task *task = self.task;
     if (!is_helper()) unwind(pc, &trial->last_stacks[self.number]);
-    lock();
+    begin_deciding();
     wait.ticket = ++tickets;
     task->wait = wait, task->state = BLOCKED;
     for (int at = 0; at < task_count; at++) tasks[at].spins = 0;
@@ -217,7 +211,7 @@ bool block(struct Wait wait, uintptr_t pc) {
 int unblock(const volatile uint32_t *word, int most, uint32_t bits) {
     int woken = 0;
     bool frees_the_chosen = false;
-    lock();
+    begin_deciding();
     for (; woken < most; woken++) {
         Task *first = NULL;
         for (Task *task = tasks; task < tasks + task_count; task++)
@@ -228,7 +222,7 @@ int unblock(const volatile uint32_t *word, int most, uint32_t bits) {
         frees_the_chosen |= number_of(first) == chosen() && self.number != chosen();
     }
     if (frees_the_chosen) change_turns(false);
-    else unlock();
+    else end_deciding();
     return woken;
 }
 
@@ -237,94 +231,4 @@ void preempt_if_spinning(uintptr_t pc) {
     if (running != self.task) return await_turn();
     bool is_overdue = cpu_seconds(self.task) - cpu_at_turn > trial->spin_seconds && !in_loader(pc) && !holds_gil();
     if (is_overdue || is_at_a_pause(pc)) give_way();
-}
-
-static long read_from_proc(const char *path, char *text, size_t room) {
-    long file = KERNEL(SYS_open, path, O_RDONLY), length = KERNEL(SYS_read, file, text, room - 1);
-    KERNEL(SYS_close, file);
-    text[length > 0 ? length : 0] = 0;
-    return length;
-}
-
-/* A field of /proc's `stat`, counted from the state. */
-static const char *status_field(pid_t thread, int position, char text[static 512]) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
-    read_from_proc(path, text, 512);
-    const char *field = strrchr(text, ')');
-    for (int at = 0; field && at <= position; at++) field = strchr(field + 1, ' ');
-    return field ? field + 1 : "";
-}
-
-/* Every task waits for another, with no deadline, and the process has no other thread that could wake one. */
-static bool is_deadlock(void) {
-    char text[512];
-    int waiting = 0;
-    for (Task *task = tasks; task < tasks + task_count; task++) {
-        if (task->state == ENDED && task - tasks >= trial->call_count) continue;
-        if (task->state != ENDED && (task->state != BLOCKED || task->wait.deadline || !task->wait.is_private)) return false;
-        waiting++;
-    }
-    if (atoi(status_field(getpid(), 17, text)) <= waiting + 1) return true;
-    for (Task *task = tasks; task < tasks + task_count; task++) wake_if_due(task, true);
-    return false;
-}
-
-static void restart_if_possible(void) {
-    for (Task *task = tasks; task < tasks + task_count; task++) {
-        while (task->state == LEAVING && !KERNEL(SYS_tgkill, getpid(), task->thread, 0)) KERNEL(SYS_sched_yield);
-        if (task->state == LEAVING) task->state = ENDED;
-    }
-    hand_over(NULL, false);
-    if (running || calls_have_ended() || !is_deadlock()) return;
-    trial->deadlock = true;
-    for (unsigned number = 0; number < trial->call_count; number++) trial->waits[number] = tasks[number].state == BLOCKED;
-    if (trial->exit_on_deadlock) _exit(1);
-}
-
-static bool has_a_rival(const Task *one) {
-    for (Task *task = tasks; task < tasks + task_count; task++) {
-        bool may_wake = task->state == BLOCKED && task->wait.deadline;
-        if (task != one && (may_wake || (task->state == READY && (task->has_begun || task - tasks >= trial->call_count)))) return true;
-    }
-    return false;
-}
-
-void supervise(void) {
-    double cpu_before = 0;
-    while (!calls_have_ended()) {
-        char text[512];
-        uint32_t seen = supervisors_bell;
-        lock();
-        Task *task = running;
-        if (!task) {
-            restart_if_possible();
-        } else if (has_a_rival(task) && !task->is_asleep) {
-            double cpu = cpu_seconds(task);
-            /* A signal would end its system call early, unless that is made in our handler. */
-            bool may_interrupt = catches_system_calls || cpu - cpu_at_turn > trial->spin_seconds;
-            if (cpu != cpu_before && may_interrupt) KERNEL(SYS_tgkill, getpid(), task->thread, TICK);
-            if (cpu == cpu_before && *status_field(task->thread, 0, text) == 'S') {
-                task->state = IN_THE_KERNEL;
-                hand_over(task, false);
-            }
-            cpu_before = cpu;
-        }
-        for (Task *one = tasks; !catches_system_calls && one < tasks + task_count; one++)
-            if (one->state == IN_THE_KERNEL && *status_field(one->thread, 0, text) == 'R') KERNEL(SYS_tgkill, getpid(), one->thread, TICK);
-        unlock();
-        if (!calls_have_ended()) sleep_on(&supervisors_bell, seen, POLL_SECONDS);
-    }
-}
-
-/* The helpers go on by themselves. One that is in the kernel finds out when it returns. */
-void end_trial(void) {
-    lock();
-    playing = false;
-    unlock();
-    for (Task *task = tasks + trial->call_count; task < tasks + task_count; task++) {
-        wake_all(&task->calls_up);
-        for (uint32_t seen; seen = supervisors_bell, task->state == READY || task->state == BLOCKED;)
-            sleep_on(&supervisors_bell, seen, POLL_SECONDS);
-    }
 }

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static _Atomic uint32_t trials_ended;
+static _Atomic uint32_t has_ended;
 
 /* Call it once ORT is imported. Returns whether malloc is glibc's, on which everything here rests. */
 EXPORT int interleave_start(void) {
@@ -22,6 +22,7 @@ EXPORT int interleave_start(void) {
 
 EXPORT void interleave_prepare(Trial *next) {
     trial = next;
+    has_ended = 0;
     forget_stacks();
     forget_overlaps();
     reset_tasks();
@@ -41,7 +42,7 @@ EXPORT void interleave_play(void) {
     end_trial();
     report_allocator_locks();
     free_deferred();
-    wake_all(&trials_ended);
+    wake_all(&has_ended);
 }
 
 EXPORT void interleave_enter(unsigned number) {
@@ -54,13 +55,12 @@ EXPORT void interleave_enter(unsigned number) {
 }
 
 EXPORT void interleave_leave(void) {
-    uint32_t seen = trials_ended;
     hush();
-    await_turn();
+    if (self.task) await_turn();
     if (self.setting_up) trial->gaps |= PAST_A_LIMIT; /* An exception left pthread_once. */
-    end_task(ENDED);
+    if (self.task) end_task(ENDED);
     unhush();
-    while (trials_ended == seen) sleep_on(&trials_ended, seen, 0);
+    while (!has_ended) sleep_on(&has_ended, 0, 0);
 }
 
 /* A child that waits for ever must not outlive the process that would have killed it. */

@@ -15,11 +15,11 @@ from ortstress.worker.scheduling.scheduler import Batch
 def helper_threads(watcher: Watcher, history: tuple[int, ...]) -> Iterator[Batch]:
     """ORT shares out only the work of large inputs."""
     feeds = watcher.feeds
-    eager = Schedule(history, (Call(feeds.shapes[-1] if feeds.shapes else feeds.values[0]),), (Choice(1),))
+    large = feeds.shapes[-1] if feeds.shapes else feeds.values[0]
+    # With no copies of the process, a tensor has the same address in each trial only once its shape is familiar.
+    eager = Schedule(history if watcher.can_copy() else (*history, large, large), (Call(large),), (Choice(1),))
     wanted = watch_for_words(eager)
-    if not (wanted and watcher.can_copy()):
-        yield Batch(unwatched=frozenset(["other-threads"] if watcher.has_helpers() else []))
-        return
+    assert wanted is not None
     (survey,) = watcher.record([wanted[0]], wanted[1])
     yield Batch(unwatched=survey.unwatched(), progress=0.5)
     if not survey.contested_count:

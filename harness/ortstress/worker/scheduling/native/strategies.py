@@ -61,7 +61,7 @@ class CallsMeeting:
             return
         own = watches.routine.beyond_bookkeeping(watches.writing, self._watcher.bookkeeping, with_counters=True)
         # Under a lock the order of critical sections is all that varies, and two calls show that.
-        is_open = any(one.rank == Rank.UNGUARDED for one in candidates)
+        is_open = any(one.rank == Rank.UNGUARDED and one.schedule.instances == 1 for one in candidates)
         sites = [one for one in own if one.event.nth < 2 and not one.locks and is_open]
         stops: list[Stop] = [one.stop(after=one.meaning == "unlock") for one in sites]
         count = min(_MOST_SAMPLES, _SAMPLES_FOR_A_PAIR * (_SAMPLED_CALLS * len(stops)) ** 2) - self._sampled
@@ -71,13 +71,10 @@ class CallsMeeting:
     def _long_histories(self) -> Iterator[Batch]:
         assert self._latest is not None
         watches, scene = self._latest[0], self._by_history[-1][0]
-        is_long = keeps_count(self._watcher, watches)
-        if (
-            (is_long or self._has_state)
-            and scene.instances == 1
-            and self._watcher.can_copy()
-            and not self._watcher.device_lock
-        ):
-            for rare in rare_scenes(self._watcher, scene.history, self._places, is_long=is_long):
+        watcher = self._watcher
+        if scene.instances > 1 or watcher.device_lock or not watcher.can_copy():
+            return
+        if self._has_state or keeps_count(watcher, watches):
+            for rare in rare_scenes(watcher, watches, scene.history, set(self._places)):
                 routine = yield from self._after_one_history([rare], 1)
                 yield Batch(routine, is_routine=True)

@@ -65,8 +65,6 @@ class Watcher(Protocol):
     def can_copy(self) -> bool:
         """Each watch starts from the very same state, in a copy of the process."""
 
-    def has_helpers(self) -> bool: ...
-
     def call_seconds(self, number: int) -> float: ...
 
     def record(

@@ -18,8 +18,8 @@ from ortstress.worker.values.feed_files import load_feed
 
 _CUDA_PROVIDER = "libonnxruntime_providers_cuda.so"
 _ALONE = Schedule((), (Call(0),), (Choice(0),))
-#: With more than one helper, the first is told to wake the others.
-_POOL_SIZES = (2, 4)
+#: With more than one helper, the first is told to wake the others. More than that changes nothing.
+_LARGEST_POOL = 4
 
 _known: dict[str, Bookkeeping] = {}
 
@@ -30,19 +30,20 @@ def bookkeeping_for(session: SessionSpec, probes: tuple[str, str, str] | None) -
         return Bookkeeping()
     bare, parallel, feed = probes
     spec = replace(session, model=bare, options={}, custom_ops=()) if session.simulator else SessionSpec(bare)
-    if repr(spec) not in _known:
-        child = Child(lambda _: _learn(spec.without_ort_threads(), parallel, feed)).wait(UNKNOWN_PATIENCE[0])
-        _known[repr(spec)] = child.result or Bookkeeping()
-    return _known[repr(spec)]
+    threads = min(_LARGEST_POOL, int(session.options.get(INTRA_OP, 0)) or _LARGEST_POOL)
+    pool = SessionSpec(parallel, options={INTRA_OP: str(threads), **WITHOUT_SPINNING})
+    if (key := repr((spec, pool))) not in _known:
+        child = Child(lambda _: _learn(spec.without_ort_threads(), pool, feed)).wait(UNKNOWN_PATIENCE[0])
+        _known[key] = child.result or Bookkeeping()
+    return _known[key]
 
 
-def _learn(spec: SessionSpec, parallel: str, feed: str) -> Bookkeeping:
+def _learn(spec: SessionSpec, pool: SessionSpec, feed: str) -> Bookkeeping:
     plain = _watches(spec, feed, with_reads=True)
     events = [event for watch in plain for event in watch.recorded()]
     locks = (frames_of([event.address], exact=True) for event in events if event.kind == KINDS["lock"])
-    pools = [SessionSpec(parallel, options={INTRA_OP: str(size), **WITHOUT_SPINNING}) for size in _POOL_SIZES]
-    shared_out = [] if spec.simulator else [watch for pool in pools for watch in _watches(pool, feed)]
-    unshared = _watches(SessionSpec(parallel).without_ort_threads(), feed) if shared_out else []
+    shared_out = _watches(pool, feed) if pool.has_ort_threads else []
+    unshared = _watches(pool.without_ort_threads(), feed) if shared_out else []
     return Bookkeeping(
         frozenset(event.place for event in events),
         frozenset(_instructions(shared_out) - _instructions([*plain, *unshared])),
@@ -58,10 +59,11 @@ def _watches(spec: SessionSpec, feed: str, *, with_reads: bool = False) -> list[
         return trial
 
     watches = []
-    for _age in ("cold", "warm") if with_reads else ("cold",):
+    for age in ("cold", "warm") if with_reads else ("cold",):
         watches.append(played(new_trial(_ALONE, "write")))
         watches += [played(new_trial(_ALONE, "read", words=watches[-1].written_words()))] if with_reads else []
-        call()  # On this thread, as a history is: what ORT keeps for later calls then lies where it is watched.
+        if age == "cold" and with_reads:
+            call()  # On this thread, as a history is: what ORT keeps for later calls then lies where it is watched.
     return watches
 
 

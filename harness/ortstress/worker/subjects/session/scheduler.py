@@ -59,18 +59,17 @@ class SessionScheduler:
         between = CallsMeeting(self, by_history, self._asked.seed, sampled).two_calls
         self.sessions.bring_to(by_history[0][0].history)
         # An operator may start threads of its own in each call.
-        may_have_helpers = self.has_helpers() or self._plan.session.custom_ops
+        may_have_helpers = interleaving.count_helpers() or self._plan.session.custom_ops
         inside = functools.partial(helper_threads, self, by_history[0][0].history)
-        return [inside, between] if may_have_helpers and not self.device_lock else [between]
+        if not may_have_helpers or self.device_lock:
+            return [between]
+        return [inside, between] if self.can_copy() else [between, inside]  # Statics are cold only once then.
 
     def _size_of(self, number: int) -> int:
         return sum(part.size for value in self.sessions.feed(number).values() for part in as_value(value).parts)
 
     def can_copy(self) -> bool:
         return copies.can_fork()
-
-    def has_helpers(self) -> bool:
-        return bool(interleaving.count_helpers())
 
     def call_seconds(self, number: int) -> float:
         return max(self._expected.seconds[number], 1e-6)
