@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 #: What was not watched: events past a limit, the rest of a call that started a process, work that a call left to a
-#: thread which cannot be stopped, most accesses of a long loop, and system calls where Linux cannot report them.
-Unwatched = Literal["limit", "fork", "other-threads", "long-loops", "system-calls"]
+#: thread which cannot be stopped, most accesses of a long loop,
+#: system calls where Linux cannot report them, and a parallel loop when the call comes to it again.
+Unwatched = Literal["limit", "fork", "other-threads", "long-loops", "system-calls", "repeated-loops"]
 #: As in ``interleave.h``.
 MOST_CALLS, MOST_CHOICES = 8, 16
 

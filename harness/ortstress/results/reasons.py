@@ -26,6 +26,7 @@ _UNWATCHED: dict[Unwatched, str] = {
     "fork": "the rest of a call that starts a process",
     "other-threads": "the work that a call leaves to other threads",
     "long-loops": "most accesses of a long loop",
+    "repeated-loops": "the repeats of parallel loops",
     "system-calls": "system calls, which this kernel cannot report",
 }
 

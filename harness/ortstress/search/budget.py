@@ -26,6 +26,8 @@ _FIRST_SLICE = 0.05
 SHORTEST_SLICE = 0.02
 #: A slice that costs less than this is affordable on any budget.
 _CHEAP_SLICE = 0.3
+#: With no --time this much is, so that only on a large model does it depend on the machine which scenarios run.
+_AFFORDABLE_SLICE = 2.0
 #: With several cases, the first look at each takes up to this part of its share. The rest goes to those that need it.
 _FIRST_LOOK = 0.45
 #: The most of a case's time that the first slice of an exhaustible scenario takes. It mostly ends sooner.
@@ -87,6 +89,8 @@ class Standing:
     overhead: float = 0.0
     #: It gets a slice on any budget.
     required: bool = False
+    #: So does this, unless the case has its verdict without it.
+    decides: bool = False
     #: Where it finds a fault at all, it mostly does in its first few calls.
     quick_to_show: bool = False
     #: The calling that it still needs for the case to have a verdict, and to have a strong one.
@@ -152,16 +156,18 @@ def _first_look(cases: Sequence[CaseStanding], position: int, budget: Budget, le
     most = min(most, MOST_SECONDS_FOR_A_CASE - case.spent) if budget.is_open_ended else most
     standings = case.scenarios or ()
     fresh = [(at, one) for at, one in enumerate(standings) if not one.slices]
-    sharing = [one for one in standings if one.required or one.quick_to_show or len(cases) == 1] or standings
+    sharing = [
+        one for one in standings if one.required or one.decides or one.quick_to_show or len(cases) == 1
+    ] or standings
     for at, one in fresh:
         seconds = share if len(standings) == 1 else _EXHAUSTIBLE_SHARE * (most if one.proves else share / 2)
         seconds = most if budget.is_open_ended and one.proves else seconds
-        if one.exhaustible and (one.required or one.overhead < seconds):
+        if one.exhaustible and (one.required or one.decides or one.overhead < seconds):
             yield Slice(position, at, max(SHORTEST_SLICE, seconds))
-    # With no --time, which scenarios run must not depend on the speed of the machine.
-    affordable = math.inf if budget.is_open_ended else min(_CHEAP_SLICE, most)
-    quick = [(at, one) for at, one in fresh if one.quick_to_show and one.overhead < affordable]
-    for at, one in (*((at, one) for at, one in fresh if one.required), *quick):
+    affordable = _AFFORDABLE_SLICE if budget.is_open_ended else min(_CHEAP_SLICE, most)
+    wanted = [(at, one) for at, one in fresh if one.required or (one.decides and not case.has_verdict)]
+    quick = [(at, one) for at, one in fresh if (one.decides or one.quick_to_show) and one.overhead < affordable]
+    for at, one in (*wanted, *quick):
         yield Slice(position, at, _weighted(one, share / sum(other.weight for other in sharing)))
 
 

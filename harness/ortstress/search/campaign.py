@@ -56,7 +56,9 @@ class Campaign:
             standing = job.hunt.standing(job.result, job.preparation_seconds) if job.hunt else CaseStanding(())
             self._standings[given.case] = standing
             scenarios = standing.scenarios or ()
-            is_pending = any(one.to_goal or one.to_finish or (one.required and not one.slices) for one in scenarios)
+            is_pending = any(
+                one.to_goal or one.to_finish or ((one.required or one.decides) and not one.slices) for one in scenarios
+            )
             is_pending |= job.hunt is not None and (
                 job.hunt.experiments.closing_seconds is not None or not standing.has_verdict
             )

@@ -47,7 +47,7 @@ class Hunt:
         self._scenarios = [
             ScenarioRun(
                 replace(setting, plan=replace(setting.plan, schedule=self._schedule)),
-                required=name in (*self._required, *self._deciding),
+                required=name in self._required,
                 deciding=name in self._deciding,
             )
             for name, setting in zip(

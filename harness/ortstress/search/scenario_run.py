@@ -71,7 +71,7 @@ class ScenarioRun:
             True,
         )
         self.runs += [setting.evidence] if setting.evidence else []
-        if self.explores and self.settled and self.settled.failure and not self._required:
+        if self.explores and self.settled and self.settled.failure and not (self._required or self._deciding):
             self.settled = not_run(self.name, settled=True)  # It has nothing to do with schedules; `values` reports it.
 
     def result(self, *, hunt_is_over: bool = False) -> ScenarioResult:
@@ -93,6 +93,7 @@ class ScenarioRun:
             len(self.runs),
             self._overhead(golden),
             self._required or is_called_for,
+            self._deciding,
             self.name in QUICK_TO_SHOW and not (explored and scenario.age != "warm" and not scenario.one_caller),
             self._seconds_to(MIN_CALLS) if self._deciding else 0.0,
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,

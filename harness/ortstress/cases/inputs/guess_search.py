@@ -24,6 +24,8 @@ _TYPICAL_ELEMENTS, _LARGE_ELEMENTS = 1 << 15, 1 << 20
 _ROUND_TO = 16
 #: A shorter sequence has too few values to tell feeds apart.
 _LEAST_EXTENT = 4
+#: The tokens of a long paragraph.
+_REAL_EXTENT = 128
 _SEARCH_SECONDS = 20.0
 #: After this many crashes with nothing accepted, the model is at fault and not the guesses.
 _MOST_DEATHS = 4
@@ -138,7 +140,7 @@ class GuessSearch:
             high = self._grow(typical, tried, seconds, _LARGE_ELEMENTS)[0].size.extent
         # Most stay near the typical size, so that many calls are made; the last is the largest.
         extents = [*np.geomspace(max(1, extent // 4), min(high, 2 * extent), wanted - 1).round().astype(int), high]
-        accepted = []
+        extents[-1], accepted = max(high, self._real_extent(typical, tried)), []
         for number, extent in enumerate(map(int, extents)):
             batch = typical.size.batch if number == wanted - 1 else 1 + number % (2 if slow else 3)
             guess = typical.sized(extent=extent, batch=batch, position=number / (wanted - 1))
@@ -148,6 +150,17 @@ class GuessSearch:
             if found := next((one for one in attempts if one.accepted), None):
                 accepted.append(found)
         return accepted
+
+    def _real_extent(self, typical: Guess, tried: Tried) -> int:
+        """Quick calls find most races, but some kernels take other paths for inputs as long as real ones."""
+        guess, is_sequence = typical, self._dimensions.unit == 1 and not self._dimensions.only_batches
+        while is_sequence and guess.size.extent < _REAL_EXTENT and 2 * tried.seconds < self._allowance.longest_call:
+            larger = guess.sized(extent=2 * guess.size.extent)
+            fits = self._guesses.elements(guess) < self._guesses.elements(larger) <= _LARGE_ELEMENTS
+            if not fits or not (attempt := self._try(larger)).accepted or attempt.finite < tried.finite:
+                break
+            guess, tried = larger, attempt
+        return guess.size.extent
 
     def _retreats(self, guess: Guess, typical: Guess) -> list[Guess]:
         """A guess, then ever closer to the one that is known to work."""

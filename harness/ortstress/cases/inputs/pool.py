@@ -62,6 +62,11 @@ class Allowance:
     def call_seconds(self) -> float:
         return max(_NEVER_SLOW, self.seconds / _CALLS_WANTED)
 
+    @property
+    def longest_call(self) -> float:
+        """For the one feed of real size."""
+        return _SHARE_PER_GROUP * self.seconds / _CALLS_PER_FEED
+
     def is_slow(self, tried: Tried) -> bool:
         return tried.seconds > self.call_seconds
 

@@ -136,6 +136,7 @@ bool is_recording(void) {
 /* A stop is known by a count, so its task is watched from its start. */
 void start_watching(void) {
     enum Kind kind = is_recording() ? trial->record : NOTHING;
+    if (kind == OVERLAP && !is_section_watched()) kind = NOTHING;
     self.counting = kind;
     for (unsigned at = current_choice; at < trial->choice_count; at++) {
         const Choice *choice = &trial->choices[at];

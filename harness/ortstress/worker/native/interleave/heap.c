@@ -6,7 +6,7 @@
 #include <sys/sysinfo.h>
 
 /* The arena asks for regions of at least this size. */
-enum { ARENA_REGION = 1 << 20, MOST_DEFERRED = 1 << 14, MOST_SPOILED = 1 << 16, SPOILED = 0xdb };
+enum { ARENA_REGION = 1 << 20, FENCED_ALIGNMENT = 256, MOST_DEFERRED = 1 << 14, MOST_SPOILED = 1 << 16 };
 
 static bool arena_is_on;
 static void *deferred[MOST_DEFERRED];
@@ -21,8 +21,9 @@ static bool is_called_by_ort(uintptr_t caller) {
     return in_ort(stack.frames[in_cpp_runtime(caller)]);
 }
 
-/* NULL when the block is not the arena's. */
-static void *arena_region(size_t alignment, size_t bytes, uintptr_t caller) {
+/* NULL for a block that glibc is to allocate. */
+static void *own_block(size_t alignment, size_t bytes, uintptr_t caller) {
+    if (self.task && trial->fences && alignment <= FENCED_ALIGNMENT) return fenced_block(bytes);
     if (bytes < ARENA_REGION || alignment > PAGE || !arena_is_on || !is_called_by_ort(caller)) return NULL;
     interleave_note_allocator_lock(NULL);
     return new_arena_region(bytes);
@@ -48,7 +49,7 @@ EXPORT void *malloc(size_t bytes) {
 
 EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
     int opened = enter_allocator();
-    void *made = arena_region(alignment, bytes, RETURN_ADDRESS);
+    void *made = own_block(alignment, bytes, RETURN_ADDRESS);
     int status = made ? 0 : REAL(posix_memalign)(&made, alignment, bytes);
     if (leave_allocator(status ? NULL : made, bytes, opened)) *block = made;
     return status;
@@ -56,7 +57,7 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t bytes) {
 
 EXPORT void *aligned_alloc(size_t alignment, size_t bytes) {
     int opened = enter_allocator();
-    return leave_allocator(arena_region(alignment, bytes, RETURN_ADDRESS) ?: REAL(aligned_alloc)(alignment, bytes), bytes, opened);
+    return leave_allocator(own_block(alignment, bytes, RETURN_ADDRESS) ?: REAL(aligned_alloc)(alignment, bytes), bytes, opened);
 }
 
 /* A freed block is overwritten, as its next owner might. One from the main heap is kept back until the trial ends, or
@@ -64,7 +65,7 @@ EXPORT void *aligned_alloc(size_t alignment, size_t bytes) {
 EXPORT void free(void *block) {
     static __thread __attribute__((tls_model("initial-exec"))) bool resolving;
     static void (*real)(void *);
-    if (!block || free_arena_region(block) || resolving) return;
+    if (!block || free_arena_region(block) || free_fenced_block(block) || resolving) return;
     if (!real) resolving = true, real = dlsym(RTLD_NEXT, "free"), resolving = false;
     if (!self.task) return real(block);
     bool old = holds(main_heap, (uintptr_t)block);

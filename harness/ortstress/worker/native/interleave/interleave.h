@@ -46,7 +46,7 @@ enum Flag {
     UPDATES = 128, ON_A_FILE = 256,
 };
 /* What was not watched. */
-enum Gap { PAST_A_LIMIT = 1, AFTER_A_FORK = 2, LONG_LOOPS = 4, SYSTEM_CALLS = 8 };
+enum Gap { PAST_A_LIMIT = 1, AFTER_A_FORK = 2, LONG_LOOPS = 4, SYSTEM_CALLS = 8, REPEATED_LOOPS = 16 };
 
 typedef struct {
     uintptr_t start, end;
@@ -80,6 +80,8 @@ typedef struct {
     /* Sorted words of 8 bytes. Reads, and the helpers' writes, are watched only in these. */
     const uint64_t *words;
     uint32_t word_count, exit_on_deadlock;
+    /* The tasks' aligned blocks, which ORT's tensors are, come from `fences.c`. */
+    uint32_t fences;
     /* A task is taken to be spinning after so much CPU time in one go. */
     double spin_seconds;
 
@@ -87,6 +89,8 @@ typedef struct {
     /* `blocked`: a stopped task had to go on early, as the chosen one waited. `crashed` is a task's number plus one. */
     uint32_t blocked, deadlock, gaps, crashed, event_count, stack_count, contested_count, parallel_pieces;
     uint32_t waits[MOST_CALLS];
+    /* A sign of life, as watching can make a call slower than any limit would allow for. */
+    uint64_t faults;
     int64_t stopped_at;
     /* What a call asked for at once, where that is more than the machine has. */
     uint64_t impossible_bytes;
@@ -188,7 +192,6 @@ int find_lent_memory(Range *found, int room);
 static inline bool holds(Range range, uintptr_t address) { return address >= range.start && address < range.end; }
 
 /* pages.c */
-extern uint64_t faults_taken;
 void survey_memory(void);
 void forget_range(uintptr_t start, size_t bytes);
 bool is_shared(uintptr_t address);
@@ -203,6 +206,8 @@ void close_pages(void);
 
 /* overlaps.c */
 void forget_overlaps(void);
+void begin_parallel_section(bool is_familiar);
+bool is_section_watched(void);
 bool note_helpers_write(uintptr_t address, uintptr_t pc);
 void end_parallel_section(void);
 
@@ -274,6 +279,11 @@ void on_system_call(ucontext_t *context, bool is_loud);
 
 /* faults.c */
 void catch_faults(void);
+
+/* fences.c */
+enum { SPOILED = 0xdb };
+void *fenced_block(size_t bytes);
+bool free_fenced_block(void *block);
 
 /* heap.c */
 void free_deferred(void);

@@ -6,6 +6,9 @@
 #include "interleave.h"
 
 enum { MOST_DIRTY = 1 << 16, SLOTS = 1 << 18, MOST_PLACES = 256, MOST_STEPS = 1 << 14 };
+/* After a second or two of watching, a loop that the call comes to again from the same place goes unwatched. Protecting
+ * all memory for a loop costs about as much as some faults in each of its pieces. */
+enum { FAULTS_BEFORE_SKIPPING = 200000, FAULTS_IN_A_PIECE = 50 };
 /* More words from one instruction would show the same race again. */
 enum { WORDS_AT_A_PLACE = 2 };
 
@@ -25,13 +28,20 @@ static Dirty *dirty;
 static History *histories;
 static uint32_t *slots;
 static uint32_t dirty_count, history_count, piece = 1, steps;
-static bool in_a_loop;
+static bool in_a_loop, is_skipped;
 static struct {
     uintptr_t pc;
     int words;
 } places[MOST_PLACES];
 
-void forget_overlaps(void) { memset(places, 0, sizeof places); }
+void forget_overlaps(void) { memset(places, 0, sizeof places), is_skipped = false; }
+
+void begin_parallel_section(bool is_familiar) {
+    is_skipped = is_familiar && trial->faults + trial->parallel_pieces * FAULTS_IN_A_PIECE > FAULTS_BEFORE_SKIPPING;
+    if (is_skipped) trial->gaps |= REPEATED_LOOPS;
+}
+
+bool is_section_watched(void) { return !is_skipped; }
 
 static void *reserve(size_t bytes) {
     return (void *)KERNEL(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);

@@ -10,7 +10,6 @@ static enum Kind protected_from;
 static bool by_words;
 static uintptr_t open_pages[MOST_OPEN];
 static atomic_int open_count;
-uint64_t faults_taken;
 
 void survey_memory(void) { shared_count = find_shared_memory(shared, MOST_RANGES), lent_count = 0; }
 
@@ -80,7 +79,7 @@ void unprotect(void) {
 void open_page(uintptr_t address) {
     set((Range){DOWN(address), DOWN(address) + PAGE}, PROT_READ | PROT_WRITE);
     int position = open_count++;
-    faults_taken++;
+    trial->faults++;
     if (position < MOST_OPEN) open_pages[position] = DOWN(address);
 }
 

@@ -73,7 +73,7 @@ void supervise(void) {
         char text[512];
         uint32_t seen = supervisors_bell;
         double now = seconds_on(CLOCK_MONOTONIC);
-        uint64_t moves = (uint64_t)current_choice + faults_taken;
+        uint64_t moves = (uint64_t)current_choice + trial->faults;
         if (moves != moves_before) moves_before = moves, moved_at = now;
         if (now - moved_at > STUCK_SECONDS + trial->spin_seconds && !trial->deadlock) {
             trial->gaps |= PAST_A_LIMIT;

@@ -41,6 +41,8 @@ static bool modelled_futex(greg_t *registers) {
     }
     if (command == FUTEX_WAKE || command == FUTEX_WAKE_BITSET) {
         long outside = as_asked(registers);
+        if (trial->record == OVERLAP && !is_helper())
+            begin_parallel_section(note(NOTHING, registers[REG_RIP], registers[REG_RSP], 0, 0, false).event->nth > 0);
         return registers[REG_RAX] = outside + unblock(word, value > INT_MAX ? INT_MAX : value, bits), true;
     }
     /* Waking too many is always allowed. */

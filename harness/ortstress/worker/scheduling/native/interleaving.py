@@ -23,7 +23,7 @@ WORD = 8
 Stack = c_uint64 * 24
 #: An idle thread of ORT's that spins would have to be caught at it after every operator. No result depends on this.
 WITHOUT_SPINNING = {"session.intra_op.allow_spinning": "0"}
-_GAPS: tuple[Unwatched, ...] = ("limit", "fork", "long-loops", "system-calls")
+_GAPS: tuple[Unwatched, ...] = ("limit", "fork", "long-loops", "system-calls", "repeated-loops")
 #: A task that computes for this many times as long as the calls do alone is spinning. Watching makes it far slower.
 _SLOWDOWN, _LEAST_SPIN, _WATCHING_SECONDS = 10, 0.02, 0.2
 
@@ -51,12 +51,13 @@ class Trial(ctypes.Structure):
         ("choices", _Choice * MOST_CHOICES),
         *((name, c_uint32) for name in ("choice_count", "call_count", "record", "record_from")),
         ("words", c_void_p),
-        *((name, c_uint32) for name in ("word_count", "exit_on_deadlock")),
+        *((name, c_uint32) for name in ("word_count", "exit_on_deadlock", "fences")),
         ("spin_seconds", c_double),
         ("reached", c_uint32 * MOST_CHOICES),
         *((name, c_uint32) for name in ("blocked", "deadlock", "gaps", "crashed", "event_count", "stack_count")),
         *((name, c_uint32) for name in ("contested_count", "parallel_pieces")),
         ("waits", c_uint32 * MOST_CALLS),
+        ("faults", c_uint64),
         ("stopped_at", c_int64),
         ("impossible_bytes", c_uint64),
         ("allocator_locks", c_uint64 * 16),

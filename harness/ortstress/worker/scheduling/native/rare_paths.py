@@ -37,7 +37,11 @@ def rare_scenes(watcher: Watcher, watches: Watches, history: tuple[int, ...], kn
     feeds, found = watcher.feeds, 0
     quick = sorted(feeds.shapes, key=watcher.call_seconds)[: len(feeds.shapes) // 2]
     distinct = [*dict.fromkeys((*feeds.values, *quick))]
-    each = watcher.call_seconds(feeds.values[0]) + _SECONDS_FOR_A_WATCH + _SECONDS_FOR_AN_EVENT * watches.writing.event_count
+    each = (
+        watcher.call_seconds(feeds.values[0])
+        + _SECONDS_FOR_A_WATCH
+        + _SECONDS_FOR_AN_EVENT * watches.writing.event_count
+    )
     lengths = {min(one, int(_SERIES_SECONDS / each)) for one in _LENGTHS} if keeps_count(watcher, watches) else {0}
     for length in sorted(lengths):
         inputs = [*distinct, *distinct[:2], *itertools.islice(itertools.cycle(feeds.values), length)]

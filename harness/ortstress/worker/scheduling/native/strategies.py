@@ -15,6 +15,7 @@ from ortstress.worker.scheduling.scheduler import Batch
 
 #: Random schedules: so many for each pair of stops, up to a bound, with this many calls.
 _SAMPLES_FOR_A_PAIR, _MOST_SAMPLES, _SAMPLED_CALLS = 1, 150, 3
+_FENCING_SECONDS = 1.0
 
 
 class CallsMeeting:
@@ -27,6 +28,7 @@ class CallsMeeting:
         self._places: set[int] = set()
         self._latest: tuple[Watches, list[Candidate]] | None = None
         self._has_state = False
+        self._keeps_to_its_tensors: bool | None = None
 
     def two_calls(self) -> Iterator[Batch]:
         put_off: list[Schedule] = []
@@ -39,11 +41,12 @@ class CallsMeeting:
     def _after_one_history(self, scenes: Sequence[Schedule], progress: float) -> Generator[Batch, None, list[Schedule]]:
         """Returns what it has put off: where calls share more than ORT's books, a race is likelier there."""
         watches = watch_scenes(self._watcher, scenes)
+        self._places.update(one.place for watch in watches.every for one in watch.recorded())
         every = candidates_in(watches, self._watcher)
         new = [one for one in every if self._meetings.setdefault(one.meeting, one.schedule.scene) == one.schedule.scene]
-        routine = [one.schedule for one in new if one.is_routine]
+        in_order = sorted((one for one in new if one.is_routine), key=lambda one: one.order)
+        routine = [one.schedule for one in self._without_independent_steps(in_order, watches)]
         self._latest, self._has_state = (watches, every), self._has_state or not watches.only_keep_books
-        self._places.update(one.place for watch in watches.every for one in watch.recorded())
         unwatched = frozenset().union(*(watch.unwatched() for watch in watches.every))
         yield Batch([one.schedule for one in new if not one.is_routine], routine, progress, unwatched=unwatched)
         if self._watcher.can_copy():
@@ -52,6 +55,20 @@ class CallsMeeting:
             return routine
         yield Batch(routine, is_routine=True)
         return []
+
+    def _without_independent_steps(self, routine: list[Candidate], watches: Watches) -> list[Candidate]:
+        """Two calls' uses of the arena can be swapped with no effect, if each keeps to the tensors that it was lent.
+
+        One fenced call shows that. It opens a session, so it is made only where the points would take longer.
+        """
+        watcher, arena = self._watcher, {lock for watch in watches.every for lock in watch.allocator_locks}
+        lending = [one for one in routine if one.point.access.event.address in arena]
+        first = next(iter(watches.seconds)).calls[0].input
+        is_worth_it = len(lending) * watcher.call_seconds(first) > _FENCING_SECONDS
+        if self._keeps_to_its_tensors is None and is_worth_it and watcher.can_copy() and not watcher.device_lock:
+            places = watcher.places_without_the_arena(first)
+            self._keeps_to_its_tensors = places is not None and places <= self._places
+        return [one for one in routine if one not in lending] if self._keeps_to_its_tensors else routine
 
     def _three_calls_at_random(self) -> Iterator[Batch]:
         assert self._latest is not None

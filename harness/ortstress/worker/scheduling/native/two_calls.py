@@ -44,6 +44,11 @@ class Candidate:
         return is_dull and self.point.stop.kind != "read"
 
     @property
+    def order(self) -> tuple[object, ...]:
+        """Those of one scene come together, as the first call comes to their stops."""
+        return repr(self.schedule.calls), self.point.access.position, self.point.stop.after
+
+    @property
     def meeting(self) -> Hashable:
         """Schedules in which the same code meets, with the same feeds, are tried after one history only."""
         point, schedule, first = self.point, self.schedule, self.schedule.calls[0].input

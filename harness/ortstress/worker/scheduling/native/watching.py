@@ -72,5 +72,8 @@ class Watcher(Protocol):
     ) -> list[Trial]:
         """They have one history."""
 
+    def places_without_the_arena(self, number: int) -> set[int] | None:
+        """Where a call writes or locks beyond the bookkeeping, when each tensor is fenced. None if it then fails."""
+
     def places_in_series(self, history: tuple[int, ...], inputs: Sequence[int]) -> list[set[int]]:
         """Where each of these calls writes or locks beyond the bookkeeping, when one follows the other."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.requests import Experiment, Model
-from ortstress.protocol.schedules import Call, Choice, Schedule
+from ortstress.protocol.schedules import MOST_CALLS, Call, Choice, Schedule
 from ortstress.worker.devices import simulator
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.scheduling.native import copies, interleaving
@@ -36,6 +36,7 @@ class SessionScheduler:
     def __init__(self, asked: Experiment, expected: ExpectedOutputs, books: Bookkeeping, heartbeat: Heartbeat) -> None:
         assert isinstance(asked.subject, Model)
         self._asked, self._plan, self._expected = asked, asked.plan, expected
+        self._heartbeat = heartbeat
         self.feeds, self.bookkeeping = asked.subject.feeds, books
         self.sessions = Sessions(asked.plan, self.feeds, expected, heartbeat)
         self.sessions.on_opening = self._find_provider_locks
@@ -81,8 +82,9 @@ class SessionScheduler:
         for (schedule, trial), failure in zip(jobs, self.sessions.run(jobs) if jobs else ()):
             if failure and trial.reached[0]:
                 raise FailedError(self._attempt(schedule, trial, failure))
-            if failure and schedule.stops_a_helper and not self.sessions.run([self._job(schedule.scene)])[0]:
-                raise FailedError(self._attempt(schedule, trial, failure))  # The order of the pieces is enough.
+            if failure and schedule.stops_a_helper and (unwatched := self._each_alone([schedule])[0]).failure:
+                if not self.sessions.run([self._job(schedule.scene)])[0]:
+                    raise FailedError(unwatched)  # The order of the pieces is enough.
             if failure:
                 raise CannotWatchError(
                     f"a call that is only watched fails: {failure.message or failure.symptom}", failure
@@ -90,6 +92,24 @@ class SessionScheduler:
             if not schedule.stops:
                 self._words[schedule, kind] = trial.written_words()
         return [trial for _, trial in jobs]
+
+    def places_without_the_arena(self, number: int) -> set[int] | None:
+        def play(send: Callable[[object], None]) -> None:
+            plan = self._plan.with_options(enable_cpu_mem_arena="False", enable_mem_pattern="False")
+            interleaving.start(arena=False)
+            sessions = Sessions(plan, self.feeds, self._expected.loosened(), self._heartbeat)
+            schedule = Schedule((number,), (Call(number),), (Choice(0),))
+            sessions.ready_for([schedule])
+            trial = new_trial(schedule, "write", call_seconds=self._seconds_of(schedule))
+            trial.fences = True
+            if not sessions.play(schedule, trial) and not trial.gaps:
+                send(self._places_in(trial))
+
+        places: set[int] | None = self.sessions.last_message(self.sessions.copy_for(play))
+        return places
+
+    def _places_in(self, trial: Trial) -> set[int]:
+        return {one.event.place for one in Routine().beyond_bookkeeping(trial, self.bookkeeping, with_counters=False)}
 
     def places_in_series(self, history: tuple[int, ...], inputs: Sequence[int]) -> list[set[int]]:
         series = [Schedule(history, (Call(number),), (Choice(0),)) for number in inputs]
@@ -101,8 +121,7 @@ class SessionScheduler:
                 trial = new_trial(schedule, "write", call_seconds=self._seconds_of(schedule))
                 if self.sessions.in_this_process(schedule, trial, resets=False):
                     break  # A fault that needs no second call is the hammer's to find, with its control.
-                beyond = Routine().beyond_bookkeeping(trial, self.bookkeeping, with_counters=True)
-                found.append({one.event.place for one in beyond})
+                found.append(self._places_in(trial))
                 if not found[-1] <= seen:  # The calls after the last new place are of no use.
                     send(found)
                 seen |= found[-1]
@@ -131,6 +150,8 @@ class SessionScheduler:
         resetting = self._expected.seconds[history[-1]] if history else self._expected.load_seconds
         if is_routine and copies.can_fork() and resetting <= _COPYING_SECONDS:
             return self._in_rows(alike, resetting)
+        if is_routine and copies.can_fork() and not self.device_lock and alike[0].instances == 1:
+            return self._in_chains(alike)
         return self._each_alone(alike[: self.sessions.at_once()])
 
     def _each_alone(self, schedules: Sequence[Schedule]) -> list[Attempt]:
@@ -165,6 +186,21 @@ class SessionScheduler:
         sessions.calls += sum(len(schedule.calls) for schedule in passed)
         broke_off = [row[count][0] for row, count in zip(rows, counts) if count < len(row)]
         return [Attempt(schedule, reached=True) for schedule in passed] + self._each_alone(broke_off)
+
+    def _in_chains(self, schedules: Sequence[Schedule]) -> list[Attempt]:
+        """One first call serves several schedules, with another second call at each stop. That saves nearly half."""
+        first = schedules[0].calls[0]
+        alike = itertools.takewhile(lambda one: one.calls[0] == first and one.instances == 1, schedules)
+        waiting, cores = list(alike), self.sessions.at_once()
+        length = min(MOST_CALLS - 1, -(-len(waiting) // cores))
+        chains = [chain for at in range(cores) if (chain := waiting[at * length : (at + 1) * length])]
+        jobs = [self._job(_chained(chain)) for chain in chains]
+        passed, doubted = [], []
+        for chain, (_, trial), failure in zip(chains, jobs, self.sessions.run(jobs)):
+            reached = 0 if failure else sum(trial.reached)
+            passed += chain[:reached]
+            doubted += chain if failure else chain[reached : reached + 1]
+        return [Attempt(schedule, reached=True) for schedule in passed] + self._each_alone(doubted)
 
     def repeat(self, schedule: Schedule, most: int) -> list[Attempt]:
         earlier = self._failed.get(schedule)
@@ -204,3 +240,8 @@ class SessionScheduler:
             scene.in_order(tasks[:: 1 if (number + at) % 2 == 0 else -1]) for at in range(self.sessions.at_once())
         ]
         return next(filter(None, self.sessions.run(list(map(self._job, orders)))), None)
+
+
+def _chained(chain: Sequence[Schedule]) -> Schedule:
+    choices = (choice for task, one in enumerate(chain, 1) for choice in (one.choices[0], Choice(task)))
+    return Schedule(chain[0].history, (chain[0].calls[0], *(one.calls[1] for one in chain)), tuple(choices))

@@ -24,7 +24,7 @@ from ortstress.worker.subjects.session import failures
 from ortstress.worker.values.expected import ExpectedOutputs
 from ortstress.worker.values.feed_files import load_feed
 
-#: Stepping through a call takes about this long at most, as the events that are recorded have a limit.
+#: How long a copy that runs many trials may be silent.
 _WATCHING_SECONDS = 10.0
 
 Job = tuple[Schedule, Trial]
@@ -110,7 +110,13 @@ class Sessions:
         return found
 
     def play(self, schedule: Schedule, trial: Trial) -> Failure | None:
-        return self._failure(interleaving.play(trial, *map(self.call, schedule.calls)), schedule.calls)
+        failure = self._failure(interleaving.play(trial, *map(self.call, schedule.calls)), schedule.calls)
+        # A sum over the pieces of a loop rightly depends on their order in its last bits.
+        return (
+            None
+            if schedule.stops_a_helper and failure and failure.difference and failure.difference.slight
+            else failure
+        )
 
     def in_this_process(self, schedule: Schedule, trial: Trial, *, resets: bool = True) -> Failure | None:
         if self.are_used and resets and self._history:
@@ -137,22 +143,24 @@ class Sessions:
         return copies.Copy(in_the_copy)
 
     def last_message(self, child: Child) -> Any:
-        return self._wait(child, _WATCHING_SECONDS).progress
+        return self._wait(child, _WATCHING_SECONDS + SLOWDOWN * self._expected.load_seconds).progress
 
     @property
     def _patience(self) -> float:
         return max(MIN_PATIENCE, SLOWDOWN * 2 * self._expected.slowest_call)
 
-    def _wait(self, child: Child, more_seconds: float) -> Child:
-        def keep_the_heart_beating() -> bool:
-            self._heartbeat.step()
-            return False
+    def _wait(self, child: Child, more_seconds: float, trial: Trial | None = None) -> Child:
+        faults = [0]
 
-        return child.wait(self._patience + more_seconds, keep_the_heart_beating)
+        def is_making_progress() -> bool:
+            self._heartbeat.step()
+            faults.append(trial.faults if trial else 0)
+            return faults.pop(0) != faults[0]
+
+        return child.wait(self._patience + more_seconds, is_making_progress)
 
     def _outcome(self, child: Child, schedule: Schedule, trial: Trial) -> Failure | None:
-        is_stepped = trial.record or (schedule.stops and self._expected.events_per_call > 100)
-        self._wait(child, _WATCHING_SECONDS if is_stepped else 0)
+        self._wait(child, len(schedule.calls) * self._expected.slowest_call, trial)
         if child.returned:
             failure: Failure | None = child.result
             return failure
