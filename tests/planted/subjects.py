@@ -72,6 +72,29 @@ INSTANT_RACES = [
     race("late-scratch", ["LateScratch"], ["wrong-output"], 0, held_out=True),
 ]
 
+SCHEDULED_RACES = [
+    race("mapped-scratch", ["MappedScratch"], ["wrong-output"], 0),
+    race("static-tokens", ["StaticTokens"], ["error", "wrong-output"], 0),
+    race("three-slots", ["ThreeSlots"], ["wrong-output"], 0),
+    race("every-hundredth", ["EveryHundredth"], ["wrong-output"], 0),
+    race("evicting-cache", ["EvictingCache"], ["wrong-output"], 0),
+    race("lost-wake-up", ["LostWakeUp"], ["hang"], 0),
+    race("counted-pieces", ["CountedPieces"], ["wrong-output"], 0),
+    race("own-thread", ["OwnThread"], ["wrong-output"], 0),
+    race("recycled-head", ["RecycledHead"], ["wrong-output"], 0),
+    race("file-position", ["FilePosition"], ["wrong-output", "error"], 0),
+    race("ring-of-four", ["RingOfFour"], ["wrong-output"], 0, held_out=True),
+    race("static-calendar", ["StaticCalendar"], ["error"], 0, held_out=True),
+    race("upgraded-lock", ["UpgradedLock"], ["wrong-output"], 0, held_out=True),
+    race("generous-semaphore", ["GenerousSemaphore"], ["wrong-output"], 0, held_out=True),
+    race("unchecked-wake-up", ["UncheckedWakeUp"], ["wrong-output"], 0, held_out=True),
+    race("renewed-mapping", ["RenewedMapping"], ["crash", "wrong-output"], 0, held_out=True),
+    race("pieces-share-scratch", ["PiecesShareScratch"], ["wrong-output"], 0, held_out=True),
+    race("one-mailbox", ["OneMailbox"], ["wrong-output"], 0, held_out=True),
+    race("unverified-read", ["UnverifiedRead"], ["error"], 0, held_out=True),
+    race("forgotten-waiter", ["ForgottenWaiter"], ["hang"], 0, held_out=True),
+]
+
 HARMLESS_WRITES = [
     look_alike("plain-counter", "PlainCounter", "clean"),
     look_alike("guarded-counters", "GuardedCounters", "clean"),
@@ -84,6 +107,9 @@ HARMLESS_WRITES = [
     look_alike("thread-buffer", "ThreadBuffer", "clean"),
     look_alike("reads-a-file", "ReadsAFile", "clean"),
     look_alike("claimed-slot", "ClaimedSlot", "clean"),
+    look_alike("crash-reporter", "CrashReporter", "clean"),
+    look_alike("generated-code", "GeneratedCode", "clean"),
+    look_alike("background-thread", "BackgroundThread", "clean"),
 ]
 
 LOOK_ALIKES = [
@@ -107,7 +133,7 @@ LOOK_ALIKES = [
     look_alike("ignores-input", "IgnoresInput", "inconclusive"),
 ]
 
-_ALL_RACES = [*RACES, *INSTANT_RACES]
+_ALL_RACES = [*RACES, *INSTANT_RACES, *SCHEDULED_RACES]
 SUBJECTS: dict[str, Subject] = {
     subject.name: subject for subject in [*_ALL_RACES, *map(twin, _ALL_RACES), *LOOK_ALIKES, *HARMLESS_WRITES]
 }

@@ -98,6 +98,10 @@ class Schedule:
     def alone(self, task: int) -> Schedule:
         return Schedule(self.history, (self.calls[task],), (Choice(0),))
 
+    def without_last_call(self) -> Schedule:
+        choices = tuple(choice for choice in self.choices if choice.task < len(self.calls) - 1)
+        return Schedule(self.history, self.calls[:-1], choices)
+
     def in_order(self, tasks: Iterable[int]) -> Schedule:
         return replace(self, choices=tuple(map(Choice, tasks)))
 

@@ -154,6 +154,8 @@ __attribute__((constructor)) static void describe_all(void) {
     describe(LOOK_ALIKES);
     describe(HARMLESS_WRITES);
     describe(SURROUNDINGS);
+    describe(SCHEDULED_RACES);
+    describe(HELD_OUT_SCHEDULED_RACES);
 #endif
 }
 

@@ -43,7 +43,7 @@ struct Operator {
 
 /* Each ends with an entry that has no name. */
 extern const Operator RACES[], HELD_OUT_RACES[], INSTANT_RACES[], HELD_OUT_INSTANT_RACES[], LOOK_ALIKES[], HARMLESS_WRITES[],
-    SURROUNDINGS[];
+    SURROUNDINGS[], SCHEDULED_RACES[], HELD_OUT_SCHEDULED_RACES[];
 
 /* These alone are in a library that is built with FOR_CUDA. */
 extern const Operator ON_CUDA[];

@@ -39,7 +39,7 @@ def contended_paths(watcher: Watcher, watches: Watches, tried: Sequence[Candidat
         return
     known = {(one.place, one.address) for watch in watches.every for one in watch.recorded()}
     level = [(one.schedule, beside) for one, beside in zip(inside, besides) if one.schedule.instances == 1]
-    yield Batch([crowd for schedule, _ in level for crowd in _crowds(schedule, watcher.feeds.values)])
+    crowds = [crowd for schedule, _ in level for crowd in _crowds(schedule, watcher.feeds.values)]
     while level and len(level[0][0].calls) < MOST_CALLS:
         schedules, deeper = [], []
         for schedule, beside in level:
@@ -52,6 +52,7 @@ def contended_paths(watcher: Watcher, watches: Watches, tried: Sequence[Candidat
             deeper += [joined.stopped_at(*schedule.stops, stop) for stop in stops if stop.after][:_DEEPER]
         yield Batch(schedules)
         level = list(zip(deeper, watcher.record(deeper, "write", since=len(deeper[0].stops)))) if deeper else []
+    yield Batch(crowds)
 
 
 def _stops_at(access: Access) -> list[Stop]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -255,6 +256,15 @@ def two_stops(
     for one in _first_at_each_place(checked):
         later = [point for point in acting if point.access.position >= passed_at.get(one.stop.place, 0)]
         yield from ((one, point) for point in _first_at_each_place(later)[:_GUARDED_PLACES])
+
+
+def around_atomics(first: Sequence[Point], second: Sequence[Point]) -> Iterator[tuple[Point, Point]]:
+    """Lock-free code: one call is about to swap, on the strength of what it has read, and the other has just swapped."""
+    swaps = [
+        _first_at_each_place([one for one in found if one.access.event.flags & SWAP and one.stop.after == after])
+        for found, after in ((first, False), (second, True))
+    ]
+    return itertools.product(*([one for one in found if one.rank == Rank.UNGUARDED] for found in swaps))
 
 
 def doubted_locks(writes: Sequence[Access], other: Sequence[Access]) -> Iterator[tuple[Point, Point]]:

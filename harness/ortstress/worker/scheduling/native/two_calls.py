@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from ortstress.protocol.schedules import Schedule
 from ortstress.worker.scheduling.native.device_points import device_points, routine_in
 from ortstress.worker.scheduling.native.interleaving import Trial, new_trial
-from ortstress.worker.scheduling.native.switch_points import Point, Rank, doubted_locks, points, two_stops
+from ortstress.worker.scheduling.native.switch_points import (
+    Point,
+    Rank,
+    around_atomics,
+    doubted_locks,
+    points,
+    two_stops,
+)
 from ortstress.worker.scheduling.native.watching import Routine, Watcher
 
 
@@ -110,5 +117,6 @@ def _candidates(scene: Schedule, watches: Watches, watcher: Watcher) -> Iterator
     for point in (one for one in found if one.rank != Rank.TWO_STOPS):
         rank = Rank.ARENA if point.rank == Rank.GAP and point.stop.place in books.places else point.rank
         yield Candidate(scene.stopped_at(point.stop), point, rank)
-    for point, second in (*two_stops(found, mirrored, theirs), *doubted_locks(writes, theirs)):
+    lock_free = around_atomics(found, mirrored) if scene.calls[1].input in watcher.feeds.values else ()
+    for point, second in (*two_stops(found, mirrored, theirs), *doubted_locks(writes, theirs), *lock_free):
         yield Candidate(scene.stopped_at(point.stop, second.stop), point, Rank.TWO_STOPS)

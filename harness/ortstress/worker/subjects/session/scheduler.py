@@ -82,9 +82,9 @@ class SessionScheduler:
         for (schedule, trial), failure in zip(jobs, self.sessions.run(jobs) if jobs else ()):
             if failure and trial.reached[0]:
                 raise FailedError(self._attempt(schedule, trial, failure))
-            if failure and schedule.stops_a_helper and (unwatched := self._each_alone([schedule])[0]).failure:
-                if not self.sessions.run([self._job(schedule.scene)])[0]:
-                    raise FailedError(unwatched)  # The order of the pieces is enough.
+            unwatched = self._each_alone([schedule])[0] if failure and schedule.stops_a_helper else None
+            if unwatched and unwatched.failure and not self.sessions.run([self._job(schedule.scene)])[0]:
+                raise FailedError(unwatched)  # The order of the pieces is enough.
             if failure:
                 raise CannotWatchError(
                     f"a call that is only watched fails: {failure.message or failure.symptom}", failure
@@ -211,6 +211,10 @@ class SessionScheduler:
         return self._each_alone([schedule] * min(most, self.sessions.at_once()))
 
     def explained(self, attempt: Attempt) -> Failure:
+        while len(attempt.schedule.calls) > 2 and not self._failed[attempt.schedule].was_waited_out:
+            if not (fewer := self._each_alone([attempt.schedule.without_last_call()])[0]).failure:
+                break
+            attempt = fewer
         schedule, failure, beside = attempt.schedule, attempt.failure, None
         assert failure is not None
         trial = self._failed[schedule]
