@@ -87,12 +87,12 @@ SCHEDULED_RACES = [
     race("static-calendar", ["StaticCalendar"], ["error"], 0, held_out=True),
     race("upgraded-lock", ["UpgradedLock"], ["wrong-output"], 0, held_out=True),
     race("generous-semaphore", ["GenerousSemaphore"], ["wrong-output"], 0, held_out=True),
-    race("unchecked-wake-up", ["UncheckedWakeUp"], ["wrong-output"], 0, held_out=True),
-    race("renewed-mapping", ["RenewedMapping"], ["crash", "wrong-output"], 0, held_out=True),
+    race("unchecked-wake-up", ["UncheckedWakeUp"], ["wrong-output"], 0),
+    race("renewed-mapping", ["RenewedMapping"], ["crash", "wrong-output"], 0),
     race("pieces-share-scratch", ["PiecesShareScratch"], ["wrong-output"], 0, held_out=True),
     race("one-mailbox", ["OneMailbox"], ["wrong-output"], 0, held_out=True),
     race("unverified-read", ["UnverifiedRead"], ["error"], 0, held_out=True),
-    race("forgotten-waiter", ["ForgottenWaiter"], ["hang"], 0, held_out=True),
+    race("forgotten-waiter", ["ForgottenWaiter"], ["hang"], 0),
 ]
 
 HARMLESS_WRITES = [

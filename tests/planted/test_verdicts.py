@@ -8,7 +8,7 @@ import planted
 from ortstress.api import Run
 from ortstress.config.settings import check_settings
 from ortstress.results.explain import explain_case
-from planted.subjects import HARMLESS_WRITES, INSTANT_RACES
+from planted.subjects import HARMLESS_WRITES, INSTANT_RACES, SCHEDULED_RACES
 
 #: Most of the quick suite names the scenario, to spend its time there. The slow one gives no hint.
 SCENARIOS = {
@@ -26,7 +26,7 @@ SCENARIOS = {
     "rarely-broken": "invalid-input",
 }
 #: test_interleaving.py has the races that are too narrow for the hammer, and the harmless writes.
-CHOSEN = {subject.name for subject in (*INSTANT_RACES, *HARMLESS_WRITES)}
+CHOSEN = {subject.name for subject in (*INSTANT_RACES, *SCHEDULED_RACES, *HARMLESS_WRITES)}
 HAMMERED = [
     name for name, one in planted.SUBJECTS.items() if not one.held_out and name.removesuffix("-twin") not in CHOSEN
 ]

@@ -113,7 +113,7 @@ def _rule(
     elsewhere = explored is not None and explored.simulated and not all(one.simulated for one in ran)
     if unsettled and exhausted and not elsewhere and all(map(_exploring_makes_up_for, unsettled)):
         assert explored is not None
-        return Ruling("clean", f"{explored.reason}; too few calls overlapped to exclude a rate"), None
+        return Ruling("clean", explored.reason), None
     if unsettled:
         lacking = sum(one.seconds_needed or 0 for one in ran)
         if explored and explored.seconds_needed and not elsewhere and all(map(_exploring_makes_up_for, unsettled)):

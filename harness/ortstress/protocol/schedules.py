@@ -18,9 +18,9 @@ MOST_CALLS, MOST_CHOICES = 8, 16
 class Stop:
     """A switch point: a moment in a task at which another can get in."""
 
-    #: An update is one instruction that loads and stores, and is stopped in between. The last three are in Python
-    #: code: at a line, at a call of ORT, and when the call has returned.
-    kind: Literal["read", "write", "update", "lock", "unlock", "line", "run", "return"]
+    #: An update is one instruction that loads and stores, and is stopped in between. A wait is wherever the task
+    #: first blocks. The last three are in Python code: at a line, at a call of ORT, and when the call has returned.
+    kind: Literal["read", "write", "update", "lock", "unlock", "wait", "line", "run", "return"]
     #: Just after the event, or else just before it.
     after: bool
     #: Stands for a call stack, in one build of ORT; or for a line of Python.

@@ -96,13 +96,15 @@ def _collapsed(inputs: Sequence[str]) -> list[str]:
 
 
 def _coverage_in_short(case: CaseResult) -> list[tuple[str, str]]:
-    rows = _noise_rows(case)
-    verdicts = Counter(scenario.verdict for scenario in case.scenarios)
-    if verdicts["inconclusive"] and case.verdict == "clean":
-        remedy = f"; about --time {case.seconds_for_all}s would prove the rest" if case.seconds_for_all else ""
-        tried = verdicts["clean"] + verdicts["inconclusive"]
-        rows.append(("scenarios", f"{verdicts['clean']} of {tried} are clean{remedy} (--verbose lists them)"))
-    return rows
+    """What ``clean`` rests on, and what it does not."""
+    ran = [one for one in case.scenarios if one.calls]
+    untried = [one for one in case.scenarios if one.verdict == "inconclusive" and not one.calls]
+    shown = f"nothing failed in {count(len(ran), 'way')} of calling"
+    shown += "" if case.excluded_rate else ", with too little hammering to state a rate"
+    remedy = f", for which about --time {case.seconds_for_all}s is enough" if case.seconds_for_all else ""
+    rest = f"; not tried: {count(len(untried), 'rarer one')}{remedy}" if untried else ""
+    is_worth_saying = case.verdict == "clean" and len(case.scenarios) > 1
+    return _noise_rows(case) + [("shown", f"{shown}{rest} (--verbose lists them)")] * is_worth_saying
 
 
 def _noise_rows(case: CaseResult) -> list[tuple[str, str]]:

@@ -142,7 +142,7 @@ void start_watching(void) {
         const Choice *choice = &trial->choices[at];
         if (choice->task != self.number || !choice->kind || spent_choices >> at & 1) continue;
         self.counting = true;
-        if (!kind && choice->kind != LOCK && choice->kind != UNLOCK) kind = choice->kind == READ ? READ : WRITE;
+        if (!kind && choice->kind != LOCK && choice->kind != UNLOCK && choice->kind != WAIT) kind = choice->kind == READ ? READ : WRITE;
     }
     if (trial->gaps & (PAST_A_LIMIT | AFTER_A_FORK)) self.counting = false;
     self.watching = self.counting ? kind : NOTHING;

@@ -114,7 +114,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     } else if (self.task && !playing) {
         if (!is_quiet && !step.active) leave_trial();
     } else if (!answer_summons(context) && self.task && !is_quiet && !step.active) {
-        preempt_if_spinning(registers[REG_RIP]);
+        preempt_if_spinning(registers);
     }
     unhush();
     errno = saved_errno;

@@ -39,11 +39,12 @@ enum { MOST_CALLS = 8, MOST_TASKS = 1024, MOST_CHOICES = 16, MOST_CONTESTED = 64
 enum { HEAP_BITS = 26 };
 /* Interrupts a thread, to take it into a trial or to see whether it spins. Few programs have a use for it. */
 enum { TICK = SIGURG };
-/* UPDATE is a stop between the load and the store of one instruction. OVERLAP is a way of watching, in `overlaps.c`. */
-enum Kind { NOTHING, READ, WRITE, LOCK, UNLOCK, UPDATE, OVERLAP, KINDS };
+/* UPDATE is a stop between the load and the store of one instruction, and WAIT is wherever a task first blocks or spins.
+ * OVERLAP is a way of watching, in `overlaps.c`. */
+enum Kind { NOTHING, READ, WRITE, LOCK, UNLOCK, UPDATE, OVERLAP, WAIT, KINDS };
 enum Flag {
     SWAP = 1, COUNTER = 2, SHARED_LOCK = 4, PRIVATE_LOCK = 8, IN_HEAP = 16, MAY_BE_A_STORE = 32, SAME_POINTER = 64,
-    UPDATES = 128, ON_A_FILE = 256,
+    UPDATES = 128, BY_THE_KERNEL = 256,
 };
 /* What was not watched. */
 enum Gap { PAST_A_LIMIT = 1, AFTER_A_FORK = 2, LONG_LOOPS = 4, SYSTEM_CALLS = 8, REPEATED_LOOPS = 16 };
@@ -256,7 +257,7 @@ void give_way(void);
 void await_turn(void);
 bool block(struct Wait wait, uintptr_t pc);
 int unblock(const volatile uint32_t *word, int most, uint32_t bits);
-void preempt_if_spinning(uintptr_t pc);
+void preempt_if_spinning(const greg_t *registers);
 
 /* supervisor.c */
 void supervise(void);

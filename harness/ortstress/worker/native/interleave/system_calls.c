@@ -11,8 +11,8 @@
 enum { MOST_YIELDS = 100 };
 /* A short sleep is part of its work. A stopped call that went on meanwhile would spoil the schedule. */
 static const double HELPERS_NAP = 0.003, CALLS_NAP = 0.2;
-/* No memory lies this low, so these stand for the file system as a whole, and for each open file. */
-enum { FILE_SYSTEM = 8, OPEN_FILES = 16 };
+/* No memory lies this low, so these stand for the file system, the mappings, and each open file. */
+enum { FILE_SYSTEM = 8, MAPPINGS = 16, OPEN_FILES = 24 };
 
 Action subjects_actions[NSIG];
 
@@ -66,14 +66,16 @@ static long change_action(int number, const Action *wanted, Action *before) {
     return 0;
 }
 
-/* A file's position and content outlive a call as memory does. The log does not count. */
-static uintptr_t file_used_by(const greg_t *registers) {
+/* A file's position and content outlive a call as memory does, and so does a mapping. The log does not count. */
+static uintptr_t changed_by(const greg_t *registers) {
     switch (registers[REG_RAX]) {
     case SYS_read: case SYS_write: case SYS_readv: case SYS_writev: case SYS_pwrite64: case SYS_pread64:
     case SYS_lseek: case SYS_ftruncate: case SYS_close:
         return (int)registers[REG_RDI] > 2 ? OPEN_FILES + 8 * (registers[REG_RDI] % PAGE) : 0;
     case SYS_open: case SYS_openat: case SYS_rename: case SYS_renameat: case SYS_unlink: case SYS_unlinkat: case SYS_chdir:
         return FILE_SYSTEM;
+    case SYS_munmap: case SYS_mremap: case SYS_mprotect:
+        return is_shared(registers[REG_RDI]) ? MAPPINGS : 0;
     }
     return 0;
 }
@@ -149,8 +151,8 @@ void on_system_call(ucontext_t *context, bool is_loud) {
         if (self.task) self.task->excused_until = seconds_on(CLOCK_MONOTONIC) + (is_helper() ? HELPERS_NAP : CALLS_NAP);
         break;
     }
-    uintptr_t file = is_loud && self.watching == WRITE && !is_helper() ? file_used_by(registers) : 0;
-    Event *event = file ? note(WRITE, registers[REG_RIP], registers[REG_RSP], file, ON_A_FILE, true).event : NULL;
+    uintptr_t changed = is_loud && self.watching == WRITE && !is_helper() ? changed_by(registers) : 0;
+    Event *event = changed ? note(WRITE, registers[REG_RIP], registers[REG_RSP], changed, BY_THE_KERNEL, true).event : NULL;
     if (event) stop_if_chosen(event, WRITE, false);
     registers[REG_RAX] = with_pages_open(registers);
     if (self.task) self.task->excused_until = 0;

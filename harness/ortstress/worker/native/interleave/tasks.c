@@ -3,10 +3,12 @@
 #include "interleave.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <time.h>
 
 /* Tasks that have spun this often are all as unlikely to get on, and go round. */
 enum { HOPELESS = 6 };
+enum { STILL_TICKS = 4, SHORT_LOOP = 128 };
 
 _Atomic(Task *) running;
 atomic_bool playing;
@@ -181,8 +183,16 @@ void offer_turn(void) {
     change_turns(true);
 }
 
+static void note_wait(void) {
+    const Choice *choice = &trial->choices[current_choice];
+    if (current_choice == trial->choice_count || choice->task != self.number || choice->kind != WAIT) return;
+    spent_choices |= 1u << current_choice;
+    trial->reached[current_choice] = self.task->was_stopped = true;
+}
+
 void give_way(void) {
     begin_deciding();
+    note_wait();
     self.task->spins++, self.task->yields = 0;
     change_turns(false);
 }
@@ -200,6 +210,7 @@ bool block(struct Wait wait, uintptr_t pc) {
     Task *task = self.task;
     if (!is_helper()) unwind(pc, &trial->last_stacks[self.number]);
     begin_deciding();
+    note_wait();
     wait.ticket = ++tickets;
     task->wait = wait, task->state = BLOCKED;
     for (int at = 0; at < task_count; at++) tasks[at].spins = 0;
@@ -226,9 +237,20 @@ int unblock(const volatile uint32_t *word, int most, uint32_t bits) {
     return woken;
 }
 
+/* A loop that computes something changes its registers. */
+static bool stands_still(const greg_t *registers) {
+    static greg_t before[REG_RIP + 1];
+    static int times;
+    bool is_same = !memcmp(before, registers, REG_RIP * sizeof *before) && labs(registers[REG_RIP] - before[REG_RIP]) < SHORT_LOOP;
+    memcpy(before, registers, sizeof before);
+    times = is_same ? times + 1 : 0;
+    return times >= STILL_TICKS;
+}
+
 /* Not inside the libraries whose locks our own code needs. */
-void preempt_if_spinning(uintptr_t pc) {
+void preempt_if_spinning(const greg_t *registers) {
+    uintptr_t pc = registers[REG_RIP];
     if (running != self.task) return await_turn();
-    bool is_overdue = cpu_seconds(self.task) - cpu_at_turn > trial->spin_seconds && !in_loader(pc) && !holds_gil();
-    if (is_overdue || is_at_a_pause(pc)) give_way();
+    bool is_overdue = stands_still(registers) || cpu_seconds(self.task) - cpu_at_turn > trial->spin_seconds;
+    if ((is_overdue && !in_loader(pc) && !holds_gil()) || is_at_a_pause(pc)) give_way();
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ortstress.protocol.schedules import MOST_CALLS, Call, Frame, Schedule, Stop
+from ortstress.protocol.schedules import MOST_CALLS, Call, Choice, Frame, Schedule, Stop
 from ortstress.worker.scheduling.native.frames import frames_of
 from ortstress.worker.scheduling.native.interleaving import KINDS, SAME_POINTER, Trial
 from ortstress.worker.scheduling.native.switch_points import Access, Rank
@@ -18,6 +18,7 @@ from ortstress.worker.scheduling.scheduler import Batch
 
 #: A new path is known by how it begins: it is stopped at its first few accesses, and goes deeper from fewer.
 _NEW_ACCESSES, _DEEPER = 6, 2
+_WAITING = Stop("wait", False, 0, 0)
 
 
 def with_calls(scene: Schedule, count: int, inputs: Sequence[int]) -> Schedule:
@@ -39,6 +40,10 @@ def contended_paths(watcher: Watcher, watches: Watches, tried: Sequence[Candidat
         return
     known = {(one.place, one.address) for watch in watches.every for one in watch.recorded()}
     level = [(one.schedule, beside) for one, beside in zip(inside, besides) if one.schedule.instances == 1]
+    stops = [schedule.stops[0] for schedule, _ in level]
+    queues = [
+        one for schedule, beside in level if beside.blocked for one in _queues(schedule, stops, watcher.feeds.values)
+    ]
     crowds = [crowd for schedule, _ in level for crowd in _crowds(schedule, watcher.feeds.values)]
     while level and len(level[0][0].calls) < MOST_CALLS:
         schedules, deeper = [], []
@@ -52,11 +57,18 @@ def contended_paths(watcher: Watcher, watches: Watches, tried: Sequence[Candidat
             deeper += [joined.stopped_at(*schedule.stops, stop) for stop in stops if stop.after][:_DEEPER]
         yield Batch(schedules)
         level = list(zip(deeper, watcher.record(deeper, "write", since=len(deeper[0].stops)))) if deeper else []
-    yield Batch(crowds)
+    yield Batch(queues + crowds)
 
 
 def _stops_at(access: Access) -> list[Stop]:
     return [access.stop(after=after) for after in (False, True) if after or access.event.kind != KINDS["unlock"]]
+
+
+def _queues(schedule: Schedule, stops: Sequence[Stop], inputs: Sequence[int]) -> list[Schedule]:
+    """Two calls wait for the stopped one. Once it has ended, both must get on, and not both at once."""
+    waiting = (schedule.choices[0], Choice(1, _WAITING), Choice(2, _WAITING), Choice(0))
+    three = with_calls(schedule, 3, inputs)
+    return [replace(three, choices=(*waiting, Choice(1, stop), Choice(2))) for stop in (None, *stops[:_NEW_ACCESSES])]
 
 
 def _crowds(schedule: Schedule, inputs: Sequence[int]) -> list[Schedule]:

@@ -14,9 +14,9 @@ from typing import Any
 
 from ortstress.protocol.schedules import MOST_CALLS, MOST_CHOICES, Choice, Schedule, Unwatched
 
-KINDS = {"read": 1, "write": 2, "lock": 3, "unlock": 4, "update": 5, "overlap": 6}
+KINDS = {"read": 1, "write": 2, "lock": 3, "unlock": 4, "update": 5, "overlap": 6, "wait": 7}
 #: Flags of an event.
-SWAP, COUNTER, SHARED_LOCK, PRIVATE_LOCK, IN_HEAP, MAY_BE_A_STORE, SAME_POINTER, UPDATES, ON_A_FILE = (
+SWAP, COUNTER, SHARED_LOCK, PRIVATE_LOCK, IN_HEAP, MAY_BE_A_STORE, SAME_POINTER, UPDATES, BY_THE_KERNEL = (
     1 << bit for bit in range(9)
 )
 WORD = 8

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Schedule, ScheduleStep, Stop
 from ortstress.worker.scheduling.native.frames import frames_of
-from ortstress.worker.scheduling.native.interleaving import KINDS, ON_A_FILE, Event, Trial
+from ortstress.worker.scheduling.native.interleaving import KINDS, BY_THE_KERNEL, Event, Trial
 
 _DOING = {
     "read": "reads shared memory",
@@ -31,7 +31,9 @@ def steps_of(
     steps, ended = [], set()
     for at, choice in enumerate((*schedule.choices, *schedule.in_order(range(len(schedule.calls))).choices)):
         task = choice.task
-        if choice.until and trial.reached[at]:
+        if choice.until and trial.reached[at] and choice.until.kind == "wait":
+            steps.append(ScheduleStep(task, "waits"))
+        elif choice.until and trial.reached[at]:
             event = trial.stop_events[at]
             frames = frames_of(trial.stacks[event.stack], exact=choice.until.kind not in ("lock", "unlock"))
             steps.append(
@@ -61,7 +63,7 @@ def _stopped(stop: Stop, event: Event, trial: Trial, device_lock: int | None) ->
         return "is stopped after it has used the arena"
     if stop.kind == "update":
         return "is stopped between loading and storing shared memory"
-    doing = "uses a file" if event.flags & ON_A_FILE else _DOING[stop.kind]
+    doing = "changes a file or a mapping" if event.flags & BY_THE_KERNEL else _DOING[stop.kind]
     return f"is stopped {'after' if stop.after else 'before'} it {doing}"
 
 
@@ -70,6 +72,6 @@ def _meeting(stop: Event, beside: Trial) -> list[ScheduleStep]:
     for kind in ("write", "read", "lock"):
         for one in beside.recorded():
             if one.kind == KINDS[kind] and one.words()[0] == stop.words()[0]:
-                action = "uses the same file" if one.flags & ON_A_FILE else _MEETING[kind]
+                action = "does so too" if one.flags & BY_THE_KERNEL else _MEETING[kind]
                 return [ScheduleStep(one.task, action, frames_of(beside.stacks[one.stack], exact=kind != "lock"))]
     return []

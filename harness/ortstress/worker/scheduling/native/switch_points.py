@@ -14,7 +14,7 @@ from ortstress.worker.scheduling.native.interleaving import (
     IN_HEAP,
     KINDS,
     MAY_BE_A_STORE,
-    ON_A_FILE,
+    BY_THE_KERNEL,
     PRIVATE_LOCK,
     SHARED_LOCK,
     SWAP,
@@ -79,7 +79,7 @@ class Point:
     def is_suspect(self) -> bool:
         """Two plain writes to one address, with no lock in common."""
         both = [one for one in (self.access, self.other) if one and one.meaning == "write"]
-        plain = [one for one in both if not one.event.flags & (SWAP | COUNTER | ON_A_FILE)]
+        plain = [one for one in both if not one.event.flags & (SWAP | COUNTER | BY_THE_KERNEL)]
         same_address = len(plain) == 2 and plain[0].event.address == plain[1].event.address
         return self.rank == Rank.UNGUARDED and self.stop.after and same_address
 
@@ -264,7 +264,8 @@ def around_atomics(first: Sequence[Point], second: Sequence[Point]) -> Iterator[
         _first_at_each_place([one for one in found if one.access.event.flags & SWAP and one.stop.after == after])
         for found, after in ((first, False), (second, True))
     ]
-    return itertools.product(*([one for one in found if one.rank == Rank.UNGUARDED] for found in swaps))
+    about_to, just_did = ([one for one in found if one.rank == Rank.UNGUARDED] for found in swaps)
+    return itertools.product(about_to, just_did)
 
 
 def doubted_locks(writes: Sequence[Access], other: Sequence[Access]) -> Iterator[tuple[Point, Point]]:
