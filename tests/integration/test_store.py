@@ -12,6 +12,8 @@ from ortstress.api import Run, Silent
 from ortstress.config.settings import check_settings
 from ortstress.errors import SetupError
 from ortstress.followup.bundle.read import open_bundle
+from ortstress.protocol.schedules import Choice, Schedule, Stop
+from ortstress.results.explain import explain_case
 from ortstress.results.store import load_result, new_run_folder, result_schema
 from support import ROOT, cli, cli_json, ortstress_command
 from unit.report.nights import STORED
@@ -30,6 +32,25 @@ def test_a_stored_result_and_its_bundle_still_read():
     assert race.cause == ("cpu", "GroupQueryAttention", "race", "wrong-output")
     with open_bundle(STORED / "gqa-rotary-cpu.zip", trust=False) as bundle:
         assert bundle.manifest.finding.failure.difference == race.finding.failure.difference
+
+
+def test_a_stored_schedule_of_two_calls_reads_as_a_list_of_choices():
+    folder = STORED.with_name("two-call-schedule")
+    stored = json.loads((folder / "result.json").read_text())["cases"][0]["scenarios"][0]["failure"]["schedule"]
+    race = load_result(folder).cases[0]
+    pair = Schedule.of_two(stored["history"], stored["first"], stored["second"], apart=stored["own_session"])
+    assert race.finding.schedule == pair.stopped_at(*(Stop(**stop) for stop in stored["stops"]))
+    assert "first call (input 0)" in explain_case(race)
+    with open_bundle(folder / "gqa-rotary-cpu-shrunk.zip", trust=False) as bundle:
+        stops = manifest_of(bundle.path)["finding"]["failure"]["schedule"]["stops"]
+        assert bundle.manifest.finding.schedule.choices == (Choice(0, Stop(**stops[0])), Choice(1))
+
+
+@pytest.mark.slow
+def test_a_stored_bundle_of_two_calls_still_replays(tmp_path):
+    bundle = STORED.with_name("two-call-schedule") / "gqa-rotary-cpu-shrunk.zip"
+    status, document = cli_json("replay", bundle, "--ort", "1.19.2", cwd=tmp_path)
+    assert (status, document["cases"][0]["scenarios"][0]["failure"]["schedule"]["choices"][0]["task"]) == (1, 0)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Schedule, ScheduleStep, Stop
 from ortstress.worker.scheduling.native.frames import frames_of
-from ortstress.worker.scheduling.native.interleaving import KINDS, BY_THE_KERNEL, Event, Trial
+from ortstress.worker.scheduling.native.interleaving import BY_THE_KERNEL, KINDS, Event, Trial
 
 _DOING = {
     "read": "reads shared memory",

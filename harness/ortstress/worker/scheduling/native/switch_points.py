@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from ortstress.protocol.schedules import Stop
 from ortstress.worker.scheduling.native.interleaving import (
+    BY_THE_KERNEL,
     COUNTER,
     IN_HEAP,
     KINDS,
     MAY_BE_A_STORE,
-    BY_THE_KERNEL,
     PRIVATE_LOCK,
     SHARED_LOCK,
     SWAP,
@@ -259,7 +259,7 @@ def two_stops(
 
 
 def around_atomics(first: Sequence[Point], second: Sequence[Point]) -> Iterator[tuple[Point, Point]]:
-    """Lock-free code: one call is about to swap, on the strength of what it has read, and the other has just swapped."""
+    """Lock-free code: one call is about to swap, going by what it has read, and the other has just swapped."""
     swaps = [
         _first_at_each_place([one for one in found if one.access.event.flags & SWAP and one.stop.after == after])
         for found, after in ((first, False), (second, True))
