@@ -15,7 +15,7 @@ from ortstress.followup.bundle.read import open_bundle
 from ortstress.protocol.schedules import Choice, Schedule, Stop
 from ortstress.results.explain import explain_case
 from ortstress.results.store import load_result, new_run_folder, result_schema
-from support import ROOT, cli, cli_json, ortstress_command
+from support import ROOT, cli, cli_json, manifest_of, ortstress_command
 from unit.report.nights import STORED
 
 SCHEMA = json.loads((ROOT / "docs" / "result.schema.json").read_text())

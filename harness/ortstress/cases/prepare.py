@@ -24,7 +24,7 @@ from ortstress.cases.inputs.readers import read_samples
 from ortstress.cases.inputs.room import check_room_for
 from ortstress.cases.inputs.sampled import sampled_pool
 from ortstress.cases.inputs.synthetic import catalogue_pool, kernel_pool
-from ortstress.cases.inputs.trial import Trial
+from ortstress.cases.inputs.trial import FeedTester
 from ortstress.cases.kernels.screening import screen
 from ortstress.cases.kernels.selection import surveyor_for
 from ortstress.cases.kernels.surveyor import Surveyor
@@ -106,7 +106,7 @@ def prepare(
     random_outputs = tuple(outputs) if model.random_outputs is None else model.random_outputs
     compared = [at for at, name in enumerate(outputs) if name not in random_outputs]
     checking = replace(serial, model=str(model.showing_indices or model.path))
-    trial = Trial(workers, checking, in_place, compared, model.hints.scatter_indices)
+    trial = FeedTester(workers, checking, in_place, compared, model.hints.scatter_indices)
     try:
         # An environment that --ort made lacks the user's packages.
         python = None if workers.runtime.isolated else workers.runtime.python
@@ -254,7 +254,7 @@ def _checked_in_place(pairs: Mapping[str, str], signature: Signature) -> dict[st
 
 
 def _pool(
-    target: Target, model: _Model, signature: Signature, trial: Trial, allowance: Allowance, python: Path | None
+    target: Target, model: _Model, signature: Signature, trial: FeedTester, allowance: Allowance, python: Path | None
 ) -> Pool:
     settings = target.settings
     rng = np.random.default_rng(settings.seed)

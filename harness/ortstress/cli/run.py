@@ -37,8 +37,7 @@ def run(
         str | None,
         typer.Option(
             metavar="20s",
-            help="The hunting budget for the whole run; controls come on top. [default: 20s; 60s for the core set; "
-            "with --op, what its cases need]",
+            help="The hunting budget for the whole run; controls come on top. [default: until each case has a verdict]",
         ),
     ] = None,
     threads: flags.Threads = None,

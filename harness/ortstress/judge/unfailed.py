@@ -18,7 +18,7 @@ from ortstress.wording import count, one_in
 #: ``clean`` must exclude at least this. The bug report that this project began with failed once in 180 calls.
 WEAKEST_RATE = 1 / 180
 MIN_CALLS = math.ceil(calls_behind(WEAKEST_RATE))
-#: Estimates of the time still needed are raised by this, so that one more turn is enough.
+#: Estimates of the time still needed are raised by this, so that one more slice is enough.
 _MARGIN = 1.05
 
 

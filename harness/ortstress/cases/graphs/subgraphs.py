@@ -13,7 +13,7 @@ from ortstress.cases.graphs.walk import all_graphs, attribute, subgraphs, values
 
 
 def with_a_body_hoisted(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.ModelProto]]:
-    """One branch of an If, or the first turn of a Loop or Scan. What it is nested in goes first."""
+    """One branch of an If, or the first iteration of a Loop or Scan. What it is nested in goes first."""
     for position, node in enumerate(model.graph.node):
         for body in subgraphs(node) if node.op_type in ("If", "Loop", "Scan") and not node.domain else ():
             changed = copy.deepcopy(model)

@@ -13,7 +13,7 @@ from ortstress.cases.case import Case
 from ortstress.cases.graphs.hints import Hints, Role
 from ortstress.cases.inputs.derive import resizable
 from ortstress.cases.inputs.dimensions import Dimensions
-from ortstress.cases.inputs.trial import Trial
+from ortstress.cases.inputs.trial import FeedTester
 from ortstress.cases.inputs.values import roles_of, whole_numbers_in
 from ortstress.protocol.plan import Feeds, SessionSpec
 from ortstress.runtime.pool import WorkerPool
@@ -28,7 +28,7 @@ def with_edge_feeds(workers: WorkerPool, case: Case, session: SessionSpec, *, ha
     """Some of the case's feeds, and the edges that the model does not reject. A crash is no rejection."""
     assert case.hints is not None
     ordinary = [case.feeds.files[number] for number in case.feeds.values[:_ORDINARY_FEEDS]]
-    trial, edges = Trial(workers, session, {}), []
+    trial, edges = FeedTester(workers, session, {}), []
     for feed in itertools.islice(_edges(load_feed(ordinary[0]), case, case.hints), _MOST_CANDIDATES):
         tried = trial(feed, bounded=True)
         # An extreme value may rightly make a call very long, or very large.

@@ -11,7 +11,7 @@ import numpy as np
 
 from ortstress.cases.inputs.guess_space import Guess, GuessSpace
 from ortstress.cases.inputs.pool import Allowance, Pool, answers_differ, fill
-from ortstress.cases.inputs.trial import Trial, Tried
+from ortstress.cases.inputs.trial import FeedTester, Tried
 from ortstress.errors import SetupError
 from ortstress.runtime.supervisor import Death
 
@@ -32,7 +32,7 @@ _MOST_DEATHS = 4
 
 
 class GuessSearch:
-    def __init__(self, guesses: GuessSpace, trial: Trial, allowance: Allowance) -> None:
+    def __init__(self, guesses: GuessSpace, trial: FeedTester, allowance: Allowance) -> None:
         self._guesses, self._trial, self._allowance = guesses, trial, allowance
         self._dimensions = guesses.dimensions
 

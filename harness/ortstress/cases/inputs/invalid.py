@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ortstress.cases.case import Case
-from ortstress.cases.inputs.trial import Trial
+from ortstress.cases.inputs.trial import FeedTester
 from ortstress.protocol.plan import SessionSpec
 from ortstress.protocol.replies import Refused
 from ortstress.runtime.pool import WorkerPool
@@ -21,7 +21,7 @@ _SLOW_LOAD = 0.1
 
 def find_invalid_feeds(workers: WorkerPool, case: Case, session: SessionSpec) -> tuple[str, ...]:
     """Those that crash or hang on their own are left out: that would be our invalid input's doing."""
-    trial = Trial(workers, session, {})
+    trial = FeedTester(workers, session, {})
     valid = load_feed(case.feeds.files[case.feeds.values[0]])
     most = _MOST_CANDIDATES if case.signature.load_seconds < _SLOW_LOAD else 2
     inside_kernels = list(itertools.islice(_mismatched(valid, case), most))

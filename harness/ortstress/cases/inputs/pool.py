@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from ortstress.cases.inputs.trial import Trial, Tried
+from ortstress.cases.inputs.trial import FeedTester, Tried
 from ortstress.protocol.plan import Feeds
 from ortstress.worker.values.feed_files import Feed
 
@@ -81,7 +81,7 @@ class Allowance:
 
 
 def fill(
-    group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: Trial, *, their_indices: bool = False
+    group: Sequence[Tried], wanted: int, make: Callable[[], Feed], trial: FeedTester, *, their_indices: bool = False
 ) -> list[Tried]:
     """Add accepted feeds until there are ``wanted``, or until too many were rejected.
 

@@ -15,7 +15,7 @@ from ortstress.cases.inputs.derive import bolder_values, other_values, resizable
 from ortstress.cases.inputs.dimensions import Dimensions
 from ortstress.cases.inputs.pool import Allowance, Pool, answers_differ, fill
 from ortstress.cases.inputs.readers import Sample
-from ortstress.cases.inputs.trial import Trial, Tried, shape_range
+from ortstress.cases.inputs.trial import FeedTester, Tried, shape_range
 from ortstress.cases.inputs.values import roles_of
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Signature
@@ -33,7 +33,7 @@ def sampled_pool(
     samples: Sequence[Sample],
     signature: Signature,
     hints: Hints,
-    trial: Trial,
+    trial: FeedTester,
     allowance: Allowance,
     rng: np.random.Generator,
 ) -> Pool:
@@ -96,7 +96,7 @@ def _other_sizes(
     roles: Mapping[str, Role],
     wanted: int,
     seconds: float,
-    trial: Trial,
+    trial: FeedTester,
     rng: np.random.Generator,
 ) -> list[Tried]:
     accepted: list[Tried] = []

@@ -9,7 +9,7 @@ import numpy as np
 
 from ortstress.cases.inputs.pool import Allowance, Pool, fill, spread_evenly
 from ortstress.cases.inputs.ports import elements_of
-from ortstress.cases.inputs.trial import Trial, Tried
+from ortstress.cases.inputs.trial import FeedTester, Tried
 from ortstress.errors import UnsupportedError
 from ortstress.runtime.supervisor import Death
 from ortstress_models import SIZES, TYPICAL_SIZE, BuiltModel
@@ -19,7 +19,7 @@ _KERNEL_SIZES = (0, TYPICAL_SIZE - 1, TYPICAL_SIZE + 2, SIZES - 1)
 _LARGEST_ANSWER = 256 << 20
 
 
-def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: np.random.Generator) -> Pool:
+def catalogue_pool(built: BuiltModel, trial: FeedTester, allowance: Allowance, rng: np.random.Generator) -> Pool:
     first = _first_trial(built, trial, rng)
     if not first.accepted:
         return Pool([first], [])
@@ -32,7 +32,7 @@ def catalogue_pool(built: BuiltModel, trial: Trial, allowance: Allowance, rng: n
     return _with_shapes(values, [trial(built.make_feed(rng, size)) for size in sizes], trial)
 
 
-def kernel_pool(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Pool:
+def kernel_pool(built: BuiltModel, trial: FeedTester, rng: np.random.Generator) -> Pool:
     """As few as the scenes of the interleaving detector need, and one that is large enough for ORT's own threads."""
     first = _first_trial(built, trial, rng)
     if not first.accepted:
@@ -54,7 +54,7 @@ def _likely_answer_bytes(smaller: Sequence[Tried], elements: int) -> float:
     return last.answer_bytes * math.pow(elements / last.elements, min(2, power))
 
 
-def _first_trial(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> Tried:
+def _first_trial(built: BuiltModel, trial: FeedTester, rng: np.random.Generator) -> Tried:
     """The feed is valid, so one that kills the worker is a fault, and the golden runs will report it."""
     first = trial(built.make_feed(rng, TYPICAL_SIZE))
     if not first.accepted and not isinstance(first.outcome, Death):
@@ -62,7 +62,7 @@ def _first_trial(built: BuiltModel, trial: Trial, rng: np.random.Generator) -> T
     return first
 
 
-def _with_shapes(values: list[Tried], shapes: list[Tried], trial: Trial) -> Pool:
+def _with_shapes(values: list[Tried], shapes: list[Tried], trial: FeedTester) -> Pool:
     refused = [tried for tried in trial.rejected if not isinstance(tried.outcome, Death)]
     notes = [f"{len(refused)} of the inputs were refused and left out: {refused[0].complaint}"] if refused else []
     fatal = [tried for tried in trial.rejected if isinstance(tried.outcome, Death)]

@@ -54,7 +54,7 @@ class Tried:
         return self.outcome.message if isinstance(self.outcome, Refused) else ""
 
 
-class Trial:
+class FeedTester:
     def __init__(
         self,
         workers: WorkerPool,
