@@ -5,27 +5,22 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 
 from ortstress.protocol.schedules import Schedule
-from ortstress.worker.scheduling.native.interleaving import KINDS, Trial
+from ortstress.worker.scheduling.native.interleaving import Trial
 from ortstress.worker.scheduling.native.switch_points import Access, Point, Rank, accesses
-from ortstress.worker.scheduling.native.watching import Routine, Watcher
+from ortstress.worker.scheduling.native.watching import Watcher
 
 #: Of a call's visits to one place, this many are tried: the first few, and the rest spread evenly up to the last.
 _FIRST_VISITS, _MOST_VISITS = 3, 6
 
 
-def routine_in(watcher: Watcher, plain: Schedule, watches: Sequence[Trial]) -> Routine:
-    """``watches`` are of the first call and then of second ones, of which ``plain`` has the first."""
-    first, *seconds = (accesses(watch.recorded()) for watch in watches)
-    taken = (one.event for one in first if one.meaning == "lock" and one.event.kind == KINDS["write"])
-    locks = frozenset(event.address for event in taken if event.place in watcher.bookkeeping.places)
-    guarded = {word for found in (first, *seconds) for one in found if one.locks & locks for word in one.event.words()}
-    # Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another.
-    step = next((one for one in first if one.meaning == "unlock" and one.event.address == watcher.device_lock), None)
-    if step is None or not plain.history:
-        return Routine(frozenset(guarded), locks)
-    (beside,) = watcher.record([plain.stopped_at(step.stop(after=True))], "write")
-    lent = watches[1].written_words() - beside.written_words()
-    return Routine(frozenset(guarded | lent), locks)
+def lent_words(watcher: Watcher, scene: Schedule, first: Trial, second: Trial) -> set[int]:
+    """Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another."""
+    steps = (one for one in accesses(first.recorded()) if one.meaning == "unlock")
+    step = next((one for one in steps if one.event.address == watcher.device_lock), None)
+    if step is None or not scene.history:
+        return set()
+    (beside,) = watcher.record([scene.stopped_at(step.stop(after=True))], "write")
+    return second.written_words() - beside.written_words()
 
 
 def device_points(

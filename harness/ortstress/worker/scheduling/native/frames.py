@@ -39,8 +39,3 @@ def address_of(place: Frame) -> int:
     """Its library must be loaded."""
     handle = ctypes.CDLL(place.library, os.RTLD_NOLOAD)._handle
     return ctypes.c_size_t.from_address(handle).value + place.offset  # glibc's handle begins with the library's base.
-
-
-def innermost_of(stack: Iterable[int]) -> int | None:
-    """The first address outside the libraries that work on someone else's behalf."""
-    return next((address for address in stack if address and frames_of([address], exact=True)), None)

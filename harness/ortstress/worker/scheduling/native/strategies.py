@@ -61,7 +61,7 @@ class CallsMeeting:
 
         One fenced call shows that. It opens a session, so it is made only where the points would take longer.
         """
-        watcher, arena = self._watcher, {lock for watch in watches.every for lock in watch.allocator_locks}
+        watcher, arena = self._watcher, watches.arena
         lending = [one for one in routine if one.point.access.event.address in arena]
         first = next(iter(watches.seconds)).calls[0].input
         is_worth_it = len(lending) * watcher.call_seconds(first) > _FENCING_SECONDS

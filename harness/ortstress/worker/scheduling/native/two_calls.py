@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ortstress.protocol.schedules import Schedule
-from ortstress.worker.scheduling.native.device_points import device_points, routine_in
+from ortstress.worker.scheduling.native.device_points import device_points, lent_words
 from ortstress.worker.scheduling.native.interleaving import Trial, new_trial
 from ortstress.worker.scheduling.native.switch_points import (
     Point,
@@ -33,6 +33,11 @@ class Watches:
     @property
     def every(self) -> list[Trial]:
         return [watch for watch in (self.writing, self.reading, *self.seconds.values()) if watch]
+
+    @property
+    def arena(self) -> set[int]:
+        """The locks of ORT's allocators."""
+        return {lock for watch in self.every for lock in watch.allocator_locks if lock} | self.routine.locks
 
 
 @dataclass(frozen=True)
@@ -75,10 +80,11 @@ def watch_scenes(watcher: Watcher, scenes: Sequence[Schedule]) -> Watches:
     # Without copies of the process, each cold call has a session of its own, and their addresses say nothing.
     if not copies and not first.history:
         (writing,) = watcher.record([first], "write")
-        return Watches(writing, None, dict.fromkeys(scenes, writing))
+        return Watches(writing, None, dict.fromkeys(scenes, writing), Routine.of([writing], watcher.bookkeeping, set()))
     shared, apart = ([one for one in scenes if one.instances == count] for count in (1, 2))
     writing, *others = watcher.record([first, *(one.alone(1) for one in shared)], "write")
-    routine = routine_in(watcher, shared[0], (writing, *others)) if watcher.device_lock and shared else Routine()
+    lent = lent_words(watcher, shared[0], writing, others[0]) if watcher.device_lock and shared else set()
+    routine = Routine.of((writing, *others), watcher.bookkeeping, lent)
     beyond = (
         one.unwatched() & {"limit", "fork"} or routine.beyond_bookkeeping(one, watcher.bookkeeping, with_counters=False)
         for one in (writing, *others)
@@ -104,7 +110,7 @@ def _candidates(scene: Schedule, watches: Watches, watcher: Watcher) -> Iterator
     routine, books, apart = watches.routine, watcher.bookkeeping, scene.instances > 1
     writes, theirs = routine.others_in(watches.writing, books), routine.others_in(watches.seconds[scene], books)
     reads = routine.others_in(watches.reading, books) if watches.reading else None
-    arena = {lock for watch in watches.every for lock in watch.allocator_locks if lock} | routine.locks
+    arena = watches.arena
     found = points(writes, reads, theirs, arena, books.places, own_session=apart)
     mirrored = points(theirs, None, writes, arena, books.places, own_session=apart)
     if watcher.device_lock:

@@ -8,11 +8,11 @@ from typing import Protocol
 
 from ortstress.protocol.plan import Feeds
 from ortstress.protocol.schedules import Frame, Schedule
-from ortstress.worker.scheduling.native.interleaving import COUNTER, Trial
+from ortstress.worker.scheduling.native.interleaving import COUNTER, KINDS, Trial
 from ortstress.worker.scheduling.native.switch_points import Access, accesses
 
-#: An event of the pool's may lie this deep in the C library.
-_POOL_DEPTH = 3
+#: An event of the pool's may lie this deep in the code of a lock.
+POOL_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Bookkeeping:
 
     def outside_the_pool(self, watch: Trial) -> list[Access]:
         stacks = range(watch.stack_count)
-        own = {stack for stack in stacks if self.pool.isdisjoint(watch.stacks[stack][:_POOL_DEPTH])}
+        own = {stack for stack in stacks if self.pool.isdisjoint(watch.stacks[stack][:POOL_DEPTH])}
         return [one for one in accesses(watch.recorded()) if one.event.stack in own]
 
 
@@ -37,6 +37,13 @@ class Routine:
 
     words: frozenset[int] = frozenset()
     locks: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, watches: Sequence[Trial], bookkeeping: Bookkeeping, lent: set[int]) -> Routine:
+        found = [one for watch in watches for one in accesses(watch.recorded())]
+        taken = (one.event for one in found if one.meaning == "lock" and one.event.kind == KINDS["write"])
+        locks = frozenset(event.address for event in taken if event.place in bookkeeping.places)
+        return cls(frozenset(lent).union(*(one.event.words() for one in found if one.locks & locks)), locks)
 
     def others_in(self, watch: Trial, bookkeeping: Bookkeeping) -> list[Access]:
         found = bookkeeping.outside_the_pool(watch)

@@ -11,9 +11,9 @@ from ortstress.protocol.vitals import UNKNOWN_PATIENCE
 from ortstress.worker.ort.makers import caller_of, make_call
 from ortstress.worker.ort.sessions import create_session
 from ortstress.worker.scheduling.native.children import Child
-from ortstress.worker.scheduling.native.frames import frames_of, innermost_of
+from ortstress.worker.scheduling.native.frames import frames_of
 from ortstress.worker.scheduling.native.interleaving import KINDS, WITHOUT_SPINNING, Trial, new_trial, play
-from ortstress.worker.scheduling.native.watching import Bookkeeping
+from ortstress.worker.scheduling.native.watching import POOL_DEPTH, Bookkeeping
 from ortstress.worker.values.feed_files import load_feed
 
 _CUDA_PROVIDER = "libonnxruntime_providers_cuda.so"
@@ -46,7 +46,7 @@ def _learn(spec: SessionSpec, pool: SessionSpec, feed: str) -> Bookkeeping:
     unshared = _watches(pool.without_ort_threads(), feed) if shared_out else []
     return Bookkeeping(
         frozenset(event.place for event in events),
-        frozenset(_instructions(shared_out) - _instructions([*plain, *unshared])),
+        _pool_instructions(shared_out, [*plain, *unshared]),
         frozenset(lock for found in locks for lock in found if lock.library.endswith(_CUDA_PROVIDER)),
     )
 
@@ -67,6 +67,13 @@ def _watches(spec: SessionSpec, feed: str, *, with_reads: bool = False) -> list[
     return watches
 
 
-def _instructions(watches: list[Trial]) -> set[int]:
-    stacks = (watch.stacks[stack] for watch in watches for stack in range(watch.stack_count))
-    return set(filter(None, map(innermost_of, stacks)))
+def _innermost_frames(watches: list[Trial]) -> list[list[int]]:
+    stacks = (watch.stacks[stack][:POOL_DEPTH] for watch in watches for stack in range(watch.stack_count))
+    return [[address for address in stack if frames_of([address], exact=True)] for stack in stacks]
+
+
+def _pool_instructions(shared_out: list[Trial], others: list[Trial]) -> frozenset[int]:
+    """Of each stack, the innermost that is not the C library's, nor that of a lock which other code takes too."""
+    general = {address for stack in _innermost_frames(others) for address in stack}
+    particular = ([address for address in stack if address not in general] for stack in _innermost_frames(shared_out))
+    return frozenset(stack[0] for stack in particular if stack)
