@@ -6,7 +6,7 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-pytest_plugins = ["pytester", "ortstress.pytest_plugin.stress_options"]
+pytest_plugins = ["cores", "pytester", "ortstress.pytest_plugin.stress_options"]
 
 
 def pytest_addoption(parser):
@@ -25,6 +25,14 @@ def planted_library(tmp_path_factory):
     import planted
 
     return planted.build_library(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture
+def verdict_only(monkeypatch):
+    """A run with no time limit then ends at its verdict, which takes the same calls and schedules at any load."""
+    from ortstress.search import budget
+
+    monkeypatch.setattr(budget, "_OPEN_ENDED_SECONDS", 0.0)
 
 
 @pytest.fixture(scope="session")

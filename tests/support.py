@@ -42,16 +42,6 @@ def cli_json(*words, cwd, **keywords):
     return done.returncode, json.loads(done.stdout)
 
 
-def cli_json_with_enough_time(*words, cwd, **keywords):
-    """A busy machine needs longer for a verdict."""
-    for time in ("2s", "8s", "40s"):
-        shutil.rmtree(cwd / "results", ignore_errors=True)
-        status, document = cli_json(*words, "--time", time, cwd=cwd, **keywords)
-        if all(case["verdict"] != "inconclusive" for case in document["cases"]):
-            break
-    return status, document
-
-
 def save_model(path, graph, opset=17):
     """Save a graph written in ONNX's text syntax."""
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]>\n{graph}'), path)

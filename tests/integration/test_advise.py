@@ -48,6 +48,7 @@ def advise(*words, only, cwd):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has PSS")
+@pytest.mark.needs_overlap
 def test_memory_is_measured_settings_are_proven_and_the_limit_holds(model, tmp_path):
     only = ("shared", "per-thread", "shared-allocator", "ort-initializers-unpacked")
     arguments = ("--time", "4s", "--threads", 4, "--memory-limit", "20MiB", "--shape", f"t0=2,{WIDTH}")
@@ -71,6 +72,7 @@ def test_memory_is_measured_settings_are_proven_and_the_limit_holds(model, tmp_p
         pytest.param("shared-static", {"locked", "per-process"}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.needs_overlap
 def test_an_arrangement_that_races_is_never_recommended(planted_library, tmp_path, subject, safe):
     """The first shows only with mixed shapes, which the timed runs do not have."""
     arguments = (planted.write_model(subject, tmp_path), "--custom-ops", planted_library, "--time", "6s")

@@ -13,17 +13,14 @@ KEEPS_NO_PASSED_INPUT, KEEPS_NOTHING_FOR_ASYNC = "1.19.2", "1.20.0"
 
 
 @pytest.fixture(autouse=True)
-def lenders(tmp_path, monkeypatch):
+def lenders(tmp_path, monkeypatch, verdict_only):
     shutil.copy(PLANTED_WRAPPERS.with_name("lenders.py"), tmp_path)
     save_model(tmp_path / "echo.onnx", "g (float[n,64] x) => (float[n,64] y, float[n,64] x) { y = Softmax(x) }")
     monkeypatch.chdir(tmp_path)
 
 
 def hunt(target, release):
-    for time in (2, 10, 40):  # A busy machine needs longer for a verdict.
-        (case,) = ortstress.run(target, ort=release, time=time, seed=1, workarounds=False).cases
-        if case.verdict != "inconclusive":
-            break
+    (case,) = ortstress.run(target, ort=release, seed=1, workarounds=False).cases
     return case
 
 

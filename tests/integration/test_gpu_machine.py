@@ -14,7 +14,7 @@ from fake_gpu import LIBRARIES
 from ortstress.config.scenarios import select_scenarios
 from ortstress.runtime.cuda_libraries import with_cuda_libraries
 from ortstress.runtime.machine import nvidia_gpus
-from support import ROOT, cli, cli_json, cli_json_with_enough_time
+from support import ROOT, cli, cli_json
 
 CUDA = "CUDAExecutionProvider"
 ON_GPU = [one.name for one in select_scenarios(()) if one.on_gpu and one.name != "multi-gpu"]
@@ -34,8 +34,7 @@ def run(fake_gpu, tmp_path):
             "cuda",
             "--python",
             fake_gpu.python,
-            "--time",
-            time,
+            *(["--time", time] if time else []),
             "--seed",
             1,
             "--no-workarounds",
@@ -57,7 +56,7 @@ def stress_suite(fake_gpu, tmp_path, *words, **switches):
 @pytest.mark.skipif(bool(nvidia_gpus()[0]), reason="needs a machine without a GPU")
 def test_the_gpu_wheel_without_a_driver_runs_the_cpu_and_names_what_cuda_lacks(fake_gpu, tmp_path):
     common = ("matmul", "--python", fake_gpu.python, "--scenario", "values")
-    assert cli_json_with_enough_time("run", *common, cwd=tmp_path)[0] == 0
+    assert cli_json("run", *common, cwd=tmp_path)[0] == 0
     refused = cli("run", *common, "--ep", "cuda", cwd=tmp_path)
     assert refused.returncode == 2
     assert "cannot load libcu" in refused.stderr
@@ -120,8 +119,7 @@ def test_running_out_of_device_memory_is_no_race(run):
 )
 def test_rounding_that_the_golden_runs_missed_is_no_race(run, noise):
     scenarios = ["values", "shapes", "per-thread"]
-    cases = (run("matmul", scenarios=scenarios, time=time, echo=1, **noise)[1]["cases"][0] for time in ("4s", "30s"))
-    case = next(one for one in cases if one["verdict"] != "inconclusive")
+    (case,) = run("matmul", scenarios=scenarios, time=None, echo=1, **noise)[1]["cases"]
     assert (case["verdict"], list(case["noise"])) == ("clean", ["y"])
 
 

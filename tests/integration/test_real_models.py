@@ -1,7 +1,6 @@
 """Real models, as a user would run them. Set REAL_MODELS to a folder to keep them somewhere else."""
 
 import os
-import re
 import subprocess
 import time
 from pathlib import Path
@@ -19,9 +18,6 @@ from support import ortstress_command
 
 pytestmark = pytest.mark.slow
 
-#: On two cores, their calls are so slow that a verdict takes minutes.
-SLOW_CALLS = ("kokoro", "whisper-encoder")
-
 
 @pytest.fixture(scope="module")
 def models(pytestconfig):
@@ -31,11 +27,8 @@ def models(pytestconfig):
 @pytest.mark.parametrize("name", real_models.MODELS)
 def test_a_real_model_needs_no_flags(name, models, tmp_path):
     model = real_models.fetch(name, models)
-    (case,) = ortstress.run(model, time=30, seed=1, out=tmp_path).cases
-    advised = re.search(r"give this case about --time (\d+)s", case.reason)
-    if advised and name not in SLOW_CALLS:
-        (case,) = ortstress.run(model, time=int(advised[1]), seed=1, out=tmp_path).cases
-    assert case.verdict == "clean" or (name in SLOW_CALLS and advised), case.reason
+    (case,) = ortstress.run(model, seed=1, out=tmp_path).cases
+    assert case.verdict == "clean", case.reason
     assert any("random" in note for note in case.notes) == real_models.MODELS[name].has_random_operators
 
 

@@ -17,7 +17,6 @@ from ortstress.worker.native import building
 from support import (
     cli,
     cli_json,
-    cli_json_with_enough_time,
     defect,
     heed_ctrl_c,
     needs_interleaver,
@@ -36,8 +35,9 @@ TWO_OUTPUTS = """two (float[n,64] x, float[n,64] z) => (float[n,n] y, float[n,64
 }"""
 
 
+@pytest.mark.needs_overlap
 def test_a_clean_run_prints_one_document_and_stores_it(tmp_path):
-    status, document = cli_json_with_enough_time("run", "matmul", "--seed", 5, "--scenario", "values", cwd=tmp_path)
+    status, document = cli_json("run", "matmul", "--seed", 5, "--scenario", "values", cwd=tmp_path)
     (case,) = document["cases"]
     assert (status, document["format"], document["seed"]) == (0, 1, 5)
     assert (case["name"], case["ep"], case["verdict"]) == ("matmul", "cpu", "clean")

@@ -11,7 +11,7 @@ import ortstress
 import planted
 from support import ROOT, cli, cli_json, needs_interleaver, save_model
 
-QUICK = {"time": 0.3, "scenario": "interleave", "seed": 1}
+QUICK = {"scenario": "interleave", "seed": 1}
 ROWS = [np.full((8, 64), number, np.float32) for number in (0.25, 0.5, 1)]
 
 

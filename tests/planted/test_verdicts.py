@@ -53,20 +53,20 @@ SLOW += ("hangs-eventually", "drained-by-rejections", "released-workspace", "one
 SLOW += ("parallel-packing",)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name.removesuffix("-twin") in SLOW)) for name in HAMMERED]
-)
-def test_each_subject_gets_its_verdict(judged, name):
+def marks_of(name):
+    is_slow, is_clean = name.removesuffix("-twin") in SLOW, planted.SUBJECTS[name].verdict == "clean"
+    return [pytest.mark.slow] * is_slow + [pytest.mark.needs_overlap] * is_clean
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in HAMMERED])
+def test_each_subject_gets_its_verdict(judged, verdict_only, name):
     subject, scenario = planted.SUBJECTS[name], SCENARIOS.get(name.removesuffix("-twin"), "values")
     if name == "sleeps-under-a-lock":  # No two of its calls overlap, so the hammer alone proves nothing.
         subject = replace(subject, verdict="inconclusive")
     if name == "lazy-static-twin":  # Enough first calls would take hundreds of processes.
         subject = replace(subject, verdict="inconclusive")
-    # A hunt ends at its finding, so only the correct subjects use up their time: as little as gives a verdict.
-    for seconds in (60,) if subject.symptoms else (0.7, 5, 25):
-        case = judged(name, scenario=scenario, time=seconds)
-        if case.verdict == subject.verdict or "overlap" not in case.reason:
-            break
+    # A hunt ends at its finding, and a correct subject's at its verdict.
+    case = judged(name, scenario=scenario, time=60 if subject.symptoms else 1 if subject.verdict != "clean" else None)
     assert_right(case, subject)
     assert case.calls > 0 or case.finding
     if subject.verdict == "race":
@@ -112,6 +112,4 @@ UNAIDED = ("shared-descriptor", "intra-op", "sticky-fault")
     "name", [pytest.param(name, marks=[] if name in UNAIDED else pytest.mark.slow) for name in planted.SUBJECTS]
 )
 def test_each_subject_gets_its_verdict_with_no_hint(judged, name):
-    # One shows in a session of ten, and the other's calls take 30 ms, so 20 s do not go far into the rarer scenarios.
-    seconds = 60 if name in ("parallel-packing", "rarely-broken") else 20
-    assert_right(judged(name, time=seconds), planted.SUBJECTS[name])
+    assert_right(judged(name), planted.SUBJECTS[name])
