@@ -51,6 +51,8 @@ def run(
     seed: int | None = None,
     scenario: str | Sequence[str] | None = None,
     inputs: PathText | Iterable[Any] | Callable[[], Iterable[Any]] | None = None,
+    compare: PathText | Callable[[Any, Any], object] | None = None,
+    allow_remote: bool | None = None,
     save_inputs: PathText | None = None,
     shape: Pairs | None = None,
     in_place: Pairs | None = None,
@@ -64,7 +66,8 @@ def run(
 ) -> RunResult:
     """Hunt for races in ``targets``: models as files, bytes or protos, or names and globs of the catalogue.
 
-    A target may also be ``"app.py:make"``, or that function or class itself.
+    A target may also be ``"app.py:make"``, or that function or class itself; a web app, as
+    ``"main.py:app"``; or the URL of a running service.
     No target and no ``op`` means the core set.
 
     Each keyword is the flag of ``ortstress run`` with the same name, and None is its default.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import onnx
 
 from ortstress.cases.graphs.walk import all_tensors
+from ortstress.config.functions import word_for
 from ortstress.errors import SetupError
 
 Model = str | os.PathLike[str] | bytes | onnx.ModelProto | Callable[[], Callable[..., Any]]
@@ -29,7 +29,7 @@ def _word(target: object, file: Path) -> str:
     if isinstance(target, str | os.PathLike):
         return os.fsdecode(target)
     if callable(target):
-        return _function_word(target)
+        return word_for(target)
     if isinstance(target, onnx.ModelProto):
         if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in all_tensors(target)):
             raise SetupError("This ModelProto keeps its weights in other files. Give the path of the model instead.")
@@ -43,15 +43,3 @@ def _word(target: object, file: Path) -> str:
         )
     file.write_bytes(target)
     return str(file)
-
-
-def _function_word(make: object) -> str:
-    """A worker is another process, and finds the function by its name."""
-    name, module = getattr(make, "__qualname__", "<an object>"), sys.modules.get(getattr(make, "__module__", ""))
-    file = getattr(module, "__file__", None)
-    if "<" in name or module is None or not file:
-        raise SetupError(
-            f"A worker cannot import {name}. Give a function or class at the top level of a file, which takes no "
-            "arguments and returns what your threads call."
-        )
-    return f"{module.__name__ if 'site-packages' in file else file}:{name}"

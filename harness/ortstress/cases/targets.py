@@ -12,11 +12,12 @@ from pathlib import Path
 import ortstress_models
 from ortstress.cases.custom_ops import check_custom_ops
 from ortstress.cases.inputs.dimensions import parse_ranges
+from ortstress.config.addresses import checked_address, is_a_url
 from ortstress.config.functions import named_function
 from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.wrappers import Function
+from ortstress.protocol.wrappers import Address, Function
 from ortstress_models.kernels.cases import KernelCase
 from ortstress_models.kernels.registry import Registry
 
@@ -32,11 +33,15 @@ class KernelSource:
 @dataclass(frozen=True)
 class Target:
     name: str
-    #: A model file, an entry of the catalogue, some kernels of an operator, or what makes a wrapper.
-    source: Path | ortstress_models.Entry | KernelSource | Function
+    #: A model file, an entry of the catalogue, some kernels of an operator, what makes a wrapper, or a URL.
+    source: Path | ortstress_models.Entry | KernelSource | Function | Address
     settings: Settings
     #: It was not named, but came with the core set, which differs between providers.
     of_core_set: bool = False
+
+    @property
+    def is_a_wrapper(self) -> bool:
+        return isinstance(self.source, Function | Address)
 
     @property
     def stands_for(self) -> str | None:
@@ -70,12 +75,14 @@ def resolve_targets(asked: Sequence[tuple[str | os.PathLike[str], Settings]], de
 
 
 def _identity(target: Target) -> object:
-    if isinstance(target.source, Function):
+    if target.is_a_wrapper:
         return target.source
     return target.source.absolute() if isinstance(target.source, Path) else target.name
 
 
 def _resolve(word: str, settings: Settings) -> list[Target]:
+    if is_a_url(word):
+        return [Target(word, checked_address(word, allow_remote=settings.allow_remote), settings)]
     path = Path(word)
     if os.path.isfile(word):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
         if path.suffix.lower() == ".py":
@@ -113,10 +120,12 @@ def _file_name(path: Path) -> str:
 
 def _check_model_settings(targets: Sequence[Target], default: Settings) -> None:
     no_file = not any(isinstance(target.source, Path) for target in targets)
-    no_wrapper = not any(isinstance(target.source, Function) for target in targets)
+    no_wrapper = not any(target.is_a_wrapper for target in targets)
     for settings in {id(target.settings): target.settings for target in targets}.values() or [default]:
         if no_file and ((settings.inputs is not None and no_wrapper) or settings.shape or settings.in_place):
             raise SetupError("--inputs, --shape and --in-place describe a model file. Name one, or leave them out.")
+        if settings.compare and no_wrapper:
+            raise SetupError("--compare is for your own code or service. A model's outputs must match bit for bit.")
         if settings.inputs is not None and settings.shape:
             raise SetupError("--inputs and --shape both set the shapes. Give one: samples keep their own.")
         for name, text in settings.shape.items():

@@ -17,12 +17,15 @@ import numpy as np
 from ortstress.cases.graphs.files import read_model
 from ortstress.cases.graphs.randomness import find_randomness, random_operators_in_ort_format
 from ortstress.cases.inputs.readers import DEFAULT_FUNCTIONS, natural_order, read_samples
+from ortstress.cases.inputs.requests import read_requests
 from ortstress.config.functions import named_function
+from ortstress.config.settings import Settings
 from ortstress.errors import SetupError
 from ortstress.protocol.replies import Port, Refused, Signature
 from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply
 from ortstress.protocol.wrappers import (
     MAX_SAMPLES,
+    Address,
     CollectSamples,
     Function,
     Opened,
@@ -41,13 +44,16 @@ _FOREIGN_FRAME = re.compile(
 _STAND_IN = "input"
 
 
-def open_wrapper(workers: WorkerPool, make: Function, inputs: Any) -> tuple[Wrapper, int]:
-    """The wrapper, and how many samples were given."""
+def open_wrapper(workers: WorkerPool, make: Function | Address, settings: Settings) -> tuple[Wrapper, Opened, int]:
+    """And how many samples were given."""
+    compare = named_function(settings.compare) if settings.compare else None
+    if compare and compare.is_in_a_file and not Path(compare.source).is_file():
+        raise SetupError(f"--compare {settings.compare}: there is no such file. Check the path.")
     # A test suite finds its modules through entries that pytest has added, which another interpreter must not get.
     search_path = tuple(filter(None, sys.path)) if workers.runtime.python == Path(sys.executable) else ()
-    wrapper = Wrapper(make, str(Path.cwd()), search_path, str(workers.new_folder()))
+    wrapper = Wrapper(make, str(Path.cwd()), search_path, str(workers.new_folder()), compare)
     opened = ask_of_users_code(workers, OpenWrapper(wrapper))
-    return wrapper, ask_of_users_code(workers, _request_for_samples(wrapper, opened, inputs))
+    return wrapper, opened, ask_of_users_code(workers, _request_for_samples(wrapper, opened, settings.inputs))
 
 
 def ask_of_users_code(workers: WorkerPool, request: WrapperRequest[Reply | Refused]) -> Reply:
@@ -87,11 +93,17 @@ def random_outputs(model: Path) -> tuple[str, ...] | None:
 
 
 def _request_for_samples(wrapper: Wrapper, opened: Opened, inputs: Any) -> CollectSamples:
-    if inputs is None and opened.has_samples:
+    if inputs is None and opened.has_samples and isinstance(wrapper.make, Function):
         return CollectSamples(wrapper, (replace(wrapper.make, name="samples"),))
+    if inputs is None and opened.is_a_service:
+        raise SetupError(
+            "Nothing says which requests to send. Give --inputs requests.json or --inputs FILE.py:FUNCTION, with "
+            'requests such as {"method": "POST", "url": "/predict", "json": [1, 2]}.'
+        )
     if inputs is None and opened.parameters == ():
         return CollectSamples(wrapper, given=(pickle.dumps(()),))
     if inputs is None:
+        assert isinstance(wrapper.make, Function)
         raise SetupError(
             f"Nothing says what to send to the callable. Add a function `samples` beside {wrapper.make.name} that "
             "yields each call's arguments, or give --inputs."
@@ -109,7 +121,8 @@ def _request_for_samples(wrapper: Wrapper, opened: Opened, inputs: Any) -> Colle
         return CollectSamples(
             wrapper, tuple(Function(str(path.absolute()), one) for one in ("samples", *DEFAULT_FUNCTIONS))
         )
-    return CollectSamples(wrapper, given=_pickled(_from_files(path, opened.parameters)))
+    samples = read_requests(path) if opened.is_a_service else _from_files(path, opened.parameters)
+    return CollectSamples(wrapper, given=_pickled(samples))
 
 
 def _pickled(samples: Iterable[Any]) -> tuple[bytes, ...]:

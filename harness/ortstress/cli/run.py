@@ -19,7 +19,8 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="[TARGET]...",
-            help="Model files, catalogue names and globs, or your own code as app.py:make. [default: the core set]",
+            help="Model files, catalogue names and globs, your own code as app.py:make, a web app as main.py:app, "
+            "or a URL. [default: the core set]",
         ),
     ] = None,
     op: flags.Op = None,
@@ -46,6 +47,13 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="Run only this scenario; repeatable.")
     ] = None,
     inputs: flags.Inputs = None,
+    compare: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:FUNCTION", help="Your own test of two results: same(expected, got) -> bool."),
+    ] = None,
+    allow_remote: Annotated[
+        bool | None, typer.Option("--allow-remote", help="Let a URL be other than loopback. The test sends it load.")
+    ] = None,
     save_inputs: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the feeds that the models were sent, for --inputs.")
     ] = None,

@@ -20,6 +20,8 @@ def command_for(targets: Sequence[str], settings: Settings, *, without: Collecti
             continue
         if name == "time":  # Only one that was given is a deadline.
             words += [flag, f"{value:g}s"] if name in settings.model_fields_set else []
+        elif isinstance(value, bool):
+            words += [flag] * value
         elif isinstance(value, dict):
             words += [word for key, text in value.items() for word in (flag, f"{key}={text}")] * (name != "inputs")
         elif isinstance(value, tuple) and name != "inputs":

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from pathlib import Path
 
+from ortstress.errors import SetupError
 from ortstress.protocol.wrappers import Function
 
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>[\w.]+)|(?P<module>[\w.]{2,}):(?P<in_module>[\w.]+)", re.IGNORECASE)
@@ -18,6 +20,21 @@ def named_function(word: str) -> Function | None:
     if found["file"]:
         return Function(str(Path(found["file"]).absolute()), found["name"])
     return Function(found["module"], found["in_module"])
+
+
+def word_for(function: object) -> str:
+    """A worker is another process, and finds the function by its name."""
+    name, module = (
+        getattr(function, "__qualname__", "<an object>"),
+        sys.modules.get(getattr(function, "__module__", "")),
+    )
+    file = getattr(module, "__file__", None)
+    if "<" in name or module is None or not file:
+        raise SetupError(
+            f"A worker cannot import {name}. Give a function or class at the top level of a file, or a name such as "
+            '"main.py:app".'
+        )
+    return f"{module.__name__ if 'site-packages' in file else file}:{name}"
 
 
 def names_a_module(word: str, folder: Path) -> bool:

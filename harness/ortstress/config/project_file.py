@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import ortstress_models
+from ortstress.config.addresses import is_a_url
 from ortstress.config.functions import names_a_module
 from ortstress.config.settings import Settings, check_settings
 from ortstress.errors import SetupError
 from ortstress.wording import printable
 
-_PATHS = ("inputs", "custom_ops", "python", "out", "save_inputs")
+_PATHS = ("inputs", "compare", "custom_ops", "python", "out", "save_inputs")
 _MERGED = ("shape", "in_place", "option", "ep_option")
 #: These describe the project's own models, and mean nothing to those of the catalogue.
-_OF_A_FILE = ("inputs", "shape", "in_place")
+_OF_A_FILE = ("inputs", "compare", "shape", "in_place")
 #: The rest hold for a whole run.
-_PER_TARGET = ("inputs", "custom_ops", "scenario", "threads", *_MERGED)
+_PER_TARGET = ("inputs", "compare", "custom_ops", "scenario", "threads", *_MERGED)
 
 
 def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tuple[list[tuple[str, Settings]], Settings]:
@@ -50,9 +51,8 @@ def combine(words: Sequence[str], flags: Mapping[str, Any], start: Path) -> tupl
         extra = _read(fields, file, source)
         for name in extra.keys() - set(_PER_TARGET):
             raise SetupError(f"{source}{name.replace('_', '-')} holds for the whole run. Move it out of {model}.")
-        word = (
-            model if _in_catalogue(model, file.parent) or _in_a_module(model, file.parent) else str(file.parent / model)
-        )
+        is_a_name = is_a_url(model) or _in_catalogue(model, file.parent) or _in_a_module(model, file.parent)
+        word = model if is_a_name else str(file.parent / model)
         targets.append((word, _layered(fixed, shared, extra, flags) if extra else default_for(word)))
         own[_place(word, start)] = targets[-1][1]
     if words or "op" in flags:
@@ -97,6 +97,8 @@ def _find(start: Path) -> tuple[Path, dict[str, Any]]:
 def _read(table: Mapping[str, Any], file: Path, source: str) -> dict[str, Any]:
     """Checked values, with paths taken from the file's folder."""
     fields = {key.replace("-", "_"): value for key, value in table.items()}
+    if "allow_remote" in fields:  # Whoever runs a checkout must choose to send load to another machine.
+        raise SetupError(f"{source}allow-remote cannot be set in a file. Give --allow-remote to the run.")
     checked = check_settings(fields, source=source)
     values = {name: getattr(checked, name) for name in fields}
     for name in values.keys() & set(_PATHS):
@@ -104,7 +106,7 @@ def _read(table: Mapping[str, Any], file: Path, source: str) -> dict[str, Any]:
             values[name] = tuple(
                 one if names_a_module(str(one), file.parent) else file.parent / one for one in values[name]
             )
-        elif name == "inputs" and _in_a_module(str(values[name]), file.parent):
+        elif name in ("inputs", "compare") and _in_a_module(str(values[name]), file.parent):
             continue
         elif name != "python" or _is_a_path(fields[name], file.parent):  # A bare name is looked up on PATH.
             values[name] = file.parent / str(values[name])

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from ortstress.config.functions import named_function, word_for
 from ortstress.config.shards import parse_shard
 from ortstress.errors import SetupError, did_you_mean
 
@@ -57,6 +58,13 @@ def _samples(value: object) -> object:
     return value
 
 
+def _function(value: object) -> object:
+    word = word_for(value) if callable(value) else os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(word, str) or not named_function(word):
+        raise ValueError("name a function same(expected, got), as in app.py:same")
+    return word
+
+
 def _shard(text: str | None) -> str | None:
     if text is not None:
         parse_shard(text, "--shard")
@@ -84,6 +92,9 @@ class Settings(BaseModel):
     scenario: Names = ()
     #: A path, or from Python the feeds themselves, or a function that yields them.
     inputs: Annotated[Any, BeforeValidator(_samples)] = None
+    #: ``FILE.py:FUNCTION``, or from Python the function itself.
+    compare: Annotated[str | None, BeforeValidator(_function)] = None
+    allow_remote: bool = False
     save_inputs: Path | None = None
     shape: Pairs = {}
     in_place: Pairs = {}

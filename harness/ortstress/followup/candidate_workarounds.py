@@ -63,10 +63,13 @@ def _other_ways_to_call(case: Case, plan: Plan) -> Candidates:
 
 @workarounds_for.register
 def _for_code(experiments: WrapperExperiments, plan: Plan, finding: ScenarioResult) -> Candidates:
-    yield "a lock around each call", _locked(plan)
-    yield "a lock, and a copy of the result made inside it", replace(_locked(plan), copies_result=True)
-    if plan.scenario.sharing == "shared" and not experiments.goldens.disturbance:
-        yield "an object per thread", _per_thread(plan)
+    if experiments.is_a_service:
+        yield "one request at a time", _locked(plan)
+    else:
+        yield "a lock around each call", _locked(plan)
+        yield "a lock, and a copy of the result made inside it", replace(_locked(plan), copies_result=True)
+        if plan.scenario.sharing == "shared" and not experiments.goldens.disturbance:
+            yield "an object per thread", _per_thread(plan)
     if plan.scenario.age != "warm" or (plan.schedule and not plan.schedule.history):
         yield "one call before the threads start", replace(plan, warm_up=True)
 

@@ -31,6 +31,10 @@ def not_run(name: str, *, settled: bool) -> ScenarioResult:
     return ScenarioResult(name, "inconclusive", reason)
 
 
+def unprovable(plan: Plan, golden: GoldenReport) -> ScenarioResult | None:
+    return ScenarioResult(plan.scenario.name, "inconclusive", golden.unseen) if golden.unseen else None
+
+
 def without_failure(
     plan: Plan, runs: Sequence[Evidence], golden: GoldenReport, conditions: Conditions
 ) -> ScenarioResult:

@@ -56,6 +56,38 @@ def on_undecided_rounds(result: ScenarioResult, rounds: int) -> ScenarioResult:
     return replace(result, verdict="inconclusive", reason=reason, excluded_rate=None)
 
 
+def on_near_miss(result: ScenarioResult, near_miss: str) -> ScenarioResult:
+    if not near_miss or result.verdict != "clean":
+        return result
+    reason = f"{near_miss}; a race cannot be ruled out, so say what counts as the same with --compare"
+    return replace(result, verdict="inconclusive", reason=reason, excluded_rate=None)
+
+
+def on_turned_away(result: ScenarioResult, why: str) -> ScenarioResult:
+    """A service that sheds load fails only with concurrency. One that has died fails the control too."""
+    if not why or result.symptom != "error":
+        return result
+    reason = f"under load, {why}; see its log, lift any limit on requests, and have it restarted if it dies"
+    return replace(result, verdict="inconclusive", reason=reason)
+
+
+def on_running_service(result: ScenarioResult) -> ScenarioResult:
+    """Its control comes after the hammer, in the same process."""
+    if result.verdict != "serial-fault" or result.control is None:
+        return result
+    reason = (
+        "it passed the golden runs, failed under load, and then failed with one request at a time too; a race may "
+        "have done lasting damage, or it may fail without one, and a running service cannot be made anew to tell"
+    )
+    return replace(result, verdict="inconclusive", reason=reason)
+
+
+def with_batch_shifts(case: CaseResult, shifts: Mapping[str, float]) -> CaseResult:
+    if not shifts or case.verdict != "clean":
+        return case
+    return replace(case, reason=f"{case.reason}; answers vary with the batch, by up to {max(shifts.values()):.1e}")
+
+
 def with_own_faults(case: CaseResult, tracebacks: Mapping[str, str]) -> CaseResult:
     notes = [f"our own fault, in {doing}. Please report it:\n{traceback}" for doing, traceback in tracebacks.items()]
     return with_gaps(replace(case, notes=(*case.notes, *notes)), [Gap(doing, "own-fault") for doing in tracebacks])

@@ -30,17 +30,26 @@ class Function:
 
 
 @dataclass(frozen=True)
+class Address:
+    """A service that is already running. Each of its "objects" is only another client."""
+
+    url: str
+
+
+@dataclass(frozen=True)
 class Wrapper(SubjectSpec):
     """The subject is the user's callable. In a plan, a session stands for one object from ``make``."""
 
     maker = "ortstress.worker.subjects.code.subject:CodeSubject"
 
-    make: Function
+    make: Function | Address
     #: Where the user's code runs, and where else it finds modules.
     folder: str
     search_path: tuple[str, ...]
     #: Ours, for the files that its workers share.
     scratch: str
+    #: The user's own test of two results.
+    compare: Function | None = None
 
     @property
     def samples_file(self) -> Path:
@@ -72,6 +81,8 @@ class Opened:
     parameters: tuple[str, ...] | None
     #: Its module has a function ``samples``.
     has_samples: bool
+    #: Its samples are web requests.
+    is_a_service: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +124,8 @@ class WrapperGolden:
     disturbance: Failure | None = None
     #: The ways of calling in which it lets an input die that ORT still uses.
     dead_inputs: tuple[CallStyle, ...] = ()
+    #: Of a web service: the samples that it did not answer with a success, and their statuses.
+    refused: tuple[tuple[int, int], ...] = ()
 
     @property
     def stateful(self) -> bool:
@@ -167,6 +180,21 @@ class Notebook:
     undecided_rounds: int = 0
     #: What ortstress was doing inside the user's calls when it raised, and the traceback.
     own_faults: dict[str, str] = field(default_factory=dict)
+    #: The most rows that went to a model at once, where no serial run did the like; and whether some were not known.
+    largest_batch: int = 0
+    has_unread_batch: bool = False
+    #: By a model's output or a part of the result: how far a batch has moved it, as a share of its size.
+    batch_shifts: dict[str, float] = field(default_factory=dict)
+    #: A difference that may be a race, or the doing of a batch or of the load.
+    near_miss: str = ""
+    #: Why a request to a web service got no answer, where that says nothing of races.
+    turned_away: str = ""
+
+    def note_shift(self, name: str, shift: float) -> bool:
+        """Whether it is the largest yet. The dict is replaced, as another thread may be saving it."""
+        if is_largest := shift > self.batch_shifts.get(name, 0.0):
+            self.batch_shifts = {**self.batch_shifts, name: shift}
+        return is_largest
 
     @classmethod
     def of(cls, wrapper: Wrapper) -> Notebook:

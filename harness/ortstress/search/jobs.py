@@ -19,7 +19,6 @@ from ortstress.config.shards import parse_shard
 from ortstress.errors import SetupError
 from ortstress.protocol.plan import CPU, CUDA
 from ortstress.protocol.replies import Installation
-from ortstress.protocol.wrappers import Function
 from ortstress.results.records import CaseResult
 from ortstress.runtime.installation import inspect, located, require_ort, require_provider
 from ortstress.runtime.options import check_provider_options, checked_options
@@ -54,7 +53,7 @@ class Job:
 
 def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target], run: Settings) -> list[Job]:
     """Raises unless the providers start and the options exist. ``run`` holds the settings of the run itself."""
-    wrapper = next((target.name for target in targets if isinstance(target.source, Function)), None)
+    wrapper = next((target.name for target in targets if target.is_a_wrapper), None)
     if wrapper and (simulated := next((one for one in asked if one.is_simulated), None)):
         raise SetupError(
             f"--ep {simulated.name} takes models, and {wrapper} is code. Give the model file that it opens."
@@ -64,7 +63,7 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     every = [*(target.settings for target in targets), *[run] * bool(run.op)]
     distinct = list({id(settings): settings for settings in every}.values())
     first_scenario = select_scenarios(distinct[0].scenario)[0]
-    has_models = run.op or not all(isinstance(target.source, Function) for target in targets)
+    has_models = run.op or not all(target.is_a_wrapper for target in targets)
     has_models = has_models and not all(
         provider.ort_name == CUDA for provider in asked
     )  # Those have their own workers.
@@ -83,7 +82,7 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
     jobs = []
     for provider in providers:
         # A wrapper chooses its own provider, and so is one case.
-        own = [one for one in targets if provider is providers[0] or not isinstance(one.source, Function)]
+        own = [one for one in targets if provider is providers[0] or not one.is_a_wrapper]
         of_operators = operator_targets(require_registry(workers, provider), workers, provider, run) if run.op else []
         named = {one.name: one for one in (*on_provider(own, provider), *of_operators)}
         jobs += [Job(one, provider, workers, installation, options[id(one.settings)]) for one in named.values()]

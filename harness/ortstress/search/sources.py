@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ortstress.cases.graphs.files import read_model
-from ortstress.protocol.wrappers import Function
 from ortstress.results.audience import is_private
 from ortstress.search.jobs import Job
 
@@ -19,7 +18,7 @@ def any_is_private(jobs: Iterable[Job]) -> bool:
 def _has_a_private_source(job: Job) -> bool:
     """Code may read any file, and objects may come from anywhere, so both count as private."""
     source, settings = job.target.source, job.target.settings
-    if isinstance(source, Function):
+    if job.target.is_a_wrapper:
         return True
     if settings.inputs is not None:
         is_a_path = isinstance(settings.inputs, str | os.PathLike)

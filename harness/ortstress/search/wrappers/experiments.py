@@ -18,7 +18,10 @@ from ortstress.judge.wrappers import (
     before_the_hunt,
     may_be_state,
     on_investigated,
+    on_near_miss,
+    on_turned_away,
     on_undecided_rounds,
+    with_batch_shifts,
     with_own_faults,
 )
 from ortstress.protocol.evidence import Difference, Evidence, Failure, GoldenReport
@@ -26,6 +29,7 @@ from ortstress.protocol.plan import Plan, Scenario, SessionSpec
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.wrappers import (
     MAX_SAMPLES,
+    Address,
     Function,
     IsOnlyTiming,
     MakeWrapperGoldenRuns,
@@ -33,7 +37,7 @@ from ortstress.protocol.wrappers import (
     WrapperGolden,
 )
 from ortstress.results.records import CaseResult, ScenarioResult, Suspect
-from ortstress.results.wrapper_notes import advice_on_state, doubts_about
+from ortstress.results.wrapper_notes import advice_on_state, doubts_about, on_batches, on_refusals
 from ortstress.runtime.logs import first_python_frame
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors.asking import evidence_from
@@ -51,10 +55,11 @@ _SECONDS_TO_FIND_STATE = 5.0
 class WrapperExperiments(Experiments):
     ends_at_any_finding = True
 
-    def __init__(self, job: Job, make: Function, seconds: float) -> None:
+    def __init__(self, job: Job, make: Function | Address, seconds: float) -> None:
         super().__init__(job.workers, job.target.settings.seed)
         self._job, self.name, self.conditions = job, job.target.name, Conditions(usable_cores(), under_the_gil=True)
-        self._wrapper, self._given = open_wrapper(job.workers, make, job.target.settings.inputs)
+        self._wrapper, opened, self._given = open_wrapper(job.workers, make, job.target.settings)
+        self.is_a_service = opened.is_a_service
         #: Single numbers that were wrong, and are known to be no timings.
         self._no_timings: set[tuple[str, ...]] = set()
         #: A worker crashed or hung while a destroyed session still had a callback of ``run_async`` to finish.
@@ -70,7 +75,7 @@ class WrapperExperiments(Experiments):
         self.closing_seconds, self._saved = _SESSIONS_SHARE * seconds * bool(sessions), self._saved_inputs()
 
     def scenarios(self, names: Sequence[str]) -> list[Scenario]:
-        return wrapper_scenarios(names, self.goldens)
+        return wrapper_scenarios(names, self.goldens, is_a_service=self.is_a_service)
 
     def deciding(self) -> Collection[str]:
         return "values", "streams"
@@ -126,8 +131,10 @@ class WrapperExperiments(Experiments):
 
     def weighed(self, plan: Plan, result: ScenarioResult, runs: Sequence[Evidence]) -> ScenarioResult:
         puts_in_order = self.goldens.stateful and plan.scenario.sharing == "shared" and not result.switch_points
-        undecided = self.notebook.undecided_rounds if puts_in_order else 0
-        return on_undecided_rounds(on_investigated(plan, result, runs), undecided)
+        notebook = self.notebook
+        undecided = notebook.undecided_rounds if puts_in_order else 0
+        result = on_undecided_rounds(on_investigated(plan, result, runs), undecided)
+        return on_turned_away(on_near_miss(result, notebook.near_miss), notebook.turned_away)
 
     def _was_only_timing(self) -> bool:
         """Whether the first wrong answer of the last run is right after all. Its timings are left out from now on."""
@@ -156,13 +163,13 @@ class WrapperExperiments(Experiments):
         misuse = [Suspect(place, f"misuse: {what}") for what, place in notebook.misuse.items()]
         misused = (f"{one.reason} ({one.location})" for one in misuse if case.finding)
         return replace(
-            case,
+            with_batch_shifts(case, notebook.batch_shifts),
             stateful=self.goldens.stateful,
             noise=notebook.noise,
             left_out=tuple(sorted(notebook.left_out)),
             suspects=() if case.finding else (*case.suspects, *misuse),
             location=case.location or (misuse[0].location if misuse and case.finding else None),
-            notes=(*self._saved, *misused, *self._notes(), *doubts_about(case)),
+            notes=(*self._saved, *misused, *self._notes(), *doubts_about(case, is_a_service=self.is_a_service)),
         )
 
     def concluded(self, case: CaseResult, follow_up: FollowUp) -> CaseResult:
@@ -192,6 +199,9 @@ class WrapperExperiments(Experiments):
         golden, settings, notes = self.goldens, self._job.target.settings, []
         if golden.stateful:
             notes.append(advice_on_state(golden))
+        notes += [*on_batches(self.notebook), *on_refusals(golden)]
+        if settings.compare:
+            notes.append(f"results that differed were judged by {Path(settings.compare).name}")
         random = self.notebook.random_outputs
         for name in dict.fromkeys(one.name for one in golden.sessions if one.spec.model in random):
             notes.append(f"{name} has a random operator, so a feed that came again was given the same draw")

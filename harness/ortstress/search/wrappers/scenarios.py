@@ -17,15 +17,17 @@ _STREAMS = (
 )
 
 
-def wrapper_scenarios(names: Sequence[str], golden: WrapperGolden) -> list[Scenario]:
+def wrapper_scenarios(names: Sequence[str], golden: WrapperGolden, *, is_a_service: bool) -> list[Scenario]:
     for name in names:
         if name not in (*_SHARED, _OWN_OBJECTS):
             raise SetupError(
                 f"--scenario {name} is for models. Your own code takes interleave, values, cold and per-thread."
             )
+    if is_a_service and _OWN_OBJECTS in names:
+        raise SetupError("--scenario per-thread does not apply to a web app, which all requests share. Leave it out.")
     chosen = [name for name in _SHARED if name in names or not names]
     if golden.stateful and "values" in chosen and "cold" in chosen:
         chosen.remove("cold")  # Each of its rounds begins with a fresh object anyway.
     # Where one object per stream is our advice, it is tested too.
-    has_streams = _OWN_OBJECTS in names or (not names and golden.stateful and not golden.disturbance)
+    has_streams = _OWN_OBJECTS in names or (not names and golden.stateful and not (golden.disturbance or is_a_service))
     return [*(SCENARIOS[name] for name in chosen), *(_STREAMS if has_streams else ())]

@@ -41,7 +41,14 @@ def hunt_alone(
         return unsupported_case(recorded.name, provider.name, "it took no feed that could be recorded")
     scenarios = (*_SCENARIOS, *["async"] * recorded.runs_async, *dead_inputs)
     changes = {"inputs": Path(recorded.feeds), "option": spec.options, "ep_option": spec.provider_options}
-    plain: dict[str, object] = {"shape": {}, "in_place": {}, "op": (), "shard": None, "save_inputs": None}
+    plain: dict[str, object] = {
+        "shape": {},
+        "in_place": {},
+        "op": (),
+        "shard": None,
+        "save_inputs": None,
+        "compare": None,
+    }
     settings = own.model_copy(update={**changes, **plain, "custom_ops": libraries, "scenario": scenarios})
     unasked = {one.resolve() for one in libraries} - {one.resolve() for one in own.custom_ops}
 

@@ -11,6 +11,7 @@ from ortstress.protocol.vitals import UNKNOWN_PATIENCE
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.subjects.code import samples
 from ortstress.worker.subjects.code.golden import make_golden_runs
+from ortstress.worker.subjects.code.web.exchange import Service
 from ortstress.worker.subjects.code.workspace import workspace_for
 
 #: The object that was made to learn its parameters, until the samples have been checked against it.
@@ -21,8 +22,9 @@ def answer(request: asked.WrapperRequest[Any], heartbeat: Heartbeat) -> object:
     workspace = workspace_for(request.wrapper, heartbeat)
     if isinstance(request, asked.OpenWrapper):
         _opened[:] = workspace.fresh_objects(1)
-        has_samples = workspace.code.find(replace(request.wrapper.make, name="samples")) is not None
-        return asked.Opened(samples.required_parameters(_opened[0]), has_samples)
+        make = request.wrapper.make
+        has_samples = isinstance(make, asked.Function) and bool(workspace.code.find(replace(make, name="samples")))
+        return asked.Opened(samples.required_parameters(_opened[0]), has_samples, isinstance(_opened[0], Service))
     if isinstance(request, asked.CollectSamples):
         return samples.collect(request, workspace.code, _opened.pop())
     if isinstance(request, asked.MakeWrapperGoldenRuns):

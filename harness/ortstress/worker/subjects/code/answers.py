@@ -10,7 +10,7 @@ import inspect
 import re
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Future
 from pathlib import PurePath
 from typing import Any
@@ -137,12 +137,16 @@ def family_of(path: str) -> str:
 
 
 class Comparer:
-    def __init__(self, notebook: Notebook, *, on_a_device: bool) -> None:
-        self._notebook, self._on_a_device = notebook, on_a_device
+    def __init__(
+        self, notebook: Notebook, excuses: Callable[[Answer, Answer, list[str]], bool], *, on_a_device: bool
+    ) -> None:
+        """``excuses`` has the last word on two answers that differ in the parts named."""
+        self._notebook, self._excuses, self._on_a_device = notebook, excuses, on_a_device
 
     def wrong_parts(self, expected: Answer, seen: Answer) -> list[str]:
         paths = dict.fromkeys([*expected, *seen]) if expected.keys() != seen.keys() else expected
-        return [path for path in paths if not self._agrees(path, expected.get(path), seen.get(path))]
+        wrong = [path for path in paths if not self._agrees(path, expected.get(path), seen.get(path))]
+        return [] if wrong and self._excuses(expected, seen, wrong) else wrong
 
     def learn_from(self, first: Answer, second: Answer) -> None:
         """Two serial runs that nothing should tell apart."""

@@ -10,12 +10,14 @@ from typing import Any
 
 from ortstress.protocol.evidence import Failure, GoldenReport
 from ortstress.protocol.plan import CPU, CallStyle
+from ortstress.protocol.replies import UsersError
 from ortstress.protocol.requests import PICKLE_PROTOCOL
-from ortstress.protocol.wrappers import WrapperGolden
+from ortstress.protocol.wrappers import Address, WrapperGolden
 from ortstress.worker.engine.golden import GoldenFailureError, Sender, SerialRuns, random_orders
 from ortstress.worker.ort.hooks import listening
 from ortstress.worker.subjects.code.answers import UNREADABLE, Answer, family_of
 from ortstress.worker.subjects.code.lifetimes import InputWatch
+from ortstress.worker.subjects.code.web import statuses
 from ortstress.worker.subjects.code.workspace import Golden, Workspace, raised
 
 #: A stream goes over the samples again and again while that is quick, as state may show only after some calls.
@@ -37,13 +39,26 @@ def make_golden_runs(workspace: Workspace, seconds: float, searching_seconds: fl
         failure = None
     except GoldenFailureError as failed:
         failure = failed.failure
+    if failure and workspace.notebook.turned_away:
+        raise UsersError(
+            f"With one request at a time, {workspace.notebook.turned_away}. Check that it is running and ready, and "
+            "lift any limit on the rate of requests."
+        )
     golden = workspace.golden
+    workspace.allow_for_batches()
     golden.slowest_call, golden.make_seconds = runs.serial.timing.slowest_call, runs.serial.timing.load_seconds
     golden.drawn = workspace.draws.drawn
     workspace.wrapper.golden_file.write_bytes(pickle.dumps(golden, PICKLE_PROTOCOL))
     workspace.save_notebook()
     answers = [answer for _, answer in golden.streams[0]] if golden.streams else []
     unseen = _unreadable(answers) or (_mostly_left_out(answers[0], workspace.notebook.left_out) if answers else "")
+    refused = statuses.refused(answers[: golden.samples]) if workspace.is_a_service else {}
+    if refused and len(refused) == golden.samples:
+        unseen = statuses.none_accepted(answers[0])
+    elif golden.stateful and isinstance(workspace.wrapper.make, Address):
+        unseen = f"{runs.history_parts[0]} depends on earlier requests, and a running service cannot be made anew"
+    # A refusal often quotes its request, and so depends on the input although no model has run.
+    answers = [answer for at, answer in enumerate(answers) if at % golden.samples not in refused]
     report = GoldenReport(
         runs.serial.calls,
         failure,
@@ -54,7 +69,14 @@ def make_golden_runs(workspace: Workspace, seconds: float, searching_seconds: fl
     )
     sessions, dead_inputs = tuple(workspace.notebook.sessions.values()), tuple(sorted(runs.dead_inputs))
     return WrapperGolden(
-        report, golden.samples, runs.history_parts, runs.state, sessions, runs.disturbance, dead_inputs
+        report,
+        golden.samples,
+        runs.history_parts,
+        runs.state,
+        sessions,
+        runs.disturbance,
+        dead_inputs,
+        tuple(refused.items()),
     )
 
 
@@ -84,6 +106,8 @@ class _GoldenRuns:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._golden = workspace.golden = Golden()
+        workspace.allow_for_batches()
+        workspace.batches.start_from(self._golden.model_runs, is_learning=True)
         workspace.draws.drawn, workspace.draws.keeps_new_draws = {}, True
         self.inputs = InputWatch()
         self.dead_inputs: set[CallStyle] = set()
@@ -95,6 +119,9 @@ class _GoldenRuns:
     def make(self, seconds: float, searching_seconds: float) -> None:
         workspace, golden = self._workspace, self._golden
         forward = self._first_stream(seconds)
+        if workspace.own_test:
+            for _, answer in forward[: golden.samples]:
+                workspace.own_test.check(answer)
         golden.on_a_device = any(one.spec.provider != CPU for one in workspace.notebook.sessions.values())
         order = [sample for sample, _ in forward]
         golden.streams = [forward]

@@ -16,8 +16,9 @@ from typing import Any
 
 from ortstress.protocol.replies import UsersError
 from ortstress.protocol.schedules import Frame
-from ortstress.protocol.wrappers import Function, Wrapper
+from ortstress.protocol.wrappers import Address, Function, Wrapper
 from ortstress.worker.scheduling.python.places import OUR_FOLDER, STANDARD_FOLDER, is_installed
+from ortstress.worker.subjects.code.web.apps import kind_of_app
 
 
 def users_traceback(error: BaseException) -> str:
@@ -50,20 +51,21 @@ def as_the_users_error(what: str) -> Iterator[None]:
 
 class UsersCode:
     def __init__(self, wrapper: Wrapper) -> None:
-        self._wrapper = wrapper
+        #: None for a running service, of which only the samples and the test of results may be code.
+        self._make = None if isinstance(wrapper.make, Address) else wrapper.make
         os.chdir(wrapper.folder)
-        sys.argv = [wrapper.make.source]
+        sys.argv = [self._make.source if self._make else ""]
         sys.path[:] = dict.fromkeys([wrapper.folder, *sys.path, *wrapper.search_path])
         self._older_modules = set(sys.modules)
         self._can_import_anew = True
-        self.module = self.load(wrapper.make)
+        self.module = self._make and self.load(self._make)
 
     def load(self, function: Function) -> ModuleType:
         with as_the_users_error(f"Importing {function.source}"):
             return _import_file(Path(function.source)) if function.is_in_a_file else _import_module(function.source)
 
-    def find(self, function: Function) -> Callable[[], Any] | None:
-        module = self.module if function.source == self._wrapper.make.source else self.load(function)
+    def find(self, function: Function) -> Callable[..., Any] | None:
+        module = self.module if self._make and function.source == self._make.source else self.load(function)
         found: Any = module
         for name in function.name.split("."):
             found = getattr(found, name, None)
@@ -71,29 +73,28 @@ class UsersCode:
 
     def forget(self) -> None:
         """Import the user's own modules again. Installed libraries keep their state until the worker ends."""
-        if not self._can_import_anew:
+        if not self._can_import_anew or self._make is None:
             return
         own = {name: sys.modules.pop(name) for name in list(filter(self._is_own, list(sys.modules)))}
         try:
-            self.module = self.load(self._wrapper.make)
+            self.module = self.load(self._make)
         except UsersError:  # Some modules can run only once, as when they register a metric or a plugin.
             sys.modules.update(own)
             self._can_import_anew = False
 
-    def make(self) -> Callable[..., Any]:
-        function = self._wrapper.make
+    def make(self, function: Function) -> Callable[..., Any]:
         make = self.find(function)
         if make is None:
             raise UsersError(f"{function.source} has no function or class {function.name}. Check the name.")
         with as_the_users_error(f"{function.name}()"):
-            made = make()
+            made = make if kind_of_app(make) else make()
         if not callable(made):
             raise UsersError(
                 f"{function.name}() returned a {type(made).__name__}, which cannot be called. "
                 "Return what the threads call, such as the method `model.predict`."
             )
         wrapper: Callable[..., Any] = made
-        return wrapper
+        return as_a_service(made) if (as_a_service := kind_of_app(made)) else wrapper
 
     def _is_own(self, name: str) -> bool:
         module = sys.modules[name]

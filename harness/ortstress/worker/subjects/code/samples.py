@@ -14,6 +14,8 @@ from ortstress.protocol.replies import UsersError
 from ortstress.protocol.requests import PICKLE_PROTOCOL
 from ortstress.protocol.wrappers import MAX_SAMPLES, CollectSamples
 from ortstress.worker.subjects.code.loading import UsersCode, as_the_users_error
+from ortstress.worker.subjects.code.web import secrets
+from ortstress.worker.subjects.code.web.exchange import Service
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 #: How many are made from a lone sample, as threads that all send the same would hide a mix-up.
@@ -42,9 +44,13 @@ def collect(request: CollectSamples, code: UsersCode, call: Callable[..., Any]) 
     for number, one in enumerate(stored):
         with as_the_users_error(f"Unpickling sample {number}"):
             arguments = arguments_of(one)
-        _check_fit(call, arguments, number)
+        if isinstance(call, Service):
+            secrets.remember(arguments[1])
+            call.check(pickle.loads(one), number)
+        else:
+            _check_fit(call, arguments, number)
     count = len(stored)
-    if count == 1:
+    if count == 1 and not isinstance(call, Service):
         stored += _derived(stored[0], call)
     request.wrapper.samples_file.write_bytes(pickle.dumps(stored[:MAX_SAMPLES], PICKLE_PROTOCOL))
     return count

@@ -79,9 +79,7 @@ class CodeSubject(Subject):
 
     def _is_right(self, outcome: Outcome) -> bool:
         seen, expected = outcome.seen, outcome.expected
-        return not (
-            isinstance(seen, BaseException) or (expected and self._workspace.comparer.wrong_parts(expected, seen))
-        )
+        return not (isinstance(seen, BaseException) or (expected and self._workspace.wrong_parts(expected, seen)))
 
     def explain(self, number: int, outcome: Any) -> Failure:
         failure = raised(outcome) if isinstance(outcome, BaseException) else self._workspace.failure_of(outcome)

@@ -15,7 +15,7 @@ from typing import Any
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.plan import Plan
-from ortstress.protocol.wrappers import Doubt, Notebook, Wrapper
+from ortstress.protocol.wrappers import Address, Doubt, Notebook, Wrapper
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.ort import hooks as ort_hooks
 from ortstress.worker.ort import own_faults
@@ -24,11 +24,17 @@ from ortstress.worker.scheduling.python.shared_state import SharedState
 from ortstress.worker.scheduling.python.tracing import SlowTracer, Tracer, Watcher
 from ortstress.worker.subjects.code import draws
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
+from ortstress.worker.subjects.code.batches import Batches, SerialRuns
+from ortstress.worker.subjects.code.leeway import Leeway
 from ortstress.worker.subjects.code.lifetimes import CallbackWatch
 from ortstress.worker.subjects.code.loading import UsersCode, raised_at, users_traceback
 from ortstress.worker.subjects.code.misuse import MisuseWatch
+from ortstress.worker.subjects.code.own_test import OwnTest, with_result
 from ortstress.worker.subjects.code.recording import Recorder
 from ortstress.worker.subjects.code.samples import arguments_of
+from ortstress.worker.subjects.code.web import secrets
+from ortstress.worker.subjects.code.web.exchange import Service, TurnedAwayError
+from ortstress.worker.subjects.code.web.running import RunningService
 
 #: The slow call that tells a timing from a wrong number may take this long.
 _SLOW_CALL_SECONDS = 1.0
@@ -48,6 +54,7 @@ class Golden:
     slowest_call: float = 0.0
     make_seconds: float = 0.0
     drawn: draws.Drawn = field(default_factory=dict)
+    model_runs: SerialRuns = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +75,15 @@ class Workspace:
         self.recorder = Recorder(Path(wrapper.scratch), self.notebook, self.save_notebook)
         self.misuse = MisuseWatch(self.notebook, self.save_notebook)
         self.draws, self._callbacks = draws.Draws(self._random_outputs_of), CallbackWatch(self._note_orphans)
+        self.batches = Batches(self.notebook, self.save_notebook, self.recorder.model_of)
         own_faults.witnesses[:] = [self._note_own_fault]
         ort_hooks.install()
-        ort_hooks.listeners[:] = [self.recorder, self.misuse, self.draws, self._callbacks]
+        ort_hooks.listeners[:] = [self.recorder, self.misuse, self.draws, self.batches, self._callbacks]
         self.code = UsersCode(wrapper)
         self.golden = pickle.loads(wrapper.golden_file.read_bytes()) if wrapper.golden_file.exists() else Golden()
+        self.own_test = OwnTest(self.code, wrapper.compare) if wrapper.compare else None
+        self._leeway: Leeway | None = None
+        self.allow_for_batches()
         self.forget_new_draws()
         #: The paths of what calls have been seen to write.
         self._written: set[str] = set()
@@ -83,11 +94,35 @@ class Workspace:
     @functools.cached_property
     def samples(self) -> list[bytes]:
         stored: list[bytes] = pickle.loads(self.wrapper.samples_file.read_bytes())
+        for one in stored if self.is_a_service else ():
+            secrets.remember(pickle.loads(one))
         return stored
 
     @property
+    def is_a_service(self) -> bool:
+        return any(isinstance(one, Service) for one in self._newest)
+
+    @property
     def comparer(self) -> Comparer:
-        return Comparer(self.notebook, on_a_device=self.golden.on_a_device)
+        return Comparer(self.notebook, self._excuses, on_a_device=self.golden.on_a_device)
+
+    def _excuses(self, expected: Answer, seen: Answer, wrong: list[str]) -> bool:
+        return self.own_test is not None and self.own_test.accepts(expected, seen)
+
+    def allow_for_batches(self) -> None:
+        """From the golden runs as they stand. The user's own test gets the results as they are."""
+        golden, self._leeway = self.golden, None
+        applies = bool(golden.streams) and not (golden.stateful or self.own_test)
+        self.batches.start_from(golden.model_runs if applies else {}, is_learning=False)
+        if applies:
+            right, is_running = [answer for _, answer in golden.streams[0]], isinstance(self.wrapper.make, Address)
+            self._leeway = Leeway(self.notebook, self.save_notebook, right, is_out_of_sight=is_running)
+
+    def wrong_parts(self, expected: Answer, seen: Answer) -> list[str]:
+        """Of a call that may have met others."""
+        wrong, leeway = self.comparer.wrong_parts(expected, seen), self._leeway
+        is_excused = wrong and leeway and leeway.excuses(expected, seen, wrong, on_a_device=self.golden.on_a_device)
+        return [] if is_excused else wrong
 
     def watcher_of(self, target: Callable[..., Any]) -> Watcher:
         return Watcher(SharedState(target, self._written))
@@ -117,16 +152,24 @@ class Workspace:
     def fresh_objects(self, count: int) -> list[Callable[..., Any]]:
         """From code that was imported anew. They share whatever it keeps in globals and classes."""
         self._callbacks.wait()
-        self._newest = []
+        while self._newest:
+            if isinstance(older := self._newest.pop(), Service):
+                older.close()
+            del older
         if not self._is_untouched:
             self.code.forget()
+            if self.own_test:
+                self.own_test.find_anew()
         if self.golden.make_seconds > _COLLECT_ABOVE:
             gc.collect()
         self._is_untouched = False
         return [self.another_object() for _ in range(count)]
 
     def another_object(self) -> Callable[..., Any]:
-        self._newest.append(self.code.make())
+        make = self.wrapper.make
+        self._newest.append(
+            RunningService(make.url, self.heartbeat.step) if isinstance(make, Address) else self.code.make(make)
+        )
         self.heartbeat.step()
         return self._newest[-1]
 
@@ -148,20 +191,28 @@ class Workspace:
                 self.misuse.new_call()
                 draws.new_call()
                 result = finished(target(*positional, **keywords))
-                return answer_of(result, given) if copies else result
+                return self._answer_of(result, given) if copies else result
 
         try:
             result = tracer.follow(call) if tracer else call()
-            answer: Answer = result if copies else answer_of(result, given)
+            answer: Answer = result if copies else self._answer_of(result, given)
+        except TurnedAwayError as error:
+            self.notebook.turned_away = str(error)
+            self.save_notebook()
+            return error
         except (Exception, SystemExit) as error:
             return error
         return answer
+
+    def _answer_of(self, result: Any, given: tuple[Any, ...]) -> Answer:
+        answer = answer_of(result, given)
+        return with_result(answer, given if result is None else result) if self.own_test else answer
 
     def failure_of(self, outcome: Outcome) -> Failure | None:
         seen, expected = outcome.seen, outcome.expected
         if isinstance(seen, BaseException):
             return replace(raised(seen), input=outcome.sample)
-        if expected is None or not (wrong := self.comparer.wrong_parts(expected, seen)):
+        if expected is None or not (wrong := self.wrong_parts(expected, seen)):
             return None
         if self.notebook.doubt is None and all(path in seen and seen[path].size == 1 for path in wrong):
             self.notebook.doubt = Doubt(tuple(wrong), outcome.sample, outcome.end - outcome.start)
@@ -250,5 +301,5 @@ def clients_of(workspace: Workspace, targets: Sequence[Callable[..., Any]], coun
 
 def raised(error: BaseException) -> Failure:
     node, operator = blamed_node(str(error))
-    message, stacks = f"{type(error).__name__}: {error}", users_traceback(error)
+    message, stacks = map(secrets.hidden, (f"{type(error).__name__}: {error}", users_traceback(error)))
     return Failure("error", message, node=node, operator=operator, stacks=stacks, place=raised_at(error))
