@@ -135,9 +135,16 @@ LAGGING = _on_gpu("lagging", "one session, on a GPU that is kept behind the host
 _ASYNC_TEMPORARIES = Scenario(
     "async-temporaries", "run_async, whose inputs die as it returns", call="async-temporaries", intra_op=_INTRA_OP
 )
-#: Those two, and the ways of sharing that ``advise`` compares, run only when they are named.
+_FORK = Scenario(
+    "fork",
+    "a session that was opened before a fork, as under a server that preloads",
+    inputs="large",
+    intra_op=_INTRA_OP,
+    forked=True,
+)
+#: Those three, and the ways of sharing that ``advise`` compares, run only when they are named.
 SCENARIOS = _BY_DEFAULT | {
-    one.name: one for one in (LAGGING, _ASYNC_TEMPORARIES, *ARRANGEMENTS) if one.name not in _BY_DEFAULT
+    one.name: one for one in (LAGGING, _ASYNC_TEMPORARIES, _FORK, *ARRANGEMENTS) if one.name not in _BY_DEFAULT
 }
 
 

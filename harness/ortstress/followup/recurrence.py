@@ -19,12 +19,17 @@ FIRST_LOOK = 8
 _LEAST_EXPLORING_SECONDS = 5.0
 
 
-def look_for(known: ScenarioResult, experiments: Experiments, plan: Plan, *, least: float, most: float) -> Recurrence:
-    """Hunt for ``least`` seconds, and on up to ``most`` while the judge finds too little to call it absent."""
+def look_for(
+    known: ScenarioResult, experiments: Experiments, plan: Plan, *, least: float, most: float, is_deadline: bool = False
+) -> Recurrence:
+    """Hunt for ``least`` seconds, and on up to ``most`` while the judge finds too little to call it absent.
+
+    A search of the switch points may go on past ``most``, unless that ``is_deadline``.
+    """
     plan = hammered(plan).control() if known.verdict == "serial-fault" else plan
     golden, deadline = experiments.golden(plan.session).report, time.monotonic() + most
     if plan.scenario.detector.chooses_schedules:
-        run = experiments.run(plan, max(most, _LEAST_EXPLORING_SECONDS), linger=0.0)
+        run = experiments.run(plan, max(most, 0.0 if is_deadline else _LEAST_EXPLORING_SECONDS), linger=0.0)
         return on_recurrence(known, plan, [run], golden, experiments.conditions)
     runs: list[Evidence] = []
     seconds, enough = least, None

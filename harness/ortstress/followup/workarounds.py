@@ -34,8 +34,9 @@ def try_workarounds(
         if left <= 0 and isinstance(experiments, ModelExperiments):
             tried.append(Workaround(name, "untried", "no time was left; `ortstress workarounds BUNDLE` tries them all"))
             continue
-        most = min(left, 3 * left / (len(candidates) - done))
-        recurrence = look_for(finding, experiments, changed, least=least, most=most)
+        is_code = not isinstance(experiments, ModelExperiments)  # It has no bundle, to try the rest from later.
+        most = min(left, (2 if is_code else 3) * left / (len(candidates) - done))
+        recurrence = look_for(finding, experiments, changed, least=least, most=most, is_deadline=is_code)
         if recurrence.outcome == "absent" and changed.scenario.detector.chooses_schedules:
             hammering = look_for(finding, experiments, _warm(changed), least=least, most=0)
             failed = hammering.outcome in ("same", "other")

@@ -28,7 +28,7 @@ def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage
     finding = wrapper.finding
     failing = [one for one in sessions if one.finding and _reaches_the_wrapper(one.finding, wrapper, usage)]
     gravest = min(failing, key=lambda one: FINDINGS.index(one.verdict), default=None)
-    is_own = finding is not None and _is_its_own(finding, usage)
+    is_own = finding is not None and is_its_own(finding, usage)
     notes = [_alone(one, is_reached=one in failing) for one in sessions if is_own or one is not gravest]
     if not sessions:
         notes = ["no call of an ORT session was seen, so only your own code was tested"]
@@ -50,7 +50,7 @@ def with_blame(wrapper: CaseResult, sessions: Sequence[CaseResult], usage: Usage
     return replace(wrapper, blame="code" if is_own or all(map(_is_proved, sessions)) else None)
 
 
-def _is_its_own(finding: ScenarioResult, usage: Usage) -> bool:
+def is_its_own(finding: ScenarioResult, usage: Usage) -> bool:
     """The finding stands whatever the sessions do alone. Under a schedule only one call is ever inside ORT."""
     failure = finding.failure
     if usage.dead_inputs or failure is None:

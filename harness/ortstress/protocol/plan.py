@@ -82,6 +82,8 @@ class Scenario:
     #: Sessions in a pool, on each device.
     pool_size: int = 2
     short_lived_threads: bool = False
+    #: The first instances are opened, and then a forked child makes the calls.
+    forked: bool = False
     #: It adds feeds of ours at the edges of what the model takes.
     edges: bool = False
     #: ORT's own threads, where the user did not choose. One keeps them from crowding out the callers.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -189,6 +190,17 @@ class Notebook:
     near_miss: str = ""
     #: Why a request to a web service got no answer, where that says nothing of races.
     turned_away: str = ""
+    #: Files and folders that first calls created. Each fresh object starts without them, unless this says why not.
+    created_files: tuple[str, ...] = ()
+    why_files_stay: str = ""
+    #: By place: a model that overlapping calls opened there, of which serial calls open one; and how many times.
+    repeated_loads: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+    def remove_created_files(self) -> None:
+        """A folder that holds anything else stays."""
+        for path in map(Path, sorted(() if self.why_files_stay else self.created_files, reverse=True)):
+            with contextlib.suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
 
     def note_shift(self, name: str, shift: float) -> bool:
         """Whether it is the largest yet. The dict is replaced, as another thread may be saving it."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from ortstress.protocol.wrappers import Notebook, WrapperGolden
 from ortstress.results.records import CaseResult
 
@@ -32,6 +34,13 @@ def on_batches(notebook: Notebook) -> list[str]:
     )
     is_known = moves or not (notebook.has_unread_batch or notebook.near_miss)
     return [f"calls were joined in batches of up to {notebook.largest_batch} rows" + f"; {effect}" * bool(is_known)]
+
+
+def on_files(notebook: Notebook) -> list[str]:
+    names = ", ".join(PurePath(one).name for one in notebook.created_files[:_MOST_NAMED])
+    if names and notebook.why_files_stay:
+        return [f"first calls created {names}, and a start without them was not tested: {notebook.why_files_stay}"]
+    return [f"first calls create {names}, so each fresh object started without them"] if names else []
 
 
 def on_refusals(golden: WrapperGolden) -> list[str]:

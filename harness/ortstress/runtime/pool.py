@@ -68,6 +68,8 @@ class WorkerPool:
         self.start_seconds = 0.0
         self._scratch = tempfile.TemporaryDirectory(prefix="ortstress-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
+        #: Unwound once the workers have ended, while the scratch folder is still there.
+        self.at_exit = contextlib.ExitStack()
         self._folders: list[Path] = []
         #: The one that was used last is last.
         self._slots: dict[_Kind, _Slot] = {}
@@ -77,6 +79,7 @@ class WorkerPool:
 
     def __exit__(self, *_: object) -> None:
         self.discard_workers()
+        self.at_exit.close()
         self._scratch.cleanup()
 
     def new_folder(self) -> Path:

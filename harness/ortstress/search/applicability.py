@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import psutil
@@ -43,6 +44,8 @@ def obstacle(scenario: Scenario, case: Case, workers: WorkerPool) -> str | None:
     checks = (
         (case.installation.is_bare and needs_binding, "it needs ORT's Python binding, and this is a bare C library"),
         (scenario.on_gpu and case.session.device != "cuda", "it needs a GPU provider"),
+        (scenario.forked and not hasattr(os, "fork"), "this system cannot fork"),
+        (scenario.forked and not case.provider.on_host, "a device cannot be used across a fork"),
         (scenario.meanwhile == "lag" and case.provider.is_simulated, "it needs a real GPU"),
         (scenario.detector.chooses_schedules and case.provider.takes_turns, "ORT runs this provider's calls in turns"),
         (scenario.edges and not (case.hints or case.has_edges), "a model of the catalogue brings its own inputs"),

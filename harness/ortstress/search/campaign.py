@@ -105,6 +105,8 @@ class Campaign:
             followed_up = max(followed_up, time.monotonic() - start - seconds) + job.preparation_seconds * (not before)
             if finding:
                 self._staff.on_change()  # The finding is safe before the slow part begins.
+                if job.target.is_a_wrapper:  # A model's line waits for the name of its operator and its bundle.
+                    self._publish(job, is_pending=False)
                 self._follow_up(job, hunt, job.result, finding.name)
         self.overtime += followed_up
 

@@ -46,7 +46,11 @@ def _colder(plan: Plan) -> list[Plan]:
     scenario = plan.scenario
     if plan.schedule:
         return []
-    if (scenario.age, scenario.sharing, scenario.meanwhile) != ("warm", "shared", "nothing") or scenario.one_caller:
+    if (
+        (scenario.age, scenario.sharing, scenario.meanwhile) != ("warm", "shared", "nothing")
+        or scenario.one_caller
+        or scenario.forked
+    ):
         return []
     varied = replace(scenario, inputs="values" if scenario.inputs == "values" else "shapes")
     return [replace(plan, scenario=replace(varied, age=age)) for age in ("fresh-session", "fresh-process")]

@@ -12,7 +12,7 @@ from ortstress.cases.saved_inputs import folder_for, save_inputs
 from ortstress.cases.wrapper import accepted, open_wrapper, random_outputs, users_frames
 from ortstress.config.providers import find_provider
 from ortstress.config.settings import usable_cores
-from ortstress.judge.blame import Usage, with_blame
+from ortstress.judge.blame import Usage, is_its_own, with_blame
 from ortstress.judge.steps import Conditions
 from ortstress.judge.wrappers import (
     before_the_hunt,
@@ -37,9 +37,10 @@ from ortstress.protocol.wrappers import (
     WrapperGolden,
 )
 from ortstress.results.records import CaseResult, ScenarioResult, Suspect
-from ortstress.results.wrapper_notes import advice_on_state, doubts_about, on_batches, on_refusals
+from ortstress.results.wrapper_notes import advice_on_state, doubts_about, on_batches, on_files, on_refusals
 from ortstress.runtime.logs import first_python_frame
 from ortstress.runtime.supervisor import Death
+from ortstress.search.budget import Budget
 from ortstress.search.detectors.asking import evidence_from
 from ortstress.search.experiments import Experiments, FollowUp, GoldenRuns, Setting
 from ortstress.search.jobs import Job
@@ -50,6 +51,9 @@ from ortstress.worker.subjects.code.answers import allow_rounding
 #: Of the case's time: one pass of the golden runs, of which there are three, and the sessions alone.
 _GOLDEN_SHARE, _SESSIONS_SHARE = 0.05, 0.2
 _SECONDS_TO_FIND_STATE = 5.0
+#: For the sessions alone, once the code is known to have a fault of its own.
+_SECONDS_BESIDE_A_FINDING = 2.0
+_FILES_ARE_REMEMBERED = "calls failed once they had been removed"
 
 
 class WrapperExperiments(Experiments):
@@ -64,8 +68,11 @@ class WrapperExperiments(Experiments):
         self._no_timings: set[tuple[str, ...]] = set()
         #: A worker crashed or hung while a destroyed session still had a callback of ``run_async`` to finish.
         self._died_with_an_orphan = False
+        job.workers.at_exit.callback(self._remove_created_files)
         self._golden_seconds = _GOLDEN_SHARE * seconds
         self.goldens = self._golden_runs()
+        if self.goldens.report.failure and self.notebook.created_files and not self.notebook.why_files_stay:
+            self._keep_created_files()
         models = {one.spec.model: random_outputs(Path(one.spec.model)) for one in self.goldens.sessions}
         if random := {model: names for model, names in models.items() if names != ()}:
             replace(self.notebook, random_outputs=random, left_out=set(), noise={}).save(self._wrapper)
@@ -74,11 +81,27 @@ class WrapperExperiments(Experiments):
         self.ep = find_provider(sessions[0].spec.provider).name if sessions else "cpu"
         self.closing_seconds, self._saved = _SESSIONS_SHARE * seconds * bool(sessions), self._saved_inputs()
 
+    def _remove_created_files(self) -> None:
+        """A race may have left them damaged, and a second run must meet the cold start too."""
+        notebook = self.notebook
+        is_kept = notebook.why_files_stay not in ("", _FILES_ARE_REMEMBERED)  # They were dear to make.
+        if not is_kept:
+            replace(notebook, why_files_stay="").remove_created_files()
+
+    def _keep_created_files(self) -> None:
+        """The golden runs may have failed only because a library, which is not imported anew, remembers the files."""
+        self.workers.discard_workers()
+        self._remove_created_files()
+        replace(self.notebook, why_files_stay=_FILES_ARE_REMEMBERED).save(self._wrapper)
+        self.goldens = self._golden_runs()
+        if self.goldens.report.failure:
+            replace(self.notebook, why_files_stay="").save(self._wrapper)
+
     def scenarios(self, names: Sequence[str]) -> list[Scenario]:
         return wrapper_scenarios(names, self.goldens, is_a_service=self.is_a_service)
 
     def deciding(self) -> Collection[str]:
-        return "values", "streams"
+        return "values", "streams", "fork"
 
     def expected(self, names: Sequence[str]) -> Collection[str]:
         return names
@@ -161,13 +184,17 @@ class WrapperExperiments(Experiments):
     def described(self, case: CaseResult, golden: GoldenReport, failed_on: Experiments | None) -> CaseResult:
         notebook = self.notebook
         misuse = [Suspect(place, f"misuse: {what}") for what, place in notebook.misuse.items()]
+        repeated = [
+            Suspect(place, f"{times} overlapping calls each opened {model}, which serial calls open once")
+            for place, (model, times) in notebook.repeated_loads.items()
+        ]
         misused = (f"{one.reason} ({one.location})" for one in misuse if case.finding)
         return replace(
             with_batch_shifts(case, notebook.batch_shifts),
             stateful=self.goldens.stateful,
             noise=notebook.noise,
             left_out=tuple(sorted(notebook.left_out)),
-            suspects=() if case.finding else (*case.suspects, *misuse),
+            suspects=() if case.finding else (*case.suspects, *misuse, *repeated),
             location=case.location or (misuse[0].location if misuse and case.finding else None),
             notes=(*self._saved, *misused, *self._notes(), *doubts_about(case, is_a_service=self.is_a_service)),
         )
@@ -176,8 +203,14 @@ class WrapperExperiments(Experiments):
         """Its sessions are tested without it, to tell whose fault a finding is."""
         start, recorded, dead_inputs = time.monotonic(), self.goldens.sessions, self.goldens.dead_inputs
         each = (self.closing_seconds or 0.0) / max(1, len(recorded))
-        sessions = [hunt_alone(self._job, one, dead_inputs, each, follow_up) for one in recorded]
         usage = Usage(self.notebook.shares_a_session, dead_inputs, self._died_with_an_orphan)
+        if "time" in self._job.target.settings.model_fields_set:
+            budget = Budget.of_wrapped_session(each)
+        elif case.finding and is_its_own(case.finding, usage):  # The remedies wait for this, and no verdict does.
+            budget = Budget(0.0, _SECONDS_BESIDE_A_FINDING / max(1, len(recorded)))
+        else:
+            budget = Budget.of_wrapped_session(None)
+        sessions = [hunt_alone(self._job, one, dead_inputs, budget, follow_up) for one in recorded]
         blamed = with_own_faults(with_blame(case, sessions, usage), self.notebook.own_faults)
         return replace(blamed, seconds=case.seconds + time.monotonic() - start)
 
@@ -199,7 +232,7 @@ class WrapperExperiments(Experiments):
         golden, settings, notes = self.goldens, self._job.target.settings, []
         if golden.stateful:
             notes.append(advice_on_state(golden))
-        notes += [*on_batches(self.notebook), *on_refusals(golden)]
+        notes += [*on_batches(self.notebook), *on_refusals(golden), *on_files(self.notebook)]
         if settings.compare:
             notes.append(f"results that differed were judged by {Path(settings.compare).name}")
         random = self.notebook.random_outputs

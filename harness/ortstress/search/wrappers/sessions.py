@@ -32,7 +32,7 @@ class _Quiet:
 
 
 def hunt_alone(
-    wrapper: Job, recorded: RecordedSession, dead_inputs: Sequence[str], seconds: float, follow_up: FollowUp
+    wrapper: Job, recorded: RecordedSession, dead_inputs: Sequence[str], budget: Budget, follow_up: FollowUp
 ) -> CaseResult:
     """``dead_inputs`` names the scenarios that let an input die as the wrapper does."""
     spec, own = recorded.spec, wrapper.target.settings
@@ -60,8 +60,6 @@ def hunt_alone(
 
     try:
         (job,) = plan_jobs(wrapper.workers, [provider], [Target(recorded.name, Path(spec.model), settings)], settings)
-        is_timed = "time" in own.model_fields_set
-        budget = Budget.of_wrapped_session(seconds if is_timed else None)
         Campaign([job], budget, Staff(prepare_model, document, _Quiet())).run()
     except SetupError as error:  # The wrapper did load it, so this is a limit of ours, and no fault of the user's.
         return unsupported_case(recorded.name, provider.name, str(error))

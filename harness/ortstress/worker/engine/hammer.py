@@ -13,6 +13,7 @@ from typing import Any
 from ortstress.protocol.evidence import Evidence
 from ortstress.worker.engine import strides
 from ortstress.worker.engine.callers import CallerThread
+from ortstress.worker.engine.forking import in_a_child
 from ortstress.worker.engine.rounds import ROUND_SECONDS, Rounds, Script
 from ortstress.worker.engine.subject import Stride, Subject, SubjectError, blaming_the_subject
 from ortstress.worker.engine.threads import Threads
@@ -29,11 +30,25 @@ def hammer(subject: Subject) -> Evidence:
 class Hammer:
     def __init__(self, subject: Subject, rounds: Rounds) -> None:
         self.subject, self.rounds, self._asked, self._plan = subject, rounds, subject.asked, subject.asked.plan
+        #: Opened before the fork, and not used yet.
+        self._inherited: list[Any] = []
 
     def run(self) -> Evidence:
         subject, rounds, timing = self.subject, self.rounds, self.subject.timing
         subject.heartbeat.expect(self._plan.threads * max(timing.slowest_call, timing.load_seconds))
         subject.heartbeat.counters.append(rounds.calls)
+        if not self._plan.scenario.forked:
+            return self._run()
+        try:
+            held = self._opened(profile=self._asked.profile)  # The child must not destroy them.
+        except SubjectError as error:
+            rounds.fail(replace(subject.explain(0, error), input=None))
+            return rounds.evidence()
+        self._inherited = list(held)
+        return in_a_child(self._run, subject.heartbeat)
+
+    def _run(self) -> Evidence:
+        subject, rounds = self.subject, self.rounds
         try:
             with subject.hammering():
                 self.lives()
@@ -64,11 +79,15 @@ class Hammer:
                 self._steady_rounds(threads, striders, instances)
 
     def open_all(self, *, profile: bool) -> list[Any]:
+        inherited, self._inherited = self._inherited, []
+        return self.prepared(inherited or self._opened(profile=profile))
+
+    def _opened(self, *, profile: bool) -> list[Any]:
         openers = [functools.partial(self.open, number, profile=profile) for number in range(self._plan.sessions)]
         if len(openers) > 1 and self.subject.opens_side_by_side:
             with Threads(len(openers)) as threads:
-                return self.prepared(threads.together(openers))
-        return self.prepared([opener() for opener in openers])
+                return threads.together(openers)
+        return [opener() for opener in openers]
 
     def open(self, number: int, *, profile: bool) -> Any:
         self.rounds.count("sessions")

@@ -123,6 +123,12 @@ class Run:
 class Listener:
     """Told of what any thread does."""
 
+    def opening(self, options: Any) -> None:
+        pass
+
+    def opened(self, session: Any) -> None:
+        pass
+
     def running(self, run: Run) -> None:
         pass
 
@@ -211,6 +217,7 @@ def _add_to_options(call: Callable[[], Any], name: str, arguments: Arguments) ->
 
 
 def _open(call: Callable[[], Any], _: str, arguments: Arguments) -> None:
+    _tell(lambda listener: listener.opening(arguments.get("sess_options")), listeners)
     call()
     with contained(_WATCHING):
         model, options = arguments["path_or_bytes"], arguments.get("sess_options")
@@ -221,6 +228,7 @@ def _open(call: Callable[[], Any], _: str, arguments: Arguments) -> None:
             known.libraries,
             {**known.provider_options, **_options_by_provider(arguments)},
         )
+    _tell(lambda listener: listener.opened(arguments["self"]), listeners)
 
 
 def _set_providers(call: Callable[[], Any], _: str, arguments: Arguments) -> Any:

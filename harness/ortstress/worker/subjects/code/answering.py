@@ -26,7 +26,7 @@ def answer(request: asked.WrapperRequest[Any], heartbeat: Heartbeat) -> object:
         has_samples = isinstance(make, asked.Function) and bool(workspace.code.find(replace(make, name="samples")))
         return asked.Opened(samples.required_parameters(_opened[0]), has_samples, isinstance(_opened[0], Service))
     if isinstance(request, asked.CollectSamples):
-        return samples.collect(request, workspace.code, _opened.pop())
+        return samples.collect(request, workspace.code, _opened.pop(), workspace.files)
     if isinstance(request, asked.MakeWrapperGoldenRuns):
         workspace.heartbeat.vitals.idle_patience = UNKNOWN_PATIENCE[0]
         return make_golden_runs(workspace, request.seconds, request.searching_seconds)

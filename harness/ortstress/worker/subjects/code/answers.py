@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import os
 import re
 import threading
 from collections import deque
@@ -66,6 +67,10 @@ def _started_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="event-loop", daemon=True).start()
     return loop
+
+
+if hasattr(os, "register_at_fork"):  # The loop's thread does not live on in a child.
+    os.register_at_fork(after_in_child=_started_loop.cache_clear)
 
 
 def answer_of(result: Any, arguments: Any) -> Answer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -27,6 +28,8 @@ _FEWEST_SAMPLES = 3
 _FEW = 16
 #: Enough for a timing in whole milliseconds to move.
 _PAUSE, _PAUSING_SECONDS = 0.003, 0.06
+#: A first call that fills a cache on disk is made dozens of times.
+_SLOWEST_COLD_CALL = 5.0
 
 Stream = list[tuple[int, Answer]]
 
@@ -155,18 +158,31 @@ class _GoldenRuns:
         self._golden.make_seconds = self.serial.timing.load_seconds
         stream: Stream = []
         workspace.recorder.is_on, deadline = True, time.perf_counter() + seconds
+        workspace.loads.learn()
         try:
-            for sample in range(len(workspace.samples)):
-                stream.append((sample, self._call(target, sample)))
-                if len(stream) >= _FEWEST_SAMPLES and time.perf_counter() > deadline:
-                    break
+            with workspace.files.watching():
+                for sample in range(len(workspace.samples)):
+                    stream.append((sample, self._call(target, sample)))
+                    if len(stream) >= _FEWEST_SAMPLES and time.perf_counter() > deadline:
+                        break
         finally:
             workspace.recorder.is_on = False
+            self._settle_files()
         self._golden.samples, deadline = len(stream), time.perf_counter() + _STREAM_SECONDS
         while len(stream) < _LONGEST_STREAM and time.perf_counter() < deadline:
             sample = len(stream) % self._golden.samples
             stream.append((sample, self._call(target, sample)))
+        self._golden.opened_once = workspace.loads.opened_once()
         return stream
+
+    def _settle_files(self) -> None:
+        notebook = self._workspace.notebook
+        notebook.created_files = tuple(filter(os.path.lexists, notebook.created_files))
+        if notebook.created_files and self._workspace.files.has_connected:
+            notebook.why_files_stay = "they may be downloads, which would be repeated for every fresh object"
+        elif notebook.created_files and self.serial.timing.slowest_call > _SLOWEST_COLD_CALL:
+            notebook.why_files_stay = "making them again for every fresh object would take too long"
+        self._workspace.save_notebook()
 
     def _stream(self, order: Sequence[int]) -> Stream:
         return list(self.serial.stream(self._sender(*self._workspace.fresh_objects(1)), order))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -51,6 +53,13 @@ class Recorder(Listener):
     def model_of(self, session: Any) -> str:
         """Its file; nothing for a session that was not made by the constructor."""
         model = openings[session].model
+        if (
+            isinstance(model, str)
+            and self._notebook.created_files
+            and os.path.realpath(model) in self._notebook.created_files
+        ):
+            with contextlib.suppress(OSError):  # The file is going to be removed.
+                model = Path(model).read_bytes()
         if isinstance(model, bytes):  # Saved once, as it may be large.
             suffix = "ort" if model[4:8] == b"ORTM" else "onnx"
             file = self._folder / f"in-memory-{hashlib.sha256(model).hexdigest()[:6]}.{suffix}"

@@ -13,6 +13,7 @@ import numpy as np
 from ortstress.protocol.replies import UsersError
 from ortstress.protocol.requests import PICKLE_PROTOCOL
 from ortstress.protocol.wrappers import MAX_SAMPLES, CollectSamples
+from ortstress.worker.subjects.code.files import FileWatch
 from ortstress.worker.subjects.code.loading import UsersCode, as_the_users_error
 from ortstress.worker.subjects.code.web import secrets
 from ortstress.worker.subjects.code.web.exchange import Service
@@ -39,7 +40,7 @@ def required_parameters(call: Callable[..., Any]) -> tuple[str, ...] | None:
     return required if required or not parameters else tuple(one.name for one in named[:1]) or None
 
 
-def collect(request: CollectSamples, code: UsersCode, call: Callable[..., Any]) -> int:
+def collect(request: CollectSamples, code: UsersCode, call: Callable[..., Any], files: FileWatch) -> int:
     stored = list(request.given) or _yielded(request, code)
     for number, one in enumerate(stored):
         with as_the_users_error(f"Unpickling sample {number}"):
@@ -51,7 +52,8 @@ def collect(request: CollectSamples, code: UsersCode, call: Callable[..., Any]) 
             _check_fit(call, arguments, number)
     count = len(stored)
     if count == 1 and not isinstance(call, Service):
-        stored += _derived(stored[0], call)
+        with files.watching():
+            stored += _derived(stored[0], call)
     request.wrapper.samples_file.write_bytes(pickle.dumps(stored[:MAX_SAMPLES], PICKLE_PROTOCOL))
     return count
 

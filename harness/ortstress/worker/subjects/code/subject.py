@@ -18,6 +18,7 @@ from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.scheduling.scheduler import Scheduler
 from ortstress.worker.subjects.code.scheduler import CodeScheduler
 from ortstress.worker.subjects.code.serial_orders import SerialOrders, UndecidedError
+from ortstress.worker.subjects.code.web.exchange import Service
 from ortstress.worker.subjects.code.workspace import Client, Outcome, clients_of, raised, workspace_for
 
 #: Python's own interval, 5 ms, is longer than most calls.
@@ -49,9 +50,13 @@ class CodeSubject(Subject):
 
     def open(self, number: int, *, profile: bool) -> Any:
         self._clients = []
-        return self._workspace.another_object() if number else self._workspace.fresh_objects(1)[0]
+        workspace, starts = self._workspace, not self._plan.scenario.forked
+        return workspace.another_object(starts=starts) if number else workspace.fresh_objects(1, starts=starts)[0]
 
     def prepare(self, instances: Sequence[Any]) -> None:
+        for instance in instances:
+            if self._plan.scenario.forked and isinstance(instance, Service):
+                instance.start()
         self._clients, self._lives = (
             clients_of(self._workspace, instances, self._plan.callers, self._plan),
             self._lives + 1,
@@ -125,6 +130,8 @@ class CodeSubject(Subject):
         return contextlib.nullcontext()
 
     def review(self, *, has_failed: bool) -> Failure | None:
+        if self._plan.scenario.sharing == "shared":
+            self._workspace.loads.review(self._golden.opened_once)
         calls = self._clients[0].log if self._clients and not has_failed else None
         if calls is None:
             return None

@@ -25,12 +25,14 @@ from ortstress.worker.scheduling.python.tracing import SlowTracer, Tracer, Watch
 from ortstress.worker.subjects.code import draws
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
 from ortstress.worker.subjects.code.batches import Batches, SerialRuns
+from ortstress.worker.subjects.code.files import FileWatch
 from ortstress.worker.subjects.code.leeway import Leeway
 from ortstress.worker.subjects.code.lifetimes import CallbackWatch
 from ortstress.worker.subjects.code.loading import UsersCode, raised_at, users_traceback
 from ortstress.worker.subjects.code.misuse import MisuseWatch
 from ortstress.worker.subjects.code.own_test import OwnTest, with_result
 from ortstress.worker.subjects.code.recording import Recorder
+from ortstress.worker.subjects.code.repeated_work import LoadWatch
 from ortstress.worker.subjects.code.samples import arguments_of
 from ortstress.worker.subjects.code.web import secrets
 from ortstress.worker.subjects.code.web.exchange import Service, TurnedAwayError
@@ -55,6 +57,8 @@ class Golden:
     make_seconds: float = 0.0
     drawn: draws.Drawn = field(default_factory=dict)
     model_runs: SerialRuns = field(default_factory=dict)
+    #: The models that an object's calls open once in all, each with the place.
+    opened_once: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +80,19 @@ class Workspace:
         self.misuse = MisuseWatch(self.notebook, self.save_notebook)
         self.draws, self._callbacks = draws.Draws(self._random_outputs_of), CallbackWatch(self._note_orphans)
         self.batches = Batches(self.notebook, self.save_notebook, self.recorder.model_of)
+        self.files = FileWatch(self.notebook, self.save_notebook, Path(wrapper.scratch).parent)
+        self.loads = LoadWatch(self.notebook, self.save_notebook)
         own_faults.witnesses[:] = [self._note_own_fault]
         ort_hooks.install()
-        ort_hooks.listeners[:] = [self.recorder, self.misuse, self.draws, self.batches, self._callbacks]
+        ort_hooks.listeners[:] = [
+            self.recorder,
+            self.misuse,
+            self.draws,
+            self.batches,
+            self._callbacks,
+            self.files,
+            self.loads,
+        ]
         self.code = UsersCode(wrapper)
         self.golden = pickle.loads(wrapper.golden_file.read_bytes()) if wrapper.golden_file.exists() else Golden()
         self.own_test = OwnTest(self.code, wrapper.compare) if wrapper.compare else None
@@ -149,13 +163,14 @@ class Workspace:
         self.notebook.has_orphaned_callback = has_some
         self.save_notebook()
 
-    def fresh_objects(self, count: int) -> list[Callable[..., Any]]:
+    def fresh_objects(self, count: int, *, starts: bool = True) -> list[Callable[..., Any]]:
         """From code that was imported anew. They share whatever it keeps in globals and classes."""
         self._callbacks.wait()
         while self._newest:
             if isinstance(older := self._newest.pop(), Service):
                 older.close()
             del older
+        self.notebook.remove_created_files()
         if not self._is_untouched:
             self.code.forget()
             if self.own_test:
@@ -163,13 +178,17 @@ class Workspace:
         if self.golden.make_seconds > _COLLECT_ABOVE:
             gc.collect()
         self._is_untouched = False
-        return [self.another_object() for _ in range(count)]
+        return [self.another_object(starts=starts) for _ in range(count)]
 
-    def another_object(self) -> Callable[..., Any]:
+    def another_object(self, *, starts: bool = True) -> Callable[..., Any]:
+        """``starts``: an app's lifespan begins now. Under a server that preloads, it begins after the fork."""
         make = self.wrapper.make
         self._newest.append(
             RunningService(make.url, self.heartbeat.step) if isinstance(make, Address) else self.code.make(make)
         )
+        if starts and isinstance(self._newest[-1], Service):
+            self._newest[-1].start()
+        self.loads.new_object()
         self.heartbeat.step()
         return self._newest[-1]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import os
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
@@ -43,7 +44,9 @@ class AsgiApp(Service):
     def __init__(self, app: Any) -> None:
         super().__init__(_ROOT)
         self.app, self._lifespan = app, _Lifespan()
-        finished(self._lifespan.start(app))
+
+    def start(self) -> None:
+        finished(self._lifespan.start(self.app))
 
     async def __call__(self, **sample: Any) -> Response:
         return result_of(await self._send_async(sample, self._httpx.ASGITransport(self._with_state)))
@@ -52,7 +55,8 @@ class AsgiApp(Service):
         await self.app({**scope, "state": dict(self._lifespan.state)}, receive, send)
 
     def close(self) -> None:
-        finished(self._lifespan.end())
+        if self._lifespan.process == os.getpid():  # It may have begun in a forked child instead.
+            finished(self._lifespan.end())
 
 
 class _Lifespan:
@@ -60,6 +64,7 @@ class _Lifespan:
 
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
+        self.process: int | None = None
 
     async def start(self, app: Any) -> None:
         self._events: asyncio.Queue[dict[str, str]] = asyncio.Queue()
@@ -73,6 +78,7 @@ class _Lifespan:
             await replies.put({"type": "ended"})
 
         self._events.put_nowait({"type": "lifespan.startup"})
+        self.process = os.getpid()
         self._task = asyncio.ensure_future(live())
         if (reply := await replies.get())["type"] == "lifespan.startup.failed":
             raise UsersError(f"The app's lifespan failed to start:\n{reply.get('message', '')}".strip())

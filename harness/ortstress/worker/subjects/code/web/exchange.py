@@ -62,7 +62,10 @@ class Service(ABC):
     @abstractmethod
     def __call__(self, **sample: Any) -> Any: ...
 
-    def close(self) -> None:  # noqa: B027 - only an app with a lifespan has anything to end.
+    def start(self) -> None:  # noqa: B027 - only an app has a lifespan.
+        pass
+
+    def close(self) -> None:  # noqa: B027
         pass
 
     def check(self, sample: object, number: int) -> None:
