@@ -13,6 +13,9 @@ from ortstress.protocol.wrappers import Notebook
 from ortstress.worker.ort.hooks import Listener
 from ortstress.worker.ort.own_faults import contained
 
+#: In place of a folder's descriptor, where a path starts from the current folder.
+_NO_FOLDER = -1
+
 
 class FileWatch(Listener):
     """It notes only paths at which there was nothing, and only where what comes there is new."""
@@ -46,14 +49,12 @@ class FileWatch(Listener):
                 self.has_connected = True
             elif event == "os.rename":
                 self._renaming(*arguments)
-            elif (event == "os.mkdir" and arguments[2] == -1) or (
-                event == "open" and arguments[2] & os.O_CREAT and not arguments[2] & os.O_APPEND
-            ):
+            elif arguments[2] == _NO_FOLDER if event == "os.mkdir" else _may_create(arguments[2]):
                 self._creating(arguments[0])
 
     def _renaming(self, source: Any, destination: Any, *folders: int) -> None:
         """What is moved from among the user's own files stays theirs."""
-        if set(folders) != {-1}:
+        if set(folders) != {_NO_FOLDER}:
             return
         old, new, created = _place(source), _place(destination), self._notebook.created_files
         if old in created and not os.path.lexists(new):
@@ -73,6 +74,11 @@ class FileWatch(Listener):
         """Before the file is there, as the worker may not survive the call."""
         self._notebook.created_files = tuple(dict.fromkeys(paths))
         self._save()
+
+
+def _may_create(flags: int) -> bool:
+    """What is appended to is a log or a journal, and worth keeping."""
+    return bool(flags & os.O_CREAT and not flags & os.O_APPEND)
 
 
 def _place(path: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ortstress.protocol.evidence import Evidence, Failure
 from ortstress.protocol.requests import Experiment
-from ortstress.protocol.wrappers import Wrapper
+from ortstress.protocol.wrappers import Address, Wrapper
 from ortstress.worker.engine.callers import Step
 from ortstress.worker.engine.subject import Subject, Timing
 from ortstress.worker.heartbeat import Heartbeat
@@ -99,7 +99,8 @@ class CodeSubject(Subject):
     @contextlib.contextmanager
     def hammering(self) -> Iterator[None]:
         usual = sys.getswitchinterval()
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        # A running service's calls meet in its own process, and switching often here only sends it fewer.
+        sys.setswitchinterval(usual if isinstance(self._workspace.wrapper.make, Address) else _SWITCH_SECONDS)
         try:
             yield
         finally:

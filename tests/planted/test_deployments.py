@@ -10,7 +10,7 @@ import pytest
 import ortstress
 from support import PLANTED_WRAPPERS, cli, save_model, unzip
 
-SERVICES = PLANTED_WRAPPERS.with_name("services.py")
+DEPLOYMENTS = PLANTED_WRAPPERS.with_name("deployments.py")
 MODELS = {
     "quantised.onnx": """g (float[n,64] x) => (float[n,64] y) {
         small, scale, zero = DynamicQuantizeLinear(x)
@@ -27,8 +27,8 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system can
 
 
 @pytest.fixture(autouse=True)
-def services(project):
-    shutil.copy(SERVICES, project)
+def deployments(project):
+    shutil.copy(DEPLOYMENTS, project)
     for name, graph in MODELS.items():
         save_model(project / name, graph)
 
@@ -36,7 +36,7 @@ def services(project):
 def hunt(name, scenario="values", **keywords):
     for time in (2, 8, 40):  # A busy machine needs longer for a verdict.
         settings = {"time": time, "seed": 1, "threads": 4, "scenario": scenario, "workarounds": False, **keywords}
-        (case,) = ortstress.run(f"services.py:{name}", **settings).cases
+        (case,) = ortstress.run(f"deployments.py:{name}", **settings).cases
         if case.verdict != "inconclusive" or "--time" not in case.reason:
             break
     return case
@@ -53,7 +53,7 @@ def hunt(name, scenario="values", **keywords):
     ],
 )
 def test_an_app_or_its_factory_is_a_target(project, name, verdict):
-    case = hunt(name, inputs="services.py:requests")
+    case = hunt(name, inputs="deployments.py:requests")
     assert case.verdict == verdict
     assert verdict == "clean" or case.finding.failure.difference.name == "result.body['scores']"
     assert "asgi" not in name or (project / "shutdowns").exists()
@@ -68,7 +68,7 @@ def test_an_app_that_refuses_every_request_is_not_clean():
 
 def test_a_lifespan_that_fails_is_a_set_up_error():
     with pytest.raises(ortstress.SetupError, match=r"lifespan failed to start:\nno model\.onnx here"):
-        hunt("cannot_start", inputs="services.py:requests")
+        hunt("cannot_start", inputs="deployments.py:requests")
 
 
 @slow
@@ -76,7 +76,7 @@ def test_a_mix_up_of_tokens_is_found_and_quotes_none(project):
     tokens = [f"token-of-user-{number}" for number in range(3)]
     requests = [{"url": "/whoami", "headers": {"Authorization": f"Bearer {token}"}} for token in tokens]
     (project / "requests.json").write_text(json.dumps(requests))
-    done = cli("run", "services.py:make_fastapi", "--inputs", "requests.json", "--scenario", "values", cwd=project)
+    done = cli("run", "deployments.py:make_fastapi", "--inputs", "requests.json", "--scenario", "values", cwd=project)
     stored = "".join(file.read_text() for file in (project / "results").rglob("*.json"))
     assert (done.returncode, "<secret" in done.stdout, "one request at a time" in stored) == (1, True, True)
     assert not any(token in done.stdout + done.stderr + stored for token in tokens)
@@ -113,16 +113,16 @@ def test_a_batcher_that_mixes_requests_is_a_race(name):
     ],
 )
 def test_the_users_own_test_of_two_results_decides(name, same, verdict):
-    assert hunt(name, compare=f"services.py:{same}").verdict == verdict
+    assert hunt(name, compare=f"deployments.py:{same}").verdict == verdict
 
 
 @pytest.mark.parametrize(
     ("compare", "message"),
     [
-        ("services.py:forgets_to_return", "returned None for two copies of one result"),
-        ("services.py:absent", "has no function absent"),
+        ("deployments.py:forgets_to_return", "returned None for two copies of one result"),
+        ("deployments.py:absent", "has no function absent"),
         ("absent.py:same", "there is no such file"),
-        ("services.py", "name a function"),
+        ("deployments.py", "name a function"),
     ],
 )
 def test_a_test_of_two_results_that_cannot_work_is_refused(compare, message):
@@ -160,16 +160,16 @@ def test_code_that_remembers_its_files_is_not_blamed_for_their_removal():
     ("name", "is_suspect"), [("LoadsOnEveryMiss", True), pytest.param("LoadsForEachThread", False, marks=slow)]
 )
 def test_a_model_that_overlapping_calls_each_open_is_a_suspect(name, is_suspect):
-    (case,) = ortstress.run(f"services.py:{name}", time=0.3, seed=1, threads=4, scenario="cold").cases
-    lines = [at for at, line in enumerate(SERVICES.read_text().splitlines(), 1) if line.endswith(f"# {name}")]
+    (case,) = ortstress.run(f"deployments.py:{name}", time=0.3, seed=1, threads=4, scenario="cold").cases
+    lines = [at for at, line in enumerate(DEPLOYMENTS.read_text().splitlines(), 1) if line.endswith(f"# {name}")]
     assert (case.finding, len(lines)) == (None, is_suspect)
-    assert [one.location for one in case.suspects] == [f"services.py:{line}" for line in lines]
+    assert [one.location for one in case.suspects] == [f"deployments.py:{line}" for line in lines]
 
 
 @slow
 @needs_fork
 @pytest.mark.parametrize(
-    ("name", "inputs", "symptom"), [("Batcher", None, "hang"), ("make_sound_asgi", "services.py:requests", None)]
+    ("name", "inputs", "symptom"), [("Batcher", None, "hang"), ("make_sound_asgi", "deployments.py:requests", None)]
 )
 def test_a_thread_that_a_fork_leaves_behind_is_a_hang(name, inputs, symptom):
     case = hunt(name, "fork", inputs=inputs)
