@@ -20,7 +20,7 @@ import numpy as np
 from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU, CPU_ROUNDING
 from ortstress.protocol.wrappers import Notebook
 from ortstress.worker.ort.hooks import Listener, Run
-from ortstress.worker.subjects.code.nearness import Yardstick, apart, corner, size_of
+from ortstress.worker.subjects.code.nearness import Yardstick, apart, corner, furthest, size_of
 
 #: Every worker loads what is kept.
 _MOST_BYTES = 32 << 20
@@ -67,7 +67,8 @@ class Batches(Listener):
     def running(self, run: Run) -> None:
         if not (self._serial or self._is_learning):
             return
-        feed = run.feed()
+        # Reading what lies on a device would wait for it, and so hide a race.
+        feed = run.feed() if run.session.get_providers()[0] == CPU else run.given()
         if not feed or not all(isinstance(one, np.ndarray) for one in feed.values()):
             return
         if not self._is_learning and _rows_in(feed) < 2:
@@ -132,7 +133,7 @@ def _repeats(session: Any, names: Sequence[str], feed: Feed, outputs: list[Any],
     """What the batch does to an answer it does every time. What a race inside the session does, it does not."""
     for first, again in zip(outputs, session.run(list(names), feed)):
         is_close = first.dtype.kind == "f" and first.shape == again.shape
-        if not (_bytes(first) == _bytes(again) or (is_close and apart(first, again) <= rounding * size_of(first))):
+        if not (_bytes(first) == _bytes(again) or (is_close and furthest(first, again) <= rounding * size_of(first))):
             return False
     return True
 

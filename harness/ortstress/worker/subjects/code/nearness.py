@@ -32,6 +32,12 @@ def apart(first: Any, second: Any) -> float:
         return size_of(corner(first, common).astype(np.float64) - corner(second, common))
 
 
+def furthest(first: Any, second: Any) -> float:
+    """Of two that have one shape."""
+    with np.errstate(all="ignore"):
+        return float(np.abs(first.astype(np.float64) - second).max(initial=0.0))
+
+
 @dataclass(frozen=True)
 class Yardstick:
     size: float

@@ -129,7 +129,8 @@ class Workspace:
         applies = bool(golden.streams) and not (golden.stateful or self.own_test)
         self.batches.start_from(golden.model_runs if applies else {}, is_learning=False)
         if applies:
-            right, is_running = [answer for _, answer in golden.streams[0]], isinstance(self.wrapper.make, Address)
+            right = [answer for _, answer in golden.streams[0][: golden.samples]]
+            is_running = isinstance(self.wrapper.make, Address)
             self._leeway = Leeway(self.notebook, self.save_notebook, right, is_out_of_sight=is_running)
 
     def wrong_parts(self, expected: Answer, seen: Answer) -> list[str]:
