@@ -136,7 +136,7 @@ def test_a_test_of_two_results_that_cannot_work_is_refused(compare, message):
 def test_a_cache_on_disk_is_tried_cold_and_the_users_files_stay(project, name, verdict):
     (project / "cache").mkdir()
     (project / "cache" / "theirs").write_text("kept")
-    case = hunt(name, ("interleave", "cold"))
+    case = hunt(name, None)
     assert case.verdict == verdict
     assert any("started without them" in note for note in case.notes)
     assert [(one.name, one.read_text()) for one in (project / "cache").iterdir()] == [("theirs", "kept")]

@@ -59,6 +59,8 @@ class Progress(Silent):
     def finished(self, result: CaseResult) -> None:
         self._done.add((result.name, result.ep))
         self._console.print(case_line(result))
+        if result.location and not (result.bundle or result.blame):  # The rest waits for its remedies.
+            self._console.print(layout([("found at", result.location)]))
 
     def summarise(self, result: RunResult, folder: Path | None) -> None:
         for case in result.cases:

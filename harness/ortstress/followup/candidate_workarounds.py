@@ -64,7 +64,7 @@ def _other_ways_to_call(case: Case, plan: Plan) -> Candidates:
 @workarounds_for.register
 def _for_code(experiments: WrapperExperiments, plan: Plan, finding: ScenarioResult) -> Candidates:
     if experiments.is_a_service:
-        yield "one request at a time", _locked(plan)
+        yield "one request at a time", _locked(hammered(plan))  # Nothing of a response outlives its lock.
     else:
         yield "a lock around each call", _locked(plan)
         yield "a lock, and a copy of the result made inside it", replace(_locked(plan), copies_result=True)

@@ -24,7 +24,7 @@ def try_workarounds(
 ) -> tuple[Workaround, ...]:
     deadline = time.monotonic() + seconds
     candidates = list(workarounds_for(experiments, plan, finding))
-    least = seconds / (4 * len(candidates))
+    least = seconds / (4 * max(4, len(candidates)))
     baseline = _baseline(experiments, plan, finding, least)
     tried: list[Workaround] = []
     for done, (name, changed) in enumerate(candidates):

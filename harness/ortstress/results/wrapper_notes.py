@@ -30,7 +30,9 @@ def on_batches(notebook: Notebook) -> list[str]:
     if not notebook.largest_batch:
         return [f"load moves {moves}, which was allowed as the rounding of a batch"] if moves else []
     effect = (
-        f"with no race, the batch moves {moves}, which was allowed for" if moves else "no answer varied with the batch"
+        f"with no race, the batch moves {moves}, which was allowed for"
+        if moves
+        else "the model's answers did not vary with that"
     )
     is_known = moves or not (notebook.has_unread_batch or notebook.near_miss)
     return [f"calls were joined in batches of up to {notebook.largest_batch} rows" + f"; {effect}" * bool(is_known)]
@@ -50,7 +52,7 @@ def on_refusals(golden: WrapperGolden) -> list[str]:
     return [f"the service did not accept {some}; such a request tests only that it is refused in the same way"]
 
 
-def doubts_about(wrapper: CaseResult, *, is_a_service: bool) -> list[str]:
+def doubts_about(wrapper: CaseResult, *, is_a_service: bool = False) -> list[str]:
     """Findings that the user may have meant."""
     failure = wrapper.finding.failure if wrapper.finding else None
     if failure and failure.in_golden_runs and failure.symptom == "error" and not is_a_service:

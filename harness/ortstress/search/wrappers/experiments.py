@@ -101,7 +101,9 @@ class WrapperExperiments(Experiments):
         return wrapper_scenarios(names, self.goldens, is_a_service=self.is_a_service)
 
     def deciding(self) -> Collection[str]:
-        return "values", "streams", "fork"
+        """No schedule stops inside the writing of a file, so a cold start on disk must be hammered too."""
+        notebook = self.notebook
+        return "values", "streams", "fork", *["cold"] * bool(notebook.created_files and not notebook.why_files_stay)
 
     def expected(self, names: Sequence[str]) -> Collection[str]:
         return names
