@@ -45,7 +45,7 @@ def hunt(name, scenario="values", **keywords):
 @pytest.mark.parametrize(
     ("name", "verdict"),
     [
-        ("racy_asgi", "race"),
+        pytest.param("racy_asgi", "race", marks=slow),
         ("make_sound_asgi", "clean"),
         pytest.param("make_racy_wsgi", "race", marks=slow),
         pytest.param("make_sound_wsgi", "clean", marks=slow),
