@@ -32,7 +32,7 @@ class _Quiet:
 
 
 def hunt_alone(
-    wrapper: Job, recorded: RecordedSession, dead_inputs: Sequence[str], seconds: float, follow_up: FollowUp
+    wrapper: Job, recorded: RecordedSession, dead_inputs: Sequence[str], budget: Budget, follow_up: FollowUp
 ) -> CaseResult:
     """``dead_inputs`` names the scenarios that let an input die as the wrapper does."""
     spec, own = recorded.spec, wrapper.target.settings
@@ -41,7 +41,14 @@ def hunt_alone(
         return unsupported_case(recorded.name, provider.name, "it took no feed that could be recorded")
     scenarios = (*_SCENARIOS, *["async"] * recorded.runs_async, *dead_inputs)
     changes = {"inputs": Path(recorded.feeds), "option": spec.options, "ep_option": spec.provider_options}
-    plain: dict[str, object] = {"shape": {}, "in_place": {}, "op": (), "shard": None, "save_inputs": None}
+    plain: dict[str, object] = {
+        "shape": {},
+        "in_place": {},
+        "op": (),
+        "shard": None,
+        "save_inputs": None,
+        "compare": None,
+    }
     settings = own.model_copy(update={**changes, **plain, "custom_ops": libraries, "scenario": scenarios})
     unasked = {one.resolve() for one in libraries} - {one.resolve() for one in own.custom_ops}
 
@@ -53,8 +60,6 @@ def hunt_alone(
 
     try:
         (job,) = plan_jobs(wrapper.workers, [provider], [Target(recorded.name, Path(spec.model), settings)], settings)
-        is_timed = "time" in own.model_fields_set
-        budget = Budget.of_wrapped_session(seconds if is_timed else None)
         Campaign([job], budget, Staff(prepare_model, document, _Quiet())).run()
     except SetupError as error:  # The wrapper did load it, so this is a limit of ours, and no fault of the user's.
         return unsupported_case(recorded.name, provider.name, str(error))
