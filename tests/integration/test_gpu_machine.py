@@ -54,6 +54,7 @@ def stress_suite(fake_gpu, tmp_path, *words, **switches):
 
 
 @pytest.mark.skipif(bool(nvidia_gpus()[0]), reason="needs a machine without a GPU")
+@pytest.mark.needs_overlap
 def test_the_gpu_wheel_without_a_driver_runs_the_cpu_and_names_what_cuda_lacks(fake_gpu, tmp_path):
     common = ("matmul", "--python", fake_gpu.python, "--scenario", "values")
     assert cli_json("run", *common, cwd=tmp_path)[0] == 0
