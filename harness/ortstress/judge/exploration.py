@@ -14,7 +14,7 @@ from ortstress.results.records import INTERLEAVE, ScenarioResult, Suspect, Switc
 from ortstress.wording import count
 
 #: These leave whole stretches of a call without switch points. The others only thin them out.
-_HIDE_POINTS = frozenset({"limit", "fork", "other-threads"})
+_HIDE_POINTS = frozenset({"limit", "fork", "other-threads", "library-state"})
 _LEAST_PROGRESS = 0.25
 _UNGUARDED_WRITE = "two calls write here with no lock in common, and no result changed"
 

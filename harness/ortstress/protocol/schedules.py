@@ -7,9 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 #: What was not watched: events past a limit, the rest of a call that started a process, work that a call left to a
-#: thread which cannot be stopped, most accesses of a long loop,
-#: system calls where Linux cannot report them, and a parallel loop when the call comes to it again.
-Unwatched = Literal["limit", "fork", "other-threads", "long-loops", "system-calls", "repeated-loops"]
+#: thread which cannot be stopped, most accesses of a long loop, system calls where Linux cannot report them, and a
+#: parallel loop when the call comes to it again. In Python code: the lines of large libraries at which no conflict was
+#: seen, their objects past a limit, and background work on a timer.
+Unwatched = Literal[
+    "limit",
+    "fork",
+    "other-threads",
+    "long-loops",
+    "system-calls",
+    "repeated-loops",
+    "library-lines",
+    "library-state",
+    "timers",
+]
 #: As in ``interleave.h``.
 MOST_CALLS, MOST_CHOICES = 8, 16
 
@@ -19,8 +30,9 @@ class Stop:
     """A switch point: a moment in a task at which another can get in."""
 
     #: An update is one instruction that loads and stores, and is stopped in between. A wait is wherever the task
-    #: first blocks. The last three are in Python code: at a line, at a call of ORT, and when the call has returned.
-    kind: Literal["read", "write", "update", "lock", "unlock", "wait", "line", "run", "return"]
+    #: first blocks. The last five are in Python code: at a line, at a call of ORT, when the call has returned, inside
+    #: a line, and as a coroutine goes on.
+    kind: Literal["read", "write", "update", "lock", "unlock", "wait", "line", "run", "return", "access", "await"]
     #: Just after the event, or else just before it.
     after: bool
     #: Stands for a call stack, in one build of ORT; or for a line of Python.
@@ -54,6 +66,8 @@ class Schedule:
     history: tuple[int, ...]
     calls: tuple[Call, ...]
     choices: tuple[Choice, ...] = ()
+    #: Which of the subject's timers runs out after the history, from 1 for the longest. The helpers are what it wakes.
+    timer: int = 0
 
     @classmethod
     def of_two(cls, history: Iterable[int], first: int, second: int, *, apart: bool = False) -> Schedule:

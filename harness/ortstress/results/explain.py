@@ -167,8 +167,11 @@ def failure_rows(
 
 
 def rate_sentence(scenario: ScenarioResult) -> str:
-    if scenario.schedule and scenario.calls <= 4 * scenario.failures:
-        trials, workers = count(scenario.calls // 2, "trial"), count(scenario.episodes, "separate worker")
+    if scenario.schedule and scenario.calls <= 2 * len(scenario.schedule.calls) * scenario.failures:
+        trials, workers = (
+            count(scenario.calls // len(scenario.schedule.calls), "trial"),
+            count(scenario.episodes, "separate worker"),
+        )
         return f"{scenario.failures:,} of {trials} of this schedule, in {workers}"
     low, high = scenario.rate_interval or (0.0, 1.0)
     rate = one_in(scenario.failures / max(1, scenario.calls))

@@ -56,14 +56,15 @@ def schedule_columns(failure: Failure) -> list[tuple[str, ...]]:
 
 def _task_name(schedule: Schedule, task: int) -> str:
     if task == schedule.helpers:
-        return "a thread of the operator's"
+        return "background work" if schedule.timer else "a thread of the operator's"
     call = schedule.calls[task]
     own = f", on its own {_what_is_shared(schedule)}" if call.instance else ""
     return f"{_ORDINALS[task] if len(schedule.calls) > 1 else 'the'} call (input {call.input}{own})"
 
 
 def _what_is_shared(schedule: Schedule) -> str:
-    return "object" if any(stop.kind in ("line", "run", "return") for stop in schedule.stops) else "session"
+    in_python = ("line", "run", "return", "access", "await")
+    return "object" if any(stop.kind in in_python for stop in schedule.stops) else "session"
 
 
 def history_sentence(failure: Failure) -> str:

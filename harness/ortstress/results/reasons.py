@@ -28,6 +28,9 @@ _UNWATCHED: dict[Unwatched, str] = {
     "long-loops": "most accesses of a long loop",
     "repeated-loops": "the repeats of parallel loops",
     "system-calls": "system calls, which this kernel cannot report",
+    "library-lines": "the lines of libraries that name nothing which a call was seen to write",
+    "library-state": "the objects of libraries past our limit",
+    "timers": "background work on a timer",
 }
 
 

@@ -2,61 +2,108 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from ortstress.protocol.schedules import Frame, Schedule, ScheduleStep, Stop
+from ortstress.protocol.schedules import Frame, Schedule, ScheduleStep
+from ortstress.worker.scheduling.python.handover import Hold, Played
 from ortstress.worker.scheduling.python.points import POINTS_BEFORE_A_WRITE
-from ortstress.worker.scheduling.python.tracing import RETURNED, Trace, Write
+from ortstress.worker.scheduling.python.watching import Trace, Write
 
 _ACTIONS = {
     ("line", False): "is stopped before the line",
+    ("access", False): "is stopped inside the line",
+    ("await", False): "is stopped at an await",
     ("run", False): "is stopped as it calls ORT",
     ("run", True): "is stopped as ORT returns",
     ("return", True): "is stopped after it has returned, before its result is read",
 }
 
 
-def culprit(stop: Stop, first: Trace, second: Trace) -> Write | None:
-    """For the earliest stop that fails: the first call's write just before it, or one that it was about to make."""
-    at, theirs = first.stops.index(stop), {one.what for one in second.writes}
-    near = [one for one in first.writes if at <= one.next_point <= at + POINTS_BEFORE_A_WRITE]
+@dataclass(frozen=True)
+class Account:
+    steps: tuple[ScheduleStep, ...]
+    #: The state that carried the wrong value.
+    shared: tuple[str, ...]
+
+
+def _telling(trace: Trace) -> list[Write]:
+    """A framework keeps books on every request, and is not what the user has to mend."""
+    return [one for one in trace.writes if one.place.library not in trace.frameworks]
+
+
+def _culprit(at: int, mine: Trace, theirs: set[str]) -> Write | None:
+    """For the earliest stop that fails: the write just before it, or one that the call was about to make."""
+    since = at
+    while since - 1 in mine.on_the_loop:  # All that a coroutine does between two awaits is one step.
+        since -= 1
+    near = [one for one in _telling(mine) if since <= one.next_point <= at + POINTS_BEFORE_A_WRITE]
     near = [one for one in near if one.next_point <= at + 1 or one.what in theirs]
     return min(near, key=lambda one: (one.next_point > at + 1, one.what not in theirs, one.next_point), default=None)
 
 
-def shared_names(stop: Stop, first: Trace, second: Trace) -> tuple[str, ...]:
-    write, mine = culprit(stop, first, second), {one.what for one in first.writes}
-    theirs = [one.what for one in second.writes]
-    return tuple(dict.fromkeys([*([write.what] if write else []), *([one for one in theirs if one in mine] or theirs)]))
+def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, endings: Sequence[str]) -> Account:
+    """``traces`` are by task, and ``endings`` by call."""
+    holds = [one for one in played.holds if one.stop in traces[one.task].stops] or played.holds
+    # In a crowd, the earlier stops only set the scene.
+    blamed = [_Suspicion(schedule, traces, one) for one in (holds[::-1] if len(schedule.calls) > 2 else holds)]
+    chief = blamed[0] if len(schedule.calls) == 2 else next((one for one in blamed if one.write), blamed[0])
+    write, rival = chief.write, chief.rival
+    delivery = played.delivery if write is None or write.is_atomic else None
+    steps = []
+    for hold in played.holds:
+        if hold is chief.hold:
+            steps += chief.steps_before(is_the_cause=not delivery)
+        steps.append(ScheduleStep(hold.task, _ACTIONS[hold.stop.kind, hold.stop.after], _place_of(hold, traces)))
+        if hold is chief.hold and rival not in played.blocked:
+            # The other's write says where the race is only if that was stopped there, or no call makes it.
+            is_cause = not (write or delivery) and (len(played.holds) > 1 or rival == schedule.helpers)
+            theirs = [one for one in _telling(traces[rival]) if not write or one.what == write.what]
+            steps += [ScheduleStep(rival, f"writes {one.what}", (one.place,), is_cause) for one in theirs[:1]]
+    stopped = [one.task for one in played.holds]
+    late = [task for task in range(len(endings)) if task in stopped or task in played.blocked]
+    steps += [ScheduleStep(task, "waits") for task in sorted(played.blocked - {*stopped})]
+    steps += [ScheduleStep(task, ending) for task, ending in enumerate(endings) if task not in late]
+    if write and write.next_point > chief.at:
+        steps.append(ScheduleStep(chief.hold.task, f"writes {write.what}", (write.place,), not delivery))
+    if delivery:
+        steps.append(ScheduleStep(chief.hold.task, "has a result handed over", (delivery,), is_the_cause=True))
+    steps += [ScheduleStep(task, endings[task]) for task in late]
+    return Account(tuple(steps), chief.shared_names())
 
 
-def steps_of(
-    schedule: Schedule, traces: Sequence[Trace], endings: Sequence[str], *, blocked: bool
-) -> list[ScheduleStep]:
-    first, second = traces
-    stop = schedule.stops[0]
-    write, at = culprit(stop, first, second), first.stops.index(stop)
-    steps = [_stopped(0, stop, first)]
-    if write and write.next_point <= at:
-        steps.insert(0, ScheduleStep(0, f"writes {write.what}", (write.place,), is_the_cause=True))
-    elif not (write or second.writes) and at and (before := first.places[at - 1]):
-        steps.insert(
-            0, ScheduleStep(0, "writes to something that Python cannot see into", (before,), is_the_cause=True)
-        )
-    theirs = [one for one in second.writes if not write or one.what == write.what]
-    # The second call's write says where the race is only if that call was stopped there.
-    is_cause = len(schedule.stops) > 1 and not write
-    steps += [ScheduleStep(1, f"writes {one.what}", (one.place,), is_cause) for one in theirs[:1] if not blocked]
-    is_held = blocked or len(schedule.stops) > 1
-    if len(schedule.stops) > 1 and not blocked:
-        steps.append(_stopped(1, schedule.stops[1], second))
-    if blocked or not is_held:
-        steps.append(ScheduleStep(1, "waits" if blocked else endings[1]))
-    if write and write.next_point > at:
-        steps.append(ScheduleStep(0, f"writes {write.what}", (write.place,), is_the_cause=True))
-    return [*steps, ScheduleStep(0, endings[0]), *([ScheduleStep(1, endings[1])] if is_held else [])]
+def _place_of(hold: Hold, traces: Mapping[int, Trace]) -> tuple[Frame, ...]:
+    trace = traces[hold.task]
+    place = trace.places[trace.stops.index(hold.stop)] if hold.stop in trace.stops else None
+    place = hold.place if place is None or place.library in trace.frameworks else place
+    return (place,) if place and place.library not in trace.frameworks else ()
 
 
-def _stopped(call: int, stop: Stop, trace: Trace) -> ScheduleStep:
-    place: Frame | None = trace.places[trace.stops.index(stop)] if stop != RETURNED else None
-    return ScheduleStep(call, _ACTIONS[stop.kind, stop.after], (place,) if place else ())
+class _Suspicion:
+    """That the race is at this stop."""
+
+    def __init__(self, schedule: Schedule, traces: Mapping[int, Trace], hold: Hold) -> None:
+        self.hold, self._mine = hold, traces[hold.task]
+        tasks = [one.task for one in schedule.choices]
+        after = tasks[tasks.index(hold.task) :] + list(range(len(schedule.calls)))
+        self.rival = next(task for task in after if task != hold.task)
+        self._theirs = [one.what for one in _telling(traces[self.rival])]
+        # An earlier slice may have planned it, when the call took another path.
+        self.at = self._mine.stops.index(hold.stop) if hold.stop in self._mine.stops else 0
+        self.write = _culprit(self.at, self._mine, set(self._theirs)) if hold.stop in self._mine.stops else None
+
+    def steps_before(self, *, is_the_cause: bool) -> list[ScheduleStep]:
+        task, write = self.hold.task, self.write
+        if write and write.next_point <= self.at:
+            return [ScheduleStep(task, f"writes {write.what}", (write.place,), is_the_cause)]
+        before = self._mine.places[self.at - 1] if self.at and is_the_cause and not (write or self._theirs) else None
+        if before and before.library not in self._mine.frameworks:
+            return [ScheduleStep(task, "writes to something that Python cannot see into", (before,), is_the_cause)]
+        return []
+
+    def shared_names(self) -> tuple[str, ...]:
+        mine, write = _telling(self._mine), self.write
+        both = [what for what in self._theirs if any(one.what == what for one in mine)]
+        if write and write.is_atomic and write.what in both:  # The value was in this container, whatever else moved.
+            return (write.what,)
+        return tuple(dict.fromkeys([*([write.what] if write else []), *(both or self._theirs)]))

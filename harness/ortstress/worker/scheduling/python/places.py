@@ -6,7 +6,9 @@ import functools
 import linecache
 import os
 import re
+import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -35,24 +37,51 @@ def is_users(file: str) -> bool:
     return not shown(file).startswith((f"numpy{os.sep}", f"onnxruntime{os.sep}"))
 
 
+@functools.cache
+def is_own(file: str) -> bool:
+    """The user's code, and no library's."""
+    return is_users(file) and not is_installed(file)
+
+
+def stack_of(frame: FrameType | None) -> Iterator[FrameType]:
+    """The innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def is_outdated(frame: FrameType) -> bool:
+    """It runs a module of the user's that has been imported anew since."""
+    if not is_own(frame.f_code.co_filename):
+        return False
+    module = sys.modules.get(frame.f_globals.get("__name__", ""))
+    return module is not None and getattr(module, "__dict__", None) is not frame.f_globals
+
+
+def own_frame(frame: FrameType) -> FrameType:
+    """The innermost one; or a library's, where no code of the user's own led here."""
+    return next((one for one in stack_of(frame) if is_own(one.f_code.co_filename)), None) or users_frame(frame)
+
+
+def line_of(frame: FrameType) -> tuple[str, int]:
+    found = users_frame(frame)
+    return found.f_code.co_filename, found.f_lineno
+
+
 def users_frame(frame: FrameType) -> FrameType:
     """The innermost one; or this one, where the callable is ORT's own method."""
-    found: FrameType | None = frame
-    while found is not None and not is_users(found.f_code.co_filename):
-        found = found.f_back
-    return found or frame
+    return next((one for one in stack_of(frame) if is_users(one.f_code.co_filename)), frame)
 
 
 def where(frame: FrameType) -> Frame:
     file = frame.f_code.co_filename
     if not is_users(file):
         return Frame("", 0, None, "ONNX Runtime's Python API")
-    return Frame(
-        shown(file).partition(os.sep)[0] if is_installed(file) else "",
-        0,
-        frame.f_code.co_name,
-        f"{shown(file)}:{frame.f_lineno}",
-    )
+    return Frame(library_of(file), 0, frame.f_code.co_name, f"{shown(file)}:{frame.f_lineno}")
+
+
+def library_of(file: str) -> str:
+    return shown(file).partition(os.sep)[0] if is_installed(file) else ""
 
 
 def is_a_librarys(place: Frame) -> bool:
@@ -61,3 +90,9 @@ def is_a_librarys(place: Frame) -> bool:
 
 def is_a_with_statement(frame: FrameType) -> bool:
     return linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+
+
+def names_in_line(frame: FrameType) -> set[str]:
+    """Without its source, any that its function uses."""
+    text = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return set(re.findall(r"\w+", text) if text else frame.f_code.co_names)

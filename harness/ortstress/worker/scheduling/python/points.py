@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from dataclasses import replace
 
-from ortstress.protocol.schedules import Frame, Schedule
+from ortstress.protocol.schedules import Frame, Schedule, Stop, Unwatched
 from ortstress.worker.scheduling.python.places import is_a_librarys
-from ortstress.worker.scheduling.python.tracing import Trace, Write
+from ortstress.worker.scheduling.python.watching import Trace, Write
 
 #: Writes of each call that are tried in pairs, with both calls stopped.
 _MOST_PAIRED = 4
 #: Enough to reach back to the check that the write depends on.
 POINTS_BEFORE_A_WRITE = 5
+#: So few stops in libraries are all tried. Of more, only those at which calls conflict.
+_FEW_IN_LIBRARIES = 200
+_LAST_NAME = re.compile(r"(\w+)(?:\[[^\]]*\])*$")
 
 
 def _distinct_writes(trace: Trace) -> list[Write]:
@@ -22,41 +26,83 @@ def _distinct_writes(trace: Trace) -> list[Write]:
     for write in trace.writes:
         by_place[write.what, write.place].append(write)
     return sorted(
-        {one for same in by_place.values() for one in (same[0], same[-1])}, key=lambda one: (one.next_point, one.what)
+        {one for same in by_place.values() for one in (same[0], same[-1])},
+        key=lambda one: (is_a_librarys(one.place), one.next_point, one.what),
     )
+
+
+def _open_to_others(trace: Trace, at: int) -> Stop:
+    """The first stop from there on at which another call's coroutines can run too."""
+    while at in trace.on_the_loop:
+        at += 1
+    return trace.stops[at]
 
 
 def around_writes(scene: Schedule, first: Trace) -> list[Schedule]:
     """The likeliest first: just after each write, and then just before it."""
     points = [max(0, one.next_point + offset) for offset in (0, -1) for one in _distinct_writes(first)]
-    return [scene.stopped_at(first.stops[at]) for at in dict.fromkeys(points)]
+    return [scene.stopped_at(stop) for stop in dict.fromkeys(_open_to_others(first, at) for at in points)]
 
 
 def with_both_stopped(scene: Schedule, first: Trace, second: Trace) -> list[Schedule]:
     """The first call has passed its check, or is about to run its session, and the second is half-way through."""
-    mine = dict.fromkeys(first.stops[max(0, one.next_point - 1)] for one in _distinct_writes(first))
-    theirs = dict.fromkeys(second.stops[one.next_point] for one in _distinct_writes(second))
+    mine = dict.fromkeys(_open_to_others(first, max(0, one.next_point - 1)) for one in _distinct_writes(first))
+    theirs = dict.fromkeys(_open_to_others(second, one.next_point) for one in _distinct_writes(second))
     runs = [stop for stop in first.stops if stop.kind == "run" and not stop.after][:1]
     pairs = itertools.product([*mine][:_MOST_PAIRED] + runs, [*theirs][:_MOST_PAIRED])
     return [scene.stopped_at(*pair) for pair in pairs]
 
 
-def everywhere(scene: Schedule, trace: Trace) -> list[Schedule]:
+def _in_libraries(trace: Trace) -> set[int]:
+    places = enumerate(zip(trace.stops, trace.places))
+    return {at for at, (stop, place) in places if stop.kind == "line" and place and is_a_librarys(place)}
+
+
+def _is_thinned(trace: Trace) -> bool:
+    return len({trace.stops[at].place for at in _in_libraries(trace)}) > _FEW_IN_LIBRARIES
+
+
+def _conflicts(trace: Trace, other: Trace) -> set[int]:
+    """Around its writes, and on both sides of each line that names what either call writes.
+
+    Between two such points a call touches nothing that the other does, so one stop there stands for all.
+    """
+    names = {found[1] for one in (*trace.writes, *other.writes) if (found := _LAST_NAME.search(one.what))}
+    naming = [at + 1 for at, stop in enumerate(trace.stops) if names & trace.names.get(stop.place, set())]
+    return {at + offset for at in (*naming, *(one.next_point for one in trace.writes)) for offset in (-1, 0)}
+
+
+def worth_trying(trace: Trace, other: Trace) -> list[Stop]:
     """Around ORT, then the user's own lines, then their libraries'. Of a loop, the first two visits and the last."""
-    last = {replace(stop, nth=0): stop for stop in trace.stops}
+    last, in_libraries = {replace(stop, nth=0): stop for stop in trace.stops}, _in_libraries(trace)
+    skipped = in_libraries - (_conflicts(trace, other) if _is_thinned(trace) else in_libraries)
+    skipped |= in_libraries & trace.on_the_loop
     points = [
-        (stop.kind == "line", bool(place and is_a_librarys(place)), stop.nth > 0, at)
-        for at, (stop, place) in enumerate(zip(trace.stops, trace.places))
-        if stop.nth < 2 or last[replace(stop, nth=0)] == stop
+        (stop.kind in ("line", "access"), at in in_libraries, stop.nth > 0, at)
+        for at, stop in enumerate(trace.stops)
+        if at not in skipped and (stop.nth < 2 or last[replace(stop, nth=0)] == stop)
     ]
-    return [scene.stopped_at(trace.stops[point[-1]]) for point in sorted(points)]
+    return [trace.stops[point[-1]] for point in sorted(points)]
+
+
+def left_out(*traces: Trace) -> frozenset[Unwatched]:
+    gaps: dict[Unwatched, bool] = {
+        "other-threads": any(one.escapes for one in traces),
+        "library-lines": any(map(_is_thinned, traces)),
+        "library-state": any(_is_thinned(one) and one.has_unseen_state for one in traces),
+    }
+    return frozenset(gap for gap, is_there in gaps.items() if is_there)
+
+
+def everywhere(scene: Schedule, trace: Trace, other: Trace) -> list[Schedule]:
+    return [scene.stopped_at(stop) for stop in worth_trying(trace, other)]
 
 
 def where_it_is_cold(scene: Schedule, cold: Trace, warm: Trace) -> list[Schedule]:
     """Fresh objects are dear. A first call is special only in lines that it alone runs, and where it writes."""
     writes, usual = [one.next_point for one in cold.writes], set(warm.stops)
     setting_up = set(cold.stops[max(0, min(writes) - POINTS_BEFORE_A_WRITE) : max(writes) + 1] if writes else ())
-    return [one for one in everywhere(scene, cold) if one.stops[0] not in usual or one.stops[0] in setting_up]
+    return [one for one in everywhere(scene, cold, cold) if one.stops[0] not in usual or one.stops[0] in setting_up]
 
 
 def unguarded_writes(schedule: Schedule, first: Trace, second: Trace) -> set[tuple[Frame, ...]]:
@@ -64,9 +110,9 @@ def unguarded_writes(schedule: Schedule, first: Trace, second: Trace) -> set[tup
 
     The stop must come before the write and not after it, as a lock may be freed in between.
     """
-    if schedule.instances > 1 or not schedule.history or schedule.stops[1:] or schedule.stops[0] not in first.stops:
+    is_plain = schedule.instances == 1 and schedule.history and len(schedule.calls) == 2 and not schedule.timer
+    if not is_plain or schedule.stops[1:] or schedule.stops[0] not in first.stops or schedule.stops[0].kind == "await":
         return set()
     at, theirs = first.stops.index(schedule.stops[0]), {one.what for one in second.writes}
-    return {
-        (one.place,) for one in first.writes if one.next_point == at + 1 and one.what in theirs and not one.is_atomic
-    }
+    plain = (one for one in first.writes if not one.is_atomic and one.place.library not in first.frameworks)
+    return {(one.place,) for one in plain if one.next_point == at + 1 and one.what in theirs}

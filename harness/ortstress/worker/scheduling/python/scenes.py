@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from ortstress.protocol.schedules import Schedule
+from ortstress.protocol.schedules import Call, Schedule
 
 #: The longest history of a scene. It is long enough to fill the small caches whose evictions race.
 _LONGEST_HISTORY = 8
@@ -33,6 +34,20 @@ class SamplePairs:
     def usual(self) -> list[Schedule]:
         """The first call meets an object that has been used, and a fresh one."""
         return self._scenes([self._after_another(0, self._second), ((), 0, self._second)])
+
+    def swapped(self, scene: Schedule) -> Schedule:
+        return self._scenes([(scene.history, scene.calls[1].input, scene.calls[0].input)])[0]
+
+    def with_a_third(self, scene: Schedule) -> Schedule:
+        first, second = (call.input for call in scene.calls)
+        others = [one for one in self._samples if one not in (first, second)]
+        unused = [one for one in others if one not in scene.history]
+        return replace(scene, calls=(*scene.calls, Call(self._partner(second, unused or others or [first]))))
+
+    def in_a_row(self, length: int) -> Schedule:
+        """The samples are sent in turn, and the first call is the next of them."""
+        *history, first = (at % len(self._samples) for at in range(length + 1))
+        return self._scenes([(tuple(history), first, self._partner(first, self._samples))])[0]
 
     def for_other_branches(self, paths: Sequence[set[int]]) -> list[Schedule]:
         """``paths`` holds the lines of each sample. One with new lines meets its like, and the usual first call."""

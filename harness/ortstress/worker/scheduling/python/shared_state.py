@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
+import queue
 import threading
 import zlib
 from collections import deque
@@ -14,14 +16,17 @@ import numpy as np
 
 from ortstress.worker.ort.ort_values import is_an_ort_value, readable
 
-#: Of objects, and of the items of one. What lies beyond is still raced against, but cannot be named.
-_MOST_HOLDERS, _MOST_ITEMS = 5000, 500
+#: Of objects, of further ones for each of the user's own modules, and of the items of one. What lies beyond cannot be
+#: named.
+_MOST_HOLDERS, _OWN_HOLDERS, _MOST_ITEMS = 5000, 500, 500
 #: Of a larger array, evenly spread elements are enough to see it rewritten.
 _MOST_ELEMENTS = 1 << 14
 _PLAIN = (str, bytes, int, float, complex, type(None))
 _NEVER_SHARED_DATA = (ModuleType, BuiltinFunctionType, threading.local, threading.Thread)
 #: What changes inside their objects is made to be shared.
 _GUARD_THEMSELVES = ("thread", "threading", "queue", "concurrent", "asyncio", "logging", "pathlib")
+#: What is in one is state all the same: a call may take out what another has put in.
+_QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 _ABSENT = object()
 
 
@@ -32,6 +37,8 @@ def _contents(holder: Any) -> dict[str, Any]:
         return {"": zlib.crc32(flat.tobytes())}
     if isinstance(holder, bytearray):
         return {"": zlib.crc32(holder)}
+    if _is_a(holder, _QUEUES):  # A thread that is stopped may hold the lock that ``qsize`` takes.
+        return {"": holder._qsize() if isinstance(holder, queue.Queue) else holder.qsize()}
     if isinstance(holder, CellType):
         return {"": holder.cell_contents} if holder != CellType() else {}
     if isinstance(holder, (dict, list, tuple, deque, set)):
@@ -75,12 +82,19 @@ class SharedState:
         self._modules: set[int] = set()
         self._containers: set[str] = set()
         self._restless: set[int] = set()
+        self._room = _MOST_HOLDERS
         self._add("self", call)
 
-    def add_globals(self, names: dict[str, Any]) -> None:
+    def add_globals(self, names: dict[str, Any], *, is_own: bool) -> None:
+        """A framework's objects may have taken all the room before the user's own code is come to."""
         if id(names) not in self._modules:
             self._modules.add(id(names))
+            self._room = max(self._room, len(self._holders) + _OWN_HOLDERS * is_own)
             self._add("", _Globals(names))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._holders) >= self._room
 
     def path_of(self, value: object) -> str | None:
         """None for what is a call's own."""
@@ -104,7 +118,7 @@ class SharedState:
                 self._holders[key] = path, holder, now
                 self._restless.add(key)
                 self._written.add(path)
-                is_container = _is_a(holder, (dict, list, deque))
+                is_container = _is_a(holder, (dict, list, deque, *_QUEUES))
                 self._containers.update([path] if is_container else [])
                 written += [path] if is_container else [path + name for name in changed]
                 for name in changed:
@@ -113,10 +127,10 @@ class SharedState:
 
     def _add(self, path: str, value: Any) -> None:
         waiting = deque([(path, value)])
-        while waiting and len(self._holders) < _MOST_HOLDERS:
+        while waiting and not self.is_full:
             path, value = waiting.popleft()
             module = _module_of(type(value))
-            is_guarded = module.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES
+            is_guarded = module.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES and not _is_a(value, _QUEUES)
             if id(value) in self._holders or is_guarded or _is_a(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
                 continue
             try:

@@ -8,7 +8,7 @@ from typing import Protocol
 from ortstress.protocol.schedules import Schedule
 from ortstress.worker.scheduling.python import points
 from ortstress.worker.scheduling.python.scenes import SamplePairs
-from ortstress.worker.scheduling.python.tracing import Trace
+from ortstress.worker.scheduling.python.watching import Trace
 from ortstress.worker.scheduling.scheduler import Batch
 
 #: So few switch points are tried at once, even where nothing points to one of them.
@@ -33,16 +33,21 @@ def two_calls(watcher: LineWatcher, pairs: SamplePairs) -> Iterator[Batch]:
     usual, traces = pairs.usual(), watcher.traces
     for scene in usual:
         yield Batch(points.around_writes(scene, traces(scene)[0]), progress=0.2)
-    warm = traces(usual[0])[0]
-    lines = points.everywhere(usual[0], warm)
-    lines += [one for scene in usual[1:] for one in points.where_it_is_cold(scene, traces(scene)[0], warm)]
-    yield Batch(later=lines, progress=0.5)
+    warm, cold = traces(usual[0])[0], usual[1:]
+    lines = points.everywhere(usual[0], *traces(usual[0]))
+    if warm.is_spread and not watcher.follows_streams:
+        # What serves several calls at once, as a batcher does, may treat them by their order.
+        usual.append(swapped := pairs.swapped(usual[0]))
+        yield Batch(points.around_writes(swapped, traces(swapped)[0]), progress=0.3)
+        lines += points.everywhere(swapped, *traces(swapped))
+    lines += [one for scene in cold for one in points.where_it_is_cold(scene, traces(scene)[0], warm)]
+    yield Batch(later=lines, progress=0.5, unwatched=points.left_out(warm))
     branches = [] if watcher.follows_streams else _new(pairs.for_other_branches(watcher.paths(usual[0])), usual)
     for scene in branches:
         first, second = traces(scene)
         yield Batch(points.around_writes(scene, first), progress=0.6)
         known = {one.stops for one in lines}
-        lines += [one for one in points.everywhere(scene, first) if second.writes or one.stops not in known]
+        lines += [one for one in points.everywhere(scene, first, second) if second.writes or one.stops not in known]
     for scene in usual:
         both = points.with_both_stopped(scene, *traces(scene))
         if scene.history or not watcher.objects_are_dear:
@@ -54,13 +59,13 @@ def two_calls(watcher: LineWatcher, pairs: SamplePairs) -> Iterator[Batch]:
     for scene in (more := [one for one in more if bool(one.history) in writing]):
         first, second = traces(scene)
         # A call that only reads what the other writes, as on a hit in a cache, has no write to be stopped at.
-        every_line = points.everywhere(scene, first) if second.writes and scene.history else []
+        every_line = points.everywhere(scene, first, second) if second.writes and scene.history else []
         is_urgent = not first.writes and len(every_line) < _FEW_LINES
         lines += [] if is_urgent else every_line
         yield Batch(every_line if is_urgent else points.around_writes(scene, first), progress=0.8)
     lines += [one for scene in (*branches, *more) for one in points.with_both_stopped(scene, *traces(scene))]
-    leaves = any(trace.leaves_its_thread for scene in (*usual, *branches, *more) for trace in traces(scene))
-    yield Batch(lines, progress=1, unwatched=frozenset(["other-threads"] if leaves else []))
+    every = (trace for scene in (*usual, *branches, *more) for trace in traces(scene))
+    yield Batch(lines, progress=1, unwatched=points.left_out(*every))
 
 
 def _new(scenes: Sequence[Schedule], known: Sequence[Schedule]) -> list[Schedule]:

@@ -43,7 +43,7 @@ UNREADABLE = " (unreadable)"
 def finished(result: Any) -> Any:
     """A generator, future or coroutine does its work only as it is consumed, which must be part of the call."""
     if inspect.isawaitable(result) or inspect.isasyncgen(result):
-        result = asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop()).result()
+        result = asyncio.run_coroutine_threadsafe(_awaited(result), event_loop()).result()
     if isinstance(result, Future):
         result = result.result()
     return list(result) if isinstance(result, Iterator) else result
@@ -56,7 +56,7 @@ async def _awaited(result: Any) -> Any:
 _loop_lock = threading.Lock()
 
 
-def _event_loop() -> asyncio.AbstractEventLoop:
+def event_loop() -> asyncio.AbstractEventLoop:
     """One for all calls, as in a server. asyncio's locks do not work between loops."""
     with _loop_lock:
         return _started_loop()

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Schedule, Stop
-from ortstress.worker.scheduling.python import narration
-from ortstress.worker.scheduling.python.handover import CallingThreads, Played
+from ortstress.worker.scheduling.python.company import background_work, crowds
+from ortstress.worker.scheduling.python.handover import Played, Rules
+from ortstress.worker.scheduling.python.narration import account_of
 from ortstress.worker.scheduling.python.points import unguarded_writes
 from ortstress.worker.scheduling.python.scenes import SamplePairs
-from ortstress.worker.scheduling.python.tracing import RETURNED, Pathfinder, Trace, Tracer
+from ortstress.worker.scheduling.python.stage import Stage
+from ortstress.worker.scheduling.python.tracing import RETURNED, Pathfinder, Tracer
 from ortstress.worker.scheduling.python.two_calls import two_calls
+from ortstress.worker.scheduling.python.watching import Trace
 from ortstress.worker.scheduling.scheduler import Attempt, Batch, CannotWatchError, FailedError, Strategy
+from ortstress.worker.subjects.code.answers import event_loop
 from ortstress.worker.subjects.code.serial_orders import SerialOrders
 from ortstress.worker.subjects.code.workspace import Client, Outcome, Workspace, clients_of
 
@@ -24,6 +29,8 @@ from ortstress.worker.subjects.code.workspace import Client, Outcome, Workspace,
 _CHEAP_OBJECT = 0.02
 #: A trial, and the calls after it that show what it left behind.
 _CALLS_IN_A_TRIAL = 2
+#: A long history may take this long without tracing.
+_HISTORY_SECONDS = 1.0
 _CANNOT_FOLLOW = "it could not follow a call"
 
 
@@ -34,16 +41,19 @@ class CodeScheduler:
         self.objects_are_dear = self._golden.make_seconds > _CHEAP_OBJECT
         self.follows_streams = self._golden.stateful and self._own_objects
         self._traces: dict[Schedule, tuple[Trace, Trace]] = {}
+        self._background: dict[Schedule, Trace | None] = {}
         self._clients: list[Client] = []
         #: Whether a call of a fresh object, and of a used one, has been seen to write.
         self._writes = [False, False]
-        self._orders, self._threads = SerialOrders(workspace), CallingThreads(self._golden.slowest_call)
+        self._orders = SerialOrders(workspace)
+        self._stage = Stage(event_loop(), self._golden.slowest_call)
+        workspace.import_anew_for_the_next_object()  # The threads that its modules start must be on the stage.
         workspace.misuse.checks_inputs = True
 
     def close(self) -> None:
         self._workspace.misuse.checks_inputs = False
         self._if_the_worker_dies(None)
-        self._threads.close()
+        self._stage.close()
 
     def strategies(self) -> Sequence[Strategy]:
         pairs = SamplePairs(
@@ -51,7 +61,9 @@ class CodeScheduler:
         )
 
         def planned() -> Iterator[Batch]:
-            for batch in two_calls(self, pairs):
+            first = (replace(one, progress=0.8 * one.progress) for one in two_calls(self, pairs))
+            last = (replace(one, progress=0.8 + 0.2 * one.progress) for one in crowds(self, pairs))
+            for batch in itertools.chain(itertools.islice(first, 1), background_work(self, pairs), first, last):
                 now, later = ([self._under_the_lock(one) for one in some] for some in (batch.schedules, batch.later))
                 yield replace(batch, schedules=now, later=later)
 
@@ -59,7 +71,7 @@ class CodeScheduler:
 
     def _under_the_lock(self, schedule: Schedule) -> Schedule:
         """With a lock around each call, the other can get in only once the first has returned."""
-        return schedule.stopped_at(RETURNED) if self._plan.scenario.locked else schedule
+        return schedule.stopped_at(RETURNED) if self._plan.scenario.locked and not schedule.timer else schedule
 
     def _unlikeness(self, first: int, second: int) -> int:
         answers = self._golden.streams[0]
@@ -72,8 +84,33 @@ class CodeScheduler:
             self._alone(scene, 0, client, sample, finder)
         return [finder.places for finder in finders]
 
-    def traces(self, scene: Schedule) -> tuple[Trace, Trace]:
+    def paths_in_a_row(self, scene: Schedule) -> list[set[int]]:
+        client, paths = self._ready(replace(scene, history=()), exactly=True)[0], []
+        for sample in scene.history[: int(_HISTORY_SECONDS / max(self._golden.slowest_call, 1e-6))]:
+            self._alone(scene, 0, client, sample, finder := Pathfinder())
+            paths.append(finder.places)
+        return paths
+
+    def timers(self, scene: Schedule) -> int:
+        self._ready(scene, exactly=False)
+        return len(self._stage.timers())
+
+    def background(self, scene: Schedule) -> Trace | None:
         scene = scene.scene
+        if scene not in self._background and not self._golden.stateful:
+            clients = self._ready(scene, exactly=True)
+            watcher = self._workspace.watcher_of(clients[0].target, self._stage.loop_thread)
+            self._stage.run_background(scene.timer, watcher)
+            with contextlib.suppress(FailedError):
+                self._background[scene] = None
+                for task, call in enumerate(scene.calls):
+                    self._alone(scene, task, clients[task], call.input)
+                self._background[scene] = watcher.trace
+            self._clients = []
+        return self._background.get(scene)
+
+    def traces(self, scene: Schedule) -> tuple[Trace, Trace]:
+        scene = Schedule(scene.history, scene.calls[:2])
         if scene not in self._traces:
             first, second = self._trace(scene, 0), self._trace(scene, 1)
             first.adopt_writes_of(second)
@@ -81,21 +118,29 @@ class CodeScheduler:
             self._writes[bool(scene.history)] |= bool(first.writes or second.writes)
         return self._traces[scene]
 
+    def _traces_by_task(self, schedule: Schedule) -> dict[int, Trace]:
+        """A third call is taken to go the second one's way."""
+        first, second = self.traces(schedule)
+        background = (self.background(schedule) if schedule.timer else None) or Trace()
+        return {**dict.fromkeys(range(schedule.helpers), second), 0: first, schedule.helpers: background}
+
     def _trace(self, scene: Schedule, task: int) -> Trace:
         for _ in range(2):
             client = self._ready(scene, exactly=False)[task]
-            watcher = self._workspace.watcher_of(client.target)
-            self._alone(scene, task, client, scene.calls[task].input, watcher)
+            watcher = self._workspace.watcher_of(client.target, self._stage.loop_thread)
+            played = self._alone(scene, task, client, scene.calls[task].input, watcher)
+            watcher.trace.escapes = played.took_luck or self._stage.misses_a_thread()
             if not watcher.trace.is_rough:
                 break
         return watcher.trace
 
-    def _alone(self, scene: Schedule, thread: int, client: Client, sample: int, tracer: Tracer | None = None) -> None:
-        outcome = self._threads.threads[thread].submit(client.send, sample, tracer).result()
-        if tracer and tracer.broke:
+    def _alone(self, scene: Schedule, thread: int, client: Client, sample: int, tracer: Tracer | None = None) -> Played:
+        played = self._stage.run_alone(thread, functools.partial(client.send, sample), tracer)
+        if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
-        if failure := self._judged(outcome):
+        if failure := self._judged(played.outcomes[0]):
             raise FailedError(Attempt(scene, reached=False, failure=failure))
+        return played
 
     def _judged(self, outcome: Outcome) -> Failure | None:
         self.calls += 1
@@ -109,7 +154,8 @@ class CodeScheduler:
         if client.log is None:
             return None
         self._clients = []
-        return self._orders.unexplained(client.log)
+        with self._stage.renewing():
+            return self._orders.unexplained(client.log)
 
     def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
         """Clients whose objects have lived through the scene's history, or at least through its end."""
@@ -118,11 +164,12 @@ class CodeScheduler:
         has_room = has_room and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
         # A shared stateful object's calls are played again to judge them, so its past must be the scene's own.
         if history and has_room and is_dear and not exactly and self._clients[0].log is None:
-            changes = self._writes[True] or scene.scene not in self._traces
+            changes = self._writes[True] or Schedule(scene.history, scene.calls[:2]) not in self._traces
             history = history if changes and not self._golden.stateful else ()
         else:
             self._clients = []
-            targets = self._workspace.fresh_objects(scene.instances)
+            with self._stage.renewing():
+                targets = self._workspace.fresh_objects(scene.instances)
             self._clients = clients_of(self._workspace, targets, len(scene.calls), self._plan)
         clients = self._clients
         for sample in history:
@@ -139,21 +186,33 @@ class CodeScheduler:
             return [self._attempt(schedule, exactly=True)]
         return []
 
-    def _attempt(self, schedule: Schedule, *, exactly: bool = False) -> Attempt:
-        traces, clients = self.traces(schedule), self._ready(schedule, exactly=exactly)
-        fatal = self._narrated(Failure("crash", ""), schedule, ["fails"] * len(clients), blocked=False)
+    def _attempt(self, schedule: Schedule, *, exactly: bool = False, is_patient: bool = True) -> Attempt:
+        traces = self._traces_by_task(schedule)
+        clients = self._ready(schedule, exactly=exactly or bool(schedule.timer))
+
+        def narrated(failure: Failure, played: Played, endings: Sequence[str]) -> Failure:
+            account = account_of(schedule, traces, played, endings)
+            return replace(failure, schedule=schedule, steps=account.steps, shared_state=account.shared)
+
+        def on_stop(played: Played) -> None:
+            self._if_the_worker_dies(narrated(Failure("crash", ""), played, ["fails"] * len(clients)))
+
         calls = [(client, call.input) for client, call in zip(clients, schedule.calls)]
         tasks = [functools.partial(client.send, sample) for client, sample in calls]
-        on_stop = functools.partial(self._if_the_worker_dies, fatal)
-        played = self._threads.play(tasks, schedule.choices, on_stop, self._on_going_on)
+        rules = Rules(on_stop=on_stop, on_going_on=self._on_going_on)
+        played = self._stage.run(tasks, schedule, rules, is_patient=is_patient)
         if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
         failure, endings = self._first_failure(played, calls)
-        if failure and not played.reached:
+        if failure and not played.holds:
             raise FailedError(Attempt(schedule, reached=False, failure=failure))
-        failure = failure and self._narrated(failure, schedule, endings, blocked=played.blocked)
-        suspects = set() if failure or played.blocked else unguarded_writes(schedule, *traces)
-        return Attempt(schedule, played.reached, failure, played.blocked, frozenset(suspects))
+        if failure and is_patient and self._stage.met_a_timeout(played):
+            # Correct code may give up on a call that we keep stopped. Only what fails in no time at all is a race.
+            return self._attempt(schedule, exactly=exactly, is_patient=False)
+        failure = failure and narrated(failure, played, endings)
+        is_telling = not (failure or played.blocked or played.took_luck)
+        suspects = unguarded_writes(schedule, traces[0], traces[1]) if is_telling else set()
+        return Attempt(schedule, bool(played.holds), failure, played.took_luck, frozenset(suspects))
 
     def _on_going_on(self, stop: Stop) -> None:
         if stop.kind == "run" and not stop.after:
@@ -164,11 +223,12 @@ class CodeScheduler:
         self._workspace.save_notebook()
 
     def _first_failure(self, played: Played, calls: Sequence[tuple[Client, int]]) -> tuple[Failure | None, list[str]]:
-        """And how each of the two calls ends."""
+        """And how each of the calls ends."""
         failures, later = [self._judged(outcome) for outcome in played.outcomes], None
         if not any(failures) and (any(self._writes) or self._golden.stateful):
             outcomes = (client.send(sample) for client, sample in calls[::-1] if client.calls_left)
-            later = next(filter(None, map(self._judged, outcomes)), None)
+            with self._stage.world.entered():
+                later = next(filter(None, map(self._judged, outcomes)), None)
         self._if_the_worker_dies(None)
         if not (any(failures) or later) and (unexplained := self._out_of_order(calls[0][0])):
             wrong = self._workspace.failure_of(unexplained)
@@ -178,19 +238,13 @@ class CodeScheduler:
         endings[0] += f"; a later call {_ending(later)}" if later else ""
         return next(filter(None, failures), later), endings
 
-    def _narrated(self, failure: Failure, schedule: Schedule, endings: Sequence[str], *, blocked: bool) -> Failure:
-        traces = self.traces(schedule)
-        if schedule.stops[0] not in traces[0].stops:  # An earlier slice planned it, when the call took another path.
-            return replace(failure, schedule=schedule)
-        steps = tuple(narration.steps_of(schedule, traces, endings, blocked=blocked))
-        shared = narration.shared_names(schedule.stops[0], *traces)
-        return replace(failure, schedule=schedule, steps=steps, shared_state=shared)
-
     def explained(self, attempt: Attempt) -> Failure:
         """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
-        schedule, failure, stops = attempt.schedule, attempt.failure, self.traces(attempt.schedule)[0].stops
+        schedule, failure, trace = attempt.schedule, attempt.failure, self.traces(attempt.schedule)[0]
         assert failure is not None
-        if attempt.took_luck or len(schedule.stops) > 1 or schedule.stops[0] not in stops or self._plan.schedule:
+        stops = [stop for at, stop in enumerate(trace.stops) if at not in trace.on_the_loop]
+        is_plain = schedule == schedule.stopped_at(schedule.stops[0]) and schedule.stops[0] in stops
+        if attempt.took_luck or not is_plain or self._plan.schedule:
             return failure
         passes, fails = -1, stops.index(schedule.stops[0])
         at = fails - 1
@@ -205,12 +259,16 @@ class CodeScheduler:
         return failure
 
     def fitted(self, schedule: Schedule) -> Schedule | None:
-        first, second = (call.input for call in schedule.calls)
+        first, second = (call.input for call in schedule.calls[:2])
         scene = Schedule.of_two(
             schedule.history or (first,) * self._plan.warm_up, first, second, apart=self._own_objects
         )
-        fitted = self._under_the_lock(replace(scene, choices=schedule.choices))
-        return fitted if fitted.stops[0] in self.traces(fitted)[0].stops else None
+        fitted = replace(schedule, history=scene.history, calls=(*scene.calls, *schedule.calls[2:]))
+        if self._own_objects and len(fitted.calls) > 2:
+            return None
+        fitted = self._under_the_lock(fitted)
+        lead = next(one for one in fitted.choices if one.until)
+        return fitted if lead.until in self._traces_by_task(fitted)[lead.task].stops else None
 
     def one_at_a_time(self, scene: Schedule | None, number: int) -> Failure | None:
         """Each call twice, as the calls after a trial are checked too. With no scene, every pair of samples meets."""
@@ -218,6 +276,8 @@ class CodeScheduler:
         first, second = pair % samples, (pair + pair // samples + 1) % samples
         scene = scene or Schedule.of_two([second], first, second, apart=self._own_objects)
         clients, tasks = self._ready(scene, exactly=number < 2), list(range(len(scene.calls)))
+        if scene.timer:
+            self._stage.run_background(scene.timer)
         for task in (tasks if number % 2 else tasks[::-1]) * 2:
             if clients[task].calls_left:
                 self._alone(scene, task, clients[task], scene.calls[task].input)

@@ -20,8 +20,10 @@ from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.ort import hooks as ort_hooks
 from ortstress.worker.ort import own_faults
 from ortstress.worker.ort.sessions import blamed_node
+from ortstress.worker.scheduling.python import primitives
 from ortstress.worker.scheduling.python.shared_state import SharedState
-from ortstress.worker.scheduling.python.tracing import SlowTracer, Tracer, Watcher
+from ortstress.worker.scheduling.python.tracing import SlowTracer, Tracer
+from ortstress.worker.scheduling.python.watching import Watcher
 from ortstress.worker.subjects.code import draws
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
 from ortstress.worker.subjects.code.batches import Batches, SerialRuns
@@ -83,6 +85,7 @@ class Workspace:
         self.files = FileWatch(self.notebook, self.save_notebook, Path(wrapper.scratch).parent)
         self.loads = LoadWatch(self.notebook, self.save_notebook)
         own_faults.witnesses[:] = [self._note_own_fault]
+        primitives.install()
         ort_hooks.install()
         ort_hooks.listeners[:] = [
             self.recorder,
@@ -139,8 +142,11 @@ class Workspace:
         is_excused = wrong and leeway and leeway.excuses(expected, seen, wrong, on_a_device=self.golden.on_a_device)
         return [] if is_excused else wrong
 
-    def watcher_of(self, target: Callable[..., Any]) -> Watcher:
-        return Watcher(SharedState(target, self._written))
+    def watcher_of(self, target: Callable[..., Any], loop_thread: int | None = None) -> Watcher:
+        return Watcher(SharedState(target, self._written), loop_thread)
+
+    def import_anew_for_the_next_object(self) -> None:
+        self._is_untouched = False
 
     def save_notebook(self) -> None:
         with self._saving:

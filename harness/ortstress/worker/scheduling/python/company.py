@@ -1,0 +1,85 @@
+"""The strategies for Python code beyond two calls: background work, a third call, and an object with a long past."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from ortstress.protocol.schedules import Choice, Schedule, Stop
+from ortstress.worker.scheduling.priorities import random_schedules
+from ortstress.worker.scheduling.python import points
+from ortstress.worker.scheduling.python.scenes import SamplePairs
+from ortstress.worker.scheduling.python.two_calls import LineWatcher
+from ortstress.worker.scheduling.python.watching import Trace
+from ortstress.worker.scheduling.scheduler import Batch
+
+#: Of the subject's timers, the longest first.
+_MOST_TIMERS = 4
+#: Long enough for what is done every 10, 16, 32, 50 or 100 calls.
+_LONG_HISTORY, _MOST_RARE_PATHS = 128, 3
+#: For each scene. They come on top of the schedules that the writes suggest.
+_RANDOM_SCHEDULES = 16
+
+
+class CompanyWatcher(LineWatcher, Protocol):
+    def timers(self, scene: Schedule) -> int:
+        """How many are waiting once its history is over."""
+
+    def background(self, scene: Schedule) -> Trace | None:
+        """Of what its timer wakes. None where that rightly changes the answers, so that none is known to be right."""
+
+    def paths_in_a_row(self, scene: Schedule) -> list[set[int]]:
+        """The lines that each call of its history runs, as far as there is time."""
+
+
+def background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    """A timer runs out as a call comes. Either of the two is stopped for the other."""
+    usual = pairs.usual()[0]
+    timers = watcher.timers(usual)
+    if timers > _MOST_TIMERS:
+        yield Batch(unwatched=frozenset(["timers"]))
+    for number in range(1, min(timers, _MOST_TIMERS) + 1):
+        scene = replace(usual, timer=number)
+        if (work := watcher.background(scene)) is None:
+            yield Batch(unwatched=frozenset(["timers"]))
+            continue
+        call, helpers = watcher.traces(usual)[0], scene.helpers
+        orders = [(helpers, stop, 0) for stop in points.worth_trying(work, call) if stop.kind != "return"]
+        orders += [(0, stop, helpers) for stop in (points.worth_trying(call, work) if work.writes else ())]
+        choices = ((Choice(one, stop), Choice(other), Choice(one)) for one, stop, other in orders)
+        yield Batch([replace(scene, choices=some) for some in choices], unwatched=points.left_out(work))
+
+
+def crowds(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    usual = pairs.usual()
+    if watcher.follows_streams or not any(trace.writes for scene in usual for trace in watcher.traces(scene)):
+        return
+    for scene in _with_rare_paths(watcher, pairs):
+        first, second = watcher.traces(scene)
+        yield Batch(points.around_writes(scene, first) + points.everywhere(scene, first, second), progress=0.3)
+        yield Batch(points.with_both_stopped(scene, first, second), progress=0.3)
+    for scene in (one for one in usual if one.instances == 1 and (one.history or not watcher.objects_are_dear)):
+        first, second = watcher.traces(scene)
+        if first.writes or second.writes:
+            three = pairs.with_a_third(scene)
+            yield Batch(points.with_both_stopped(three, first, second), progress=0.6)
+            stops = [_in_order(first, second), *[_in_order(second, first)] * 2]
+            yield Batch(
+                random_schedules(three, stops, len(scene.history), _RANDOM_SCHEDULES), progress=0.9, is_a_sample=True
+            )
+
+
+def _in_order(trace: Trace, other: Trace) -> Sequence[Stop]:
+    worth = set(points.worth_trying(trace, other))
+    return [stop for stop in trace.stops if stop in worth]
+
+
+def _with_rare_paths(watcher: CompanyWatcher, pairs: SamplePairs) -> list[Schedule]:
+    """Scenes whose first call runs lines that no call before it has run, such as a flush or a wrap of a ring."""
+    long, seen, scenes = pairs.in_a_row(_LONG_HISTORY), set[int](), []
+    for length, path in enumerate(watcher.paths_in_a_row(long)):
+        if length >= len(set(long.history)) and path - seen:
+            scenes.append(pairs.in_a_row(length))
+        seen |= path
+    return scenes[:_MOST_RARE_PATHS]

@@ -1,0 +1,113 @@
+"""asyncio in a world: each callback works for the task of a schedule that caused it, and can be put off with it."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from types import FrameType
+from typing import Any
+
+from ortstress.worker.scheduling.python.handover import Play, note_delivery
+from ortstress.worker.scheduling.python.places import is_outdated, is_own, is_users, line_of
+from ortstress.worker.scheduling.python.world import Strand, Timer, World, current
+
+LOOP = asyncio.BaseEventLoop
+
+
+def bring_in(loop: asyncio.AbstractEventLoop, world: World) -> Strand:
+    """A loop that is running on a thread of its own."""
+    entered: list[Strand] = []
+    has_entered = threading.Event()
+
+    def enter() -> None:
+        # The threads of the pool that it has are not of this world.
+        loop.set_default_executor(ThreadPoolExecutor(thread_name_prefix="asyncio"))
+        entered.append(Strand(world, threading.current_thread()))
+        world.admit(entered[0])
+        has_entered.set()
+        world.begin(entered[0])
+
+    loop.call_soon_threadsafe(enter)
+    has_entered.wait()
+    return entered[0]
+
+
+def cancel_outdated(loop: asyncio.AbstractEventLoop) -> None:
+    """The tasks of earlier objects, whose timers would be taken for this object's."""
+    for task in asyncio.all_tasks(loop):
+        if any(map(is_outdated, _frames_of(task))):
+            loop.call_soon_threadsafe(task.cancel)
+
+
+def _frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
+    """The outermost first."""
+    awaited: Any = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
+        yield frame
+        awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)
+
+
+class _Callback:
+    def __init__(self, loop: Any, callback: Callable[..., object], task: object, timer: Timer | None = None) -> None:
+        self._loop, self.__wrapped__, self._task, self._timer = loop, callback, task, timer
+        self.handle: Callable[[], asyncio.Handle | None] = lambda: None
+
+    def __call__(self, *arguments: Any) -> None:
+        strand = current()
+        if strand and self._timer and strand.world.loop_timers.pop(self._timer, None):
+            strand.world.expired.add(self._timer.origin)
+        play = strand and strand.world.director
+        if strand and isinstance(play, Play) and (handle := self.handle()):
+            self._task = part = play.take_up(strand, self._task)
+            if part and not part.put_off and (frame := self._awaiting_frame()):
+                part.awaited(frame)
+            # All of a task's callbacks wait with the one that was stopped, as asyncio promises their order.
+            if part and part.puts_off_callbacks:
+                part.put_off.append(lambda: self._call_again(handle))
+                return
+        self.__wrapped__(*arguments)
+
+    def _awaiting_frame(self) -> FrameType | None:
+        """Where a coroutine is about to go on: in the user's own code if it is in any."""
+        task = getattr(self.__wrapped__, "__self__", None)
+        frames = list(_frames_of(task))[::-1] if isinstance(task, asyncio.Task) else []
+        found = (frame for fits in (is_own, is_users) for frame in frames if fits(frame.f_code.co_filename))
+        return next(found, None)
+
+    def _call_again(self, handle: asyncio.Handle) -> None:
+        self._loop._ready.append(handle)
+        self._loop._write_to_self()
+
+
+def _call_soon(real: Callable[..., Any], loop: Any, callback: Any, *arguments: Any, **keywords: Any) -> Any:
+    if (strand := current()) is None:
+        return real(loop, callback, *arguments, **keywords)
+    if arguments and asyncio.isfuture(arguments[0]):  # Its ``set_result`` is native, and has no frame.
+        note_delivery(strand, sys._getframe(2))
+    wrapped = _Callback(loop, callback, strand.task)
+    handle = real(loop, wrapped, *arguments, **keywords)
+    wrapped.handle = weakref.ref(handle)
+    return handle
+
+
+def _call_at(real: Callable[..., Any], loop: Any, when: float, callback: Any, *arguments: Any, **keywords: Any) -> Any:
+    if (strand := current()) is None or when is None:
+        return real(loop, when, callback, *arguments, **keywords)
+    origin = line_of(sys._getframe()), getattr(callback, "__qualname__", "")
+    timer = Timer(when, when - strand.world.now, origin, strand.task)
+    wrapped = _Callback(loop, callback, strand.task, timer)
+    handle = real(loop, when, wrapped, *arguments, **keywords)
+    wrapped.handle = weakref.ref(handle)
+    strand.world.loop_timers[timer] = lambda: handle.cancelled() or loop.is_closed()
+    return handle
+
+
+WRAPPERS: dict[str, Callable[..., Any]] = {
+    "call_soon": _call_soon,
+    "call_soon_threadsafe": _call_soon,
+    "call_at": _call_at,
+}
