@@ -10,7 +10,7 @@ from ortstress.protocol.schedules import Choice, Schedule, Stop
 from ortstress.worker.scheduling.priorities import random_schedules
 from ortstress.worker.scheduling.python import points
 from ortstress.worker.scheduling.python.scenes import SamplePairs
-from ortstress.worker.scheduling.python.two_calls import LineWatcher
+from ortstress.worker.scheduling.python.two_calls import LineWatcher, two_calls
 from ortstress.worker.scheduling.python.watching import Trace
 from ortstress.worker.scheduling.scheduler import Batch
 
@@ -33,7 +33,16 @@ class CompanyWatcher(LineWatcher, Protocol):
         """The lines that each call of its history runs, as far as there is time."""
 
 
-def background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+def all_schedules(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    """These are few, and come before the many schedules of two calls that nothing points to."""
+    by_progress = [(0.2, _background_work), (0.7, _third_call), (0.7, _long_past)]
+    for batch in two_calls(watcher, pairs):
+        yield batch
+        while by_progress and by_progress[0][0] <= batch.progress:
+            yield from by_progress.pop(0)[1](watcher, pairs)
+
+
+def _background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
     """A timer runs out as a call comes. Either of the two is stopped for the other."""
     usual = pairs.usual()[0]
     timers = watcher.timers(usual)
@@ -51,23 +60,23 @@ def background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Bat
         yield Batch([replace(scene, choices=some) for some in choices], unwatched=points.left_out(work))
 
 
-def crowds(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
-    usual = pairs.usual()
-    if watcher.follows_streams or not any(trace.writes for scene in usual for trace in watcher.traces(scene)):
-        return
-    for scene in _with_rare_paths(watcher, pairs):
-        first, second = watcher.traces(scene)
-        yield Batch(points.around_writes(scene, first) + points.everywhere(scene, first, second), progress=0.3)
-        yield Batch(points.with_both_stopped(scene, first, second), progress=0.3)
-    for scene in (one for one in usual if one.instances == 1 and (one.history or not watcher.objects_are_dear)):
+def _third_call(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    """Two calls are stopped and a third runs; and then all three are switched at random."""
+    for scene in (one for one in pairs.usual() if one.instances == 1 and (one.history or not watcher.objects_are_dear)):
         first, second = watcher.traces(scene)
         if first.writes or second.writes:
             three = pairs.with_a_third(scene)
-            yield Batch(points.with_both_stopped(three, first, second), progress=0.6)
+            yield Batch(points.with_both_stopped(three, first, second))
             stops = [_in_order(first, second), *[_in_order(second, first)] * 2]
-            yield Batch(
-                random_schedules(three, stops, len(scene.history), _RANDOM_SCHEDULES), progress=0.9, is_a_sample=True
-            )
+            yield Batch(random_schedules(three, stops, len(scene.history), _RANDOM_SCHEDULES), is_a_sample=True)
+
+
+def _long_past(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    if not watcher.follows_streams and any(trace.writes for trace in watcher.traces(pairs.usual()[0])):
+        for scene in _with_rare_paths(watcher, pairs):
+            first, second = watcher.traces(scene)
+            yield Batch(points.around_writes(scene, first) + points.everywhere(scene, first, second))
+            yield Batch(points.with_both_stopped(scene, first, second))
 
 
 def _in_order(trace: Trace, other: Trace) -> Sequence[Stop]:

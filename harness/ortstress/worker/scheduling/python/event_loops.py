@@ -18,22 +18,20 @@ from ortstress.worker.scheduling.python.world import Strand, Timer, World, curre
 LOOP = asyncio.BaseEventLoop
 
 
-def bring_in(loop: asyncio.AbstractEventLoop, world: World) -> Strand:
-    """A loop that is running on a thread of its own."""
-    entered: list[Strand] = []
+def bring_in(loop: asyncio.AbstractEventLoop, world: World) -> None:
+    """The loop that all calls share, which is running on a thread of its own."""
     has_entered = threading.Event()
 
     def enter() -> None:
         # The threads of the pool that it has are not of this world.
         loop.set_default_executor(ThreadPoolExecutor(thread_name_prefix="asyncio"))
-        entered.append(Strand(world, threading.current_thread()))
-        world.admit(entered[0])
+        world.loop_thread = threading.get_ident()
+        world.admit(strand := Strand(world, threading.current_thread()))
         has_entered.set()
-        world.begin(entered[0])
+        world.begin(strand)
 
     loop.call_soon_threadsafe(enter)
     has_entered.wait()
-    return entered[0]
 
 
 def cancel_outdated(loop: asyncio.AbstractEventLoop) -> None:

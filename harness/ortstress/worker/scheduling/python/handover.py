@@ -110,6 +110,7 @@ class Play(Follower):
     ) -> None:
         self._world, self.rules, self.played = world, rules, Played([None] * calls)
         stops = [[one.until for one in choices if one.task == task and one.until] for task in range(calls + 1)]
+        self.loop_thread = world.loop_thread
         self.parts = [Part(self, task, own, watchers.get(task)) for task, own in enumerate(stops)]
         self._helpers = self.parts[-1]
         self._coming, self._chosen = [*(one.task for one in choices), *range(calls)], len(choices)
@@ -174,9 +175,10 @@ class Play(Follower):
     def _has_ended(self, part: Part, ready: list[Strand]) -> bool:
         if part is not self._helpers:
             return part.has_ended
-        period, end = self.rules.timer.seconds if self.rules.timer else 0, self._helpers_began + _LONGEST_ROUND
-        pauses = (one for one in self._world.timers() if one.task is part and one.deadline < end)
-        return self._turns > MOST_TURNS or not (ready or any(one.seconds < period / 2 for one in pauses))
+        due, end = self.rules.timer, self._helpers_began + _LONGEST_ROUND
+        own = (one for one in self._world.timers() if one is due or (one.task is part and one.deadline < end))
+        is_pausing = due is not None and any(one is due or one.seconds < due.seconds / 2 for one in own)
+        return self._turns > MOST_TURNS or not (ready or is_pausing)
 
     def _waits_for_a_stopped_task(self, ready: list[Strand], idle_seconds: float) -> bool:
         world = self._world

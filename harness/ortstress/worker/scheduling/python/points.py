@@ -76,7 +76,6 @@ def worth_trying(trace: Trace, other: Trace) -> list[Stop]:
     """Around ORT, then the user's own lines, then their libraries'. Of a loop, the first two visits and the last."""
     last, in_libraries = {replace(stop, nth=0): stop for stop in trace.stops}, _in_libraries(trace)
     skipped = in_libraries - (_conflicts(trace, other) if _is_thinned(trace) else in_libraries)
-    skipped |= in_libraries & trace.on_the_loop
     points = [
         (stop.kind in ("line", "access"), at in in_libraries, stop.nth > 0, at)
         for at, stop in enumerate(trace.stops)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import queue
+import re
 import threading
 import zlib
 from collections import deque
@@ -28,6 +29,8 @@ _GUARD_THEMSELVES = ("thread", "threading", "queue", "concurrent", "asyncio", "l
 #: What is in one is state all the same: a call may take out what another has put in.
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 _ABSENT = object()
+#: The flag of a class that was written in Python.
+_HEAP_TYPE = 1 << 9
 
 
 def _contents(holder: Any) -> dict[str, Any]:
@@ -55,6 +58,25 @@ def _contents(holder: Any) -> dict[str, Any]:
     return {f"{dot}{name}": item for name, item in list(fields.items()) if not str(name).startswith("__")}
 
 
+def _plain_store(holder: Any) -> Any:
+    """The dict or sequence that has all of its contents, if there is one. It is much quicker to compare."""
+    kind = type(holder)
+    if kind in (dict, list, tuple):
+        return holder if len(holder) <= _MOST_ITEMS else None
+    if kind is _Globals:
+        return holder.names
+    if kind is FunctionType or _is_a(holder, (type,)):
+        return vars(holder)
+    is_plain = all("__slots__" not in vars(one) and one.__flags__ & _HEAP_TYPE for one in kind.__mro__[:-1])
+    is_special = _is_a(holder, _QUEUES) or is_an_ort_value(holder) or _module_of(kind) == "torch"
+    return getattr(holder, "__dict__", None) if is_plain and not is_special else None
+
+
+def _identities(store: Any) -> list[int]:
+    is_a_sequence = type(store) in (list, tuple)
+    return [*map(id, store)] if is_a_sequence else [*map(id, store), *map(id, store.values())]
+
+
 def _module_of(kind: type) -> str:
     """A proxy's class has a descriptor there, which answers for the object behind it."""
     module = getattr(kind, "__module__", None)
@@ -79,22 +101,31 @@ class SharedState:
         self._written = written
         #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
         self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
+        #: For those that have a plain store: that, a copy which keeps identities apart, and the identities.
+        self._glances: dict[int, tuple[Any, Any, list[int]]] = {}
         self._modules: set[int] = set()
         self._containers: set[str] = set()
         self._restless: set[int] = set()
         self._room = _MOST_HOLDERS
+        #: By the name of a global.
+        self._libraries: dict[str, str] = {"self": ""}
         self._add("self", call)
 
-    def add_globals(self, names: dict[str, Any], *, is_own: bool) -> None:
+    def add_globals(self, names: dict[str, Any], library: str) -> None:
         """A framework's objects may have taken all the room before the user's own code is come to."""
         if id(names) not in self._modules:
             self._modules.add(id(names))
-            self._room = max(self._room, len(self._holders) + _OWN_HOLDERS * is_own)
+            self._room = max(self._room, len(self._holders) + _OWN_HOLDERS * (not library))
+            self._libraries.update(dict.fromkeys(names.keys() - self._libraries.keys() if library else names, library))
             self._add("", _Globals(names))
 
     @property
     def is_full(self) -> bool:
         return len(self._holders) >= self._room
+
+    def library_with(self, path: str) -> str:
+        """The one from whose globals it was reached, if any."""
+        return self._libraries.get(re.split(r"\W", path)[0], "")
 
     def path_of(self, value: object) -> str | None:
         """None for what is a call's own."""
@@ -110,7 +141,9 @@ class SharedState:
         for key in list(self._holders if everywhere else self._restless):
             path, holder, before = self._holders[key]
             try:
-                now = _contents(holder)
+                if (glance := self._glances.get(key)) and _identities(glance[0]) == glance[2]:
+                    continue
+                now = self._look_into(holder)
             except Exception:  # As below; or a thread of the user's is changing it.
                 continue
             changed = [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
@@ -125,6 +158,13 @@ class SharedState:
                     self._add(path + name, now.get(name))
         return written
 
+    def _look_into(self, holder: Any) -> dict[str, Any]:
+        self._glances.pop(id(holder), None)
+        if (store := _plain_store(holder)) is not None:
+            copy = store[:] if type(store) in (list, tuple) else dict(store)
+            self._glances[id(holder)] = store, copy, _identities(copy)
+        return _contents(holder)
+
     def _add(self, path: str, value: Any) -> None:
         waiting = deque([(path, value)])
         while waiting and not self.is_full:
@@ -134,7 +174,7 @@ class SharedState:
             if id(value) in self._holders or is_guarded or _is_a(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
                 continue
             try:
-                contents, reached = _contents(value), list(_also_reached(path, value))
+                contents, reached = self._look_into(value), list(_also_reached(path, value))
             except Exception:  # A proxy or a half-made object may raise anything when it is looked at.
                 continue
             self._holders[id(value)] = path, value, contents

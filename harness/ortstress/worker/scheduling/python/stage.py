@@ -23,7 +23,7 @@ _SLACK = 0.001
 class Stage:
     def __init__(self, loop: asyncio.AbstractEventLoop, call_seconds: float) -> None:
         self.world, self._loop, self._call_seconds = World(call_seconds), loop, call_seconds
-        self.loop_thread = event_loops.bring_in(loop, self.world).thread.ident
+        event_loops.bring_in(loop, self.world)
         self._threads = CallingThreads(self.world)
         #: How long a call waits when it is alone, and the origins of the timers that run out then.
         self._usual_wait, self._usual_timers = _SLACK, set[object]([None])

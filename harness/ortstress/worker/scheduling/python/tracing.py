@@ -84,6 +84,9 @@ def _number_of(file: str, line: int) -> int:
 class Follower(Listener):
     """Passes what a thread does to the tracer of the call that it works for."""
 
+    #: Of the event loop that all calls share.
+    loop_thread: int | None = None
+
     def tracer_here(self) -> Tracer | None:
         raise NotImplementedError
 
@@ -112,6 +115,9 @@ class Follower(Listener):
     def _on_call(self, frame: FrameType, *_: object) -> Any:
         code = frame.f_code
         if code.co_name == "<module>" or not (is_users(code.co_filename) or code.co_name == _ORT_REBUILDS):
+            return None
+        # No other call's coroutine can get in between two awaits, and a web framework has thousands of lines there.
+        if threading.get_ident() == self.loop_thread and not is_own(code.co_filename):
             return None
         if tracer := self.tracer_here():
             tracer.safely(tracer.entered, frame)

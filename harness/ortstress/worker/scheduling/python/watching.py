@@ -75,9 +75,9 @@ class Trace:
 
 
 class Watcher(Tracer):
-    def __init__(self, state: SharedState, loop_thread: int | None = None) -> None:
+    def __init__(self, state: SharedState) -> None:
         super().__init__()
-        self._state, self._loop_thread = state, loop_thread
+        self._state, self._last_line = state, (Frame("", 0), False)
         #: The time that has gone to it after own lines, and after those of libraries.
         self._looking = [0.0, 0.0]
         #: By thread: the line that it is in, and whether that is a ``with``.
@@ -87,7 +87,7 @@ class Watcher(Tracer):
 
     @property
     def _line(self) -> tuple[Frame, bool]:
-        return self._lines.get(threading.get_ident(), (Frame("", 0), False))
+        return self._lines.get(threading.get_ident(), self._last_line)
 
     def at(self, stop: Stop, frame: FrameType | None) -> None:
         trace, thread = self.trace, threading.get_ident()
@@ -96,19 +96,20 @@ class Watcher(Tracer):
             self._places[stop.place] = where(users_frame(frame)), is_a_with_statement(frame)
             trace.names[stop.place] = names_in_line(frame)
         if frame:
-            self._lines[thread] = self._places[stop.place]
-        if thread == self._loop_thread and stop.kind != "await":
+            self._lines[thread] = self._last_line = self._places[stop.place]
+        if (strand := current()) and thread == strand.world.loop_thread and stop.kind != "await":
             trace.on_the_loop.add(len(trace.stops))
         trace.is_spread |= len(self._lines) > 1 or stop.kind == "await"
         trace.has_unseen_state |= self._state.is_full
         trace.stops.append(stop)
         trace.places.append(self._places[stop.place][0] if frame else None)
+        if stop.kind == "return":  # A framework keeps books on every request in its globals.
+            trace.writes = [one for one in trace.writes if self._state.library_with(one.what) not in trace.frameworks]
 
     def entered(self, frame: FrameType) -> None:
-        is_theirs = is_own(frame.f_code.co_filename)
-        self._state.add_globals(frame.f_globals, is_own=is_theirs)
+        self._state.add_globals(frame.f_globals, library_of(frame.f_code.co_filename))
         self._lines.setdefault(threading.get_ident(), (where(frame), False))
-        if is_theirs and frame.f_back and not is_own(frame.f_back.f_code.co_filename):
+        if is_own(frame.f_code.co_filename) and frame.f_back and not is_own(frame.f_back.f_code.co_filename):
             self.trace.frameworks.update(filter(None, (library_of(one.f_code.co_filename) for one in stack_of(frame))))
 
     def left(self, frame: FrameType) -> None:

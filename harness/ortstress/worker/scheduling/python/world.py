@@ -97,6 +97,8 @@ class World:
         """``step_seconds`` is the longest that a thread is known to work without waiting."""
         self.now, self.is_closed = monotonic(), False
         self.director: Director | None = None
+        #: Of the event loop that all calls share.
+        self.loop_thread: int | None = None
         #: Those of event loops, each with what says that it has been cancelled.
         self.loop_timers: dict[Timer, Callable[[], bool]] = {}
         #: The origins of the timers that have run out.

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Schedule, Stop
-from ortstress.worker.scheduling.python.company import background_work, crowds
+from ortstress.worker.scheduling.python.company import all_schedules
 from ortstress.worker.scheduling.python.handover import Played, Rules
 from ortstress.worker.scheduling.python.narration import account_of
 from ortstress.worker.scheduling.python.points import unguarded_writes
 from ortstress.worker.scheduling.python.scenes import SamplePairs
 from ortstress.worker.scheduling.python.stage import Stage
 from ortstress.worker.scheduling.python.tracing import RETURNED, Pathfinder, Tracer
-from ortstress.worker.scheduling.python.two_calls import two_calls
 from ortstress.worker.scheduling.python.watching import Trace
 from ortstress.worker.scheduling.scheduler import Attempt, Batch, CannotWatchError, FailedError, Strategy
 from ortstress.worker.subjects.code.answers import event_loop
@@ -61,9 +59,7 @@ class CodeScheduler:
         )
 
         def planned() -> Iterator[Batch]:
-            first = (replace(one, progress=0.8 * one.progress) for one in two_calls(self, pairs))
-            last = (replace(one, progress=0.8 + 0.2 * one.progress) for one in crowds(self, pairs))
-            for batch in itertools.chain(itertools.islice(first, 1), background_work(self, pairs), first, last):
+            for batch in all_schedules(self, pairs):
                 now, later = ([self._under_the_lock(one) for one in some] for some in (batch.schedules, batch.later))
                 yield replace(batch, schedules=now, later=later)
 
@@ -99,7 +95,7 @@ class CodeScheduler:
         scene = scene.scene
         if scene not in self._background and not self._golden.stateful:
             clients = self._ready(scene, exactly=True)
-            watcher = self._workspace.watcher_of(clients[0].target, self._stage.loop_thread)
+            watcher = self._workspace.watcher_of(clients[0].target)
             self._stage.run_background(scene.timer, watcher)
             with contextlib.suppress(FailedError):
                 self._background[scene] = None
@@ -127,7 +123,7 @@ class CodeScheduler:
     def _trace(self, scene: Schedule, task: int) -> Trace:
         for _ in range(2):
             client = self._ready(scene, exactly=False)[task]
-            watcher = self._workspace.watcher_of(client.target, self._stage.loop_thread)
+            watcher = self._workspace.watcher_of(client.target)
             played = self._alone(scene, task, client, scene.calls[task].input, watcher)
             watcher.trace.escapes = played.took_luck or self._stage.misses_a_thread()
             if not watcher.trace.is_rough:

@@ -142,8 +142,8 @@ class Workspace:
         is_excused = wrong and leeway and leeway.excuses(expected, seen, wrong, on_a_device=self.golden.on_a_device)
         return [] if is_excused else wrong
 
-    def watcher_of(self, target: Callable[..., Any], loop_thread: int | None = None) -> Watcher:
-        return Watcher(SharedState(target, self._written), loop_thread)
+    def watcher_of(self, target: Callable[..., Any]) -> Watcher:
+        return Watcher(SharedState(target, self._written))
 
     def import_anew_for_the_next_object(self) -> None:
         self._is_untouched = False

@@ -1,0 +1,73 @@
+"""The scheduler alone must find faults in pools, coroutines, batchers and background work, and pass their twins."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import ortstress
+
+SERVICES = Path(__file__).parent / "wrappers" / "services.py"
+
+
+def explore(name):
+    """With no time given, the search ends when it has tried all its schedules."""
+    shutil.copy(SERVICES, ".")
+    (case,) = ortstress.run(f"services.py:{name}", scenario="interleave", seed=1, workarounds=False).cases
+    return case
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("name", "shared"),
+    [
+        slow("InAPool", "self.x"),
+        slow("TakesTheOldestResult", "self.pending"),
+        slow("AcrossAnAwait", "self.x"),
+        ("LoadsBehindAnAwait", "self.is_loading"),
+        ("MixesUpItsBatch", "self.asks"),
+        ("ReloadsInTwoSteps", "self.session"),
+        slow("ReloadsInATask", "self.session"),
+        ("InOneLine", "self.x"),
+        slow("CountsInOneLine", "self.total"),
+        ("TwoBuffers", "self.buffers"),
+        slow("RenewsInTwoSteps", "self.session"),
+    ],
+)
+def test_a_planted_fault_is_found_at_its_line(project, name, shared):
+    case = explore(name)
+    lines = enumerate(SERVICES.read_text().splitlines(), 1)
+    line = next(number for number, text in lines if name in text.partition("#")[2].split())
+    assert (case.verdict, case.blame) == ("race", "code")
+    assert f"services.py:{line})" in case.location
+    assert case.finding.failure.shared_state[0] == shared
+    assert case.finding.failures * len(case.finding.schedule.calls) == case.finding.calls  # Every trial.
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        slow("InAPoolOfOne"),
+        slow("BetweenAwaits"),
+        ("AwaitsItsLoading"),
+        slow("Batches"),
+        ("Reloads"),
+        ("GivesUpOnALock"),
+        slow("TwoBuffersInTurn"),
+        slow("RenewsEvery20Calls"),
+    ],
+)
+def test_a_correct_twin_passes_at_every_switch_point(project, name):
+    case = explore(name)
+    assert case.verdict == "clean"
+    assert f"all {case.switch_points.total} switch points tried" in case.reason
+
+
+@pytest.mark.slow
+def test_a_timer_that_changes_the_answers_is_no_race_and_is_owned_up_to(project):
+    case = explore("SaysItsGeneration")
+    assert case.verdict == "clean"
+    assert "not watched: background work on a timer" in case.reason
