@@ -52,10 +52,10 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared):
     [
         slow("InAPoolOfOne"),
         slow("BetweenAwaits"),
-        ("AwaitsItsLoading"),
+        "AwaitsItsLoading",
         slow("Batches"),
-        ("Reloads"),
-        ("GivesUpOnALock"),
+        "Reloads",
+        slow("GivesUpOnALock"),
         slow("TwoBuffersInTurn"),
         slow("RenewsEvery20Calls"),
     ],

@@ -5,9 +5,12 @@ import pytest
 import ortstress
 from ortstress.followup import document, recurrence
 from ortstress.results.explain import explain_case
+from ortstress.search import budget
+from ortstress.search.wrappers import experiments, sessions
 from support import PLANTED_WRAPPERS, save_model
 
 LOCK, OWN_OBJECT = "a lock around each call", "an object per thread"
+HUNTED_ALONE = {}
 RANDOM_MODEL = """g (float[n,64] x) => (float[m,64] y, float[n,64] noisy) {
     noise = RandomNormalLike(x)
     tone = Tanh(x)
@@ -24,11 +27,27 @@ def random_model(project):
     save_model(project / "random.onnx", RANDOM_MODEL)
 
 
+@pytest.fixture(autouse=True)
+def only_as_long_as_a_verdict_takes(monkeypatch):
+    monkeypatch.setattr(budget, "_OPEN_ENDED_SECONDS", 1.0)
+
+
+@pytest.fixture(autouse=True)
+def each_model_alone_once(monkeypatch):
+    """All of these wrappers open the same two models."""
+
+    def hunt_alone(job, recorded, dead_inputs, *rest):
+        key = recorded.name, recorded.runs_async, tuple(dead_inputs)
+        if key not in HUNTED_ALONE:
+            HUNTED_ALONE[key] = sessions.hunt_alone(job, recorded, dead_inputs, *rest)
+        return HUNTED_ALONE[key]
+
+    monkeypatch.setattr(experiments, "hunt_alone", hunt_alone)
+
+
 def hunt(name, **keywords):
-    for time in (1, 8, 40):  # A busy machine needs longer for a verdict.
-        (case,) = ortstress.run(f"app.py:{name}", time=time, seed=1, **{"workarounds": False, **keywords}).cases
-        if case.verdict != "inconclusive":
-            break
+    """With no time given, a hunt goes on until it has tried every schedule or made enough calls."""
+    (case,) = ortstress.run(f"app.py:{name}", seed=1, **{"workarounds": False, **keywords}).cases
     return case
 
 
@@ -71,6 +90,8 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
     assert shared in case.finding.failure.shared_state
     assert case.finding.failures * 2 == case.finding.calls  # Every trial of its schedule.
     assert misuse is None or any(misuse in note for note in case.notes)
+    if name == "CheckThenAct":  # Its error quotes a whole input, which is cut in print and whole in the result.
+        assert len(case.finding.failure.message) > 2000 > max(map(len, explain_case(case).splitlines()))
 
 
 @pytest.mark.parametrize(
@@ -121,11 +142,6 @@ def test_a_lock_is_not_offered_for_a_buffer_that_escapes_it_however_short_the_tr
         "a lock, and a copy of the result made inside it": passing,
         OWN_OBJECT: passing,
     }
-
-
-def test_an_error_that_quotes_a_whole_input_is_cut_in_print_and_whole_in_the_result(project):
-    case = hunt("CheckThenAct")
-    assert len(case.finding.failure.message) > 2000 > max(map(len, explain_case(case).splitlines()))
 
 
 def test_the_hammer_alone_finds_a_race(project):

@@ -64,7 +64,9 @@ class Director(Protocol):
     def moves_on(self, ready: list[Strand], idle_seconds: float) -> bool:
         """Whether it has just let other threads go on."""
 
-    def choose(self, ready: list[Strand]) -> Strand: ...
+    def choose(self, ready: list[Strand]) -> Strand:
+        """They come in the order in which they would run without it."""
+
     def pausing(self, strand: Strand) -> None: ...
     def resumed(self, strand: Strand) -> None: ...
 
@@ -123,7 +125,7 @@ class World:
         self.is_closed, _own.strand = True, None
         self._arrivals.put(self._maker)
         self._dispatcher.join()
-        for strand in list(self.strands):
+        for strand in (*self.strands, *self._retired):
             with contextlib.suppress(RuntimeError):
                 strand.gate.release()
 
@@ -166,6 +168,12 @@ class World:
         self._await_turn(strand)
 
     def let_others_rest(self, strand: Strand) -> None:
+        others = (one for one in list(self.strands) if one is not strand)
+        if (
+            not any(one.is_woken or one.can_go_on() or self._is_due(one) for one in others)
+            and strand not in self.strays
+        ):
+            return
         strand.goes_last = True
         self.wait(strand, lambda: True, keeps_task=True)
         strand.goes_last = False
@@ -201,6 +209,7 @@ class World:
         for strand in [one for one in self._waiting if not one.is_a_caller]:
             if any(map(is_outdated, stack_of(frames.get(strand.thread.ident or 0)))):
                 self._waiting.remove(strand)
+                self.strands.discard(strand)
                 self._retired.append(strand)
 
     def _dispatch(self) -> None:
@@ -251,10 +260,11 @@ class World:
             if director and director.moves_on(eager, idle_seconds):
                 idle_seconds = 0.0
             elif ready:
-                return director.choose(eager or ready) if director else (eager or ready)[0]
+                return director.choose([*eager, *ready]) if director else (eager or ready)[0]
             else:
                 idle_seconds += self._idle()
                 if idle_seconds > _RECALL_SECONDS:
+                    self.strands.update(self._retired)
                     self._waiting, self._retired = self._waiting + self._retired, []
         return None
 
@@ -268,10 +278,14 @@ class World:
                 self.surprises += is_idle and not strand.keeps_its_task
                 if not (strand.is_a_caller or strand.keeps_its_task):
                     strand.task = waker
-            elif strand.timer and strand.timer.deadline <= self.now:
+            elif strand.timer and self._is_due(strand):
                 strand.is_woken = True
                 self.expired.add(strand.timer.origin)
         return [one for one in self._waiting if one.is_woken]
+
+    def _is_due(self, strand: Strand) -> bool:
+        timer = strand.timer
+        return timer is not None and timer.deadline <= self.now
 
     def _idle(self) -> float:
         """By steps that do not depend on how late the system wakes us."""
