@@ -34,12 +34,15 @@ class CompanyWatcher(LineWatcher, Protocol):
 
 
 def all_schedules(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
-    """These are few, and come before the many schedules of two calls that nothing points to."""
+    """The few that something points to come before the many of two calls, and random ones of three come last."""
     by_progress = [(0.2, _background_work), (0.7, _third_call), (0.7, _long_past)]
     for batch in two_calls(watcher, pairs):
         yield batch
         while by_progress and by_progress[0][0] <= batch.progress:
             yield from by_progress.pop(0)[1](watcher, pairs)
+    for three, first, second in _crowds(watcher, pairs):
+        stops = [_in_order(first, second), *[_in_order(second, first)] * 2]
+        yield Batch(random_schedules(three, stops, len(three.history), _RANDOM_SCHEDULES), is_a_sample=True)
 
 
 def _background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
@@ -60,15 +63,16 @@ def _background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Ba
         yield Batch([replace(scene, choices=some) for some in choices], unwatched=points.left_out(work))
 
 
-def _third_call(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
-    """Two calls are stopped and a third runs; and then all three are switched at random."""
+def _crowds(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[tuple[Schedule, Trace, Trace]]:
     for scene in (one for one in pairs.usual() if one.instances == 1 and (one.history or not watcher.objects_are_dear)):
         first, second = watcher.traces(scene)
         if first.writes or second.writes:
-            three = pairs.with_a_third(scene)
-            yield Batch(points.with_both_stopped(three, first, second))
-            stops = [_in_order(first, second), *[_in_order(second, first)] * 2]
-            yield Batch(random_schedules(three, stops, len(scene.history), _RANDOM_SCHEDULES), is_a_sample=True)
+            yield pairs.with_a_third(scene), first, second
+
+
+def _third_call(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    """Two calls are stopped, and a third runs."""
+    return (Batch(points.with_both_stopped(*crowd)) for crowd in _crowds(watcher, pairs))
 
 
 def _long_past(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:

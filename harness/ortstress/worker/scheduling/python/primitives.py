@@ -107,12 +107,16 @@ class _Function:
         functools.update_wrapper(self, real)
         self._real = real
 
+    def __call__(self, *arguments: Any) -> Any:
+        return self._real(*arguments)
+
     def __reduce__(self) -> str:
         return self._real.__name__
 
 
 class _Sleep(_Function):
-    def __call__(self, seconds: float) -> None:
+    def __call__(self, *arguments: Any) -> None:
+        (seconds,) = arguments
         if seconds < 0 or _waited(bool, bool, seconds) is None:
             _real_sleep(seconds)
 
@@ -122,7 +126,7 @@ class _Clock(_Function):
         super().__init__(real)
         self._per_second, self._ahead = per_second, real() / per_second - _real_monotonic()
 
-    def __call__(self) -> Any:
+    def __call__(self, *_: Any) -> Any:
         if (strand := current()) is None:
             return self._real()
         seconds = strand.world.read_clock() + self._ahead

@@ -81,6 +81,19 @@ def _number_of(file: str, line: int) -> int:
     return zlib.crc32(repr((file, line)).encode())
 
 
+def stop_tracing() -> None:
+    """Python 3.12 crashes if a frame asks for its instructions on a thread that has no trace function."""
+    if sys.gettrace():
+        for frame in stack_of(sys._getframe()):
+            frame.f_trace_opcodes = False
+        sys.settrace(None)
+
+
+# Python 3.12 reports instructions only if some frame had asked for them before tracing began.
+sys._getframe().f_trace_opcodes = True
+sys._getframe().f_trace_opcodes = False
+
+
 class Follower(Listener):
     """Passes what a thread does to the tracer of the call that it works for."""
 
@@ -93,9 +106,8 @@ class Follower(Listener):
     def trace_this_thread(self, is_on: bool) -> None:
         """Also in the functions that it is in already, as a background thread is."""
         if not is_on:
-            sys.settrace(None)
+            stop_tracing()
         elif sys.gettrace() != self._on_call:
-            sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if it was asked before.
             sys.settrace(self._on_call)
             for frame in stack_of(sys._getframe()):
                 frame.f_trace = self._on_call(frame)
@@ -127,6 +139,8 @@ class Follower(Listener):
         return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
+        if event == "return":
+            frame.f_trace_opcodes = False  # A coroutine may go on where nothing traces.
         if (event != "opcode" or frame.f_lasti in inner_stops(frame.f_code)) and (tracer := self.tracer_here()):
             if event == "return":
                 tracer.safely(tracer.left, frame)

@@ -21,6 +21,7 @@ from typing import Any, Protocol
 
 from ortstress.worker.scheduling.python.places import is_outdated, stack_of
 from ortstress.worker.scheduling.python.stalls import StallWatch
+from ortstress.worker.scheduling.python.tracing import stop_tracing
 
 #: Each reading moves the clock, so that no two are equal. After so many, a thread is waiting for the clock itself.
 _TICK, _MOST_TICKS = 1e-6, 1000
@@ -151,7 +152,7 @@ class World:
     def end(self, strand: Strand) -> None:
         if self.director:
             self.director.pausing(strand)
-        sys.settrace(None)
+        stop_tracing()
         strand.has_ended, _own.strand = True, None
         self.strands.discard(strand)
         self._arrivals.put(strand)
@@ -185,7 +186,7 @@ class World:
         if self.director and not self.is_closed:
             self.director.resumed(strand)
         else:
-            sys.settrace(None)
+            stop_tracing()
 
     def read_clock(self) -> float:
         self._ticks += 1

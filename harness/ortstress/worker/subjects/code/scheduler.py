@@ -236,6 +236,7 @@ class CodeScheduler:
 
     def explained(self, attempt: Attempt) -> Failure:
         """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
+        attempt = self._with_two_calls(attempt) or attempt
         schedule, failure, trace = attempt.schedule, attempt.failure, self.traces(attempt.schedule)[0]
         assert failure is not None
         stops = [stop for at, stop in enumerate(trace.stops) if at not in trace.on_the_loop]
@@ -253,6 +254,19 @@ class CodeScheduler:
                     passes = at
                 at = (passes + fails) // 2
         return failure
+
+    def _with_two_calls(self, attempt: Attempt) -> Attempt | None:
+        """Of a crowd, one stopped call and one other may be enough."""
+        crowd = attempt.schedule
+        stopped = [one for one in crowd.choices if one.until] if len(crowd.calls) > 2 else []
+        with contextlib.suppress(FailedError, CannotWatchError):
+            for choice in [] if self._plan.schedule else stopped:
+                assert choice.until is not None
+                pair = crowd.calls[choice.task], crowd.calls[not choice.task]
+                plain = self._attempt(Schedule(crowd.history, pair).stopped_at(choice.until))
+                if plain.failure and not plain.took_luck:
+                    return plain
+        return None
 
     def fitted(self, schedule: Schedule) -> Schedule | None:
         first, second = (call.input for call in schedule.calls[:2])
