@@ -71,3 +71,20 @@ def test_a_timer_that_changes_the_answers_is_no_race_and_is_owned_up_to(project)
     case = explore("SaysItsGeneration")
     assert case.verdict == "clean"
     assert "not watched: background work on a timer" in case.reason
+
+
+@pytest.mark.parametrize(("answer", "verdict"), [("self.last", "race"), slow("x", "clean")])
+def test_a_large_library_is_stopped_only_where_calls_conflict(project, answer, verdict):
+    filler = "        y = 1\n" * 150
+    (project / "site-packages").mkdir()
+    (project / "site-packages" / "large.py").write_text(
+        f"class Library:\n    def __call__(self, x):\n{filler}        self.last = x\n{filler}        return {answer}\n"
+    )
+    (project / "use.py").write_text("import sys\nsys.path.append('site-packages')\nfrom large import Library\n")
+    (case,) = ortstress.run("use.py:Library", inputs=[1, 2, 3], scenario="interleave", seed=1, workarounds=False).cases
+    assert case.verdict == verdict
+    if verdict == "race":
+        assert "large.py:153)" in case.location
+    else:
+        assert case.switch_points.total < 10
+        assert "not watched: the lines of libraries" in case.reason
