@@ -125,11 +125,12 @@ class _Clock(_Function):
     def __init__(self, real: Callable[[], float], per_second: float) -> None:
         super().__init__(real)
         self._per_second, self._ahead = per_second, real() / per_second - _real_monotonic()
+        self._is_the_time_of_day = real.__name__.startswith("time")
 
     def __call__(self, *_: Any) -> Any:
         if (strand := current()) is None:
             return self._real()
-        seconds = strand.world.read_clock() + self._ahead
+        seconds = strand.world.read_clock() + self._ahead - strand.world.day_set_back * self._is_the_time_of_day
         return seconds if self._per_second == 1 else int(seconds * self._per_second)
 
 

@@ -34,6 +34,7 @@ class Stage:
     @contextlib.contextmanager
     def renewing(self) -> Iterator[None]:
         """Around the making of fresh objects."""
+        self.world.set_the_time_of_day()
         with self.world.entered():
             yield
             self.world.retire_outdated()

@@ -100,6 +100,8 @@ class World:
         """``step_seconds`` is the longest that a thread is known to work without waiting."""
         self.now, self.is_closed = monotonic(), False
         self.director: Director | None = None
+        #: Taken off the clock for the time of day.
+        self.day_set_back = 0.0
         #: Of the event loop that all calls share.
         self.loop_thread: int | None = None
         #: Those of event loops, each with what says that it has been cancelled.
@@ -194,6 +196,10 @@ class World:
         self.now += _TICK if self._ticks < _MOST_TICKS else max(_TICK, reading - self._last_reading)
         self._last_reading = reading
         return self.now
+
+    def set_the_time_of_day(self) -> None:
+        """Jumps to timers would add up, until a token in a sample has expired."""
+        self.day_set_back = self.now - monotonic()
 
     def timers(self) -> list[Timer]:
         """Those that have not run out, the earliest first."""
