@@ -9,7 +9,7 @@ from typing import Literal
 #: What was not watched: events past a limit, the rest of a call that started a process, work that a call left to a
 #: thread which cannot be stopped, most accesses of a long loop, system calls where Linux cannot report them, and a
 #: parallel loop when the call comes to it again. In Python code: the lines of large libraries at which no conflict was
-#: seen, their objects past a limit, and background work on a timer.
+#: seen, their objects past a limit, background work on a timer, and what only a long history brings about.
 Unwatched = Literal[
     "limit",
     "fork",
@@ -20,6 +20,7 @@ Unwatched = Literal[
     "library-lines",
     "library-state",
     "timers",
+    "long-histories",
 ]
 #: As in ``interleave.h``.
 MOST_CALLS, MOST_CHOICES = 8, 16

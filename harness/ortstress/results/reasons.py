@@ -31,6 +31,7 @@ _UNWATCHED: dict[Unwatched, str] = {
     "library-lines": "the lines of libraries that name nothing which a call was seen to write",
     "library-state": "the objects of libraries past our limit",
     "timers": "background work on a timer",
+    "long-histories": "what only many earlier calls bring about",
 }
 
 

@@ -77,7 +77,11 @@ def _third_call(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
 
 def _long_past(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
     if not watcher.follows_streams and any(trace.writes for trace in watcher.traces(pairs.usual()[0])):
-        for scene in _with_rare_paths(watcher, pairs):
+        paths = watcher.paths_in_a_row(long := pairs.in_a_row(_LONG_HISTORY))
+        rare = _with_new_lines(paths, len(set(long.history)))
+        if len(paths) < _LONG_HISTORY or len(rare) > _MOST_RARE_PATHS:
+            yield Batch(unwatched=frozenset(["long-histories"]))
+        for scene in map(pairs.in_a_row, rare[:_MOST_RARE_PATHS]):
             first, second = watcher.traces(scene)
             yield Batch(points.around_writes(scene, first) + points.everywhere(scene, first, second))
             yield Batch(points.with_both_stopped(scene, first, second))
@@ -88,11 +92,6 @@ def _in_order(trace: Trace, other: Trace) -> Sequence[Stop]:
     return [stop for stop in trace.stops if stop in worth]
 
 
-def _with_rare_paths(watcher: CompanyWatcher, pairs: SamplePairs) -> list[Schedule]:
-    """Scenes whose first call runs lines that no call before it has run, such as a flush or a wrap of a ring."""
-    long, seen, scenes = pairs.in_a_row(_LONG_HISTORY), set[int](), []
-    for length, path in enumerate(watcher.paths_in_a_row(long)):
-        if length >= len(set(long.history)) and path - seen:
-            scenes.append(pairs.in_a_row(length))
-        seen |= path
-    return scenes[:_MOST_RARE_PATHS]
+def _with_new_lines(paths: Sequence[set[int]], samples: int) -> list[int]:
+    """The calls that run lines which none before has, as for a flush, although each sample has been sent by then."""
+    return [at for at in range(samples, len(paths)) if paths[at].difference(*paths[:at])]

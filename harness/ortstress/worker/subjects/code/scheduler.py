@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -27,8 +29,8 @@ from ortstress.worker.subjects.code.workspace import Client, Outcome, Workspace,
 _CHEAP_OBJECT = 0.02
 #: A trial, and the calls after it that show what it left behind.
 _CALLS_IN_A_TRIAL = 2
-#: A long history may take this long without tracing.
-_HISTORY_SECONDS = 1.0
+#: Of the processor's time for a long history, which a busy machine does not shorten.
+_HISTORY_SECONDS = 2.0
 _CANNOT_FOLLOW = "it could not follow a call"
 
 
@@ -82,7 +84,8 @@ class CodeScheduler:
 
     def paths_in_a_row(self, scene: Schedule) -> list[set[int]]:
         client, paths = self._ready(replace(scene, history=()), exactly=True)[0], []
-        for sample in scene.history[: int(_HISTORY_SECONDS / max(self._golden.slowest_call, 1e-6))]:
+        deadline = time.process_time() + _HISTORY_SECONDS
+        for sample in itertools.takewhile(lambda _: time.process_time() < deadline, scene.history):
             self._alone(scene, 0, client, sample, finder := Pathfinder())
             paths.append(finder.places)
         return paths
