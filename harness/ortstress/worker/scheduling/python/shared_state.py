@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
+import queue
+import re
 import threading
 import zlib
 from collections import deque
@@ -14,15 +17,20 @@ import numpy as np
 
 from ortstress.worker.ort.ort_values import is_an_ort_value, readable
 
-#: Of objects, and of the items of one. What lies beyond is still raced against, but cannot be named.
-_MOST_HOLDERS, _MOST_ITEMS = 5000, 500
+#: Of objects, of further ones for each of the user's own modules, and of the items of one. What lies beyond cannot be
+#: named.
+_MOST_HOLDERS, _OWN_HOLDERS, _MOST_ITEMS = 5000, 500, 500
 #: Of a larger array, evenly spread elements are enough to see it rewritten.
 _MOST_ELEMENTS = 1 << 14
 _PLAIN = (str, bytes, int, float, complex, type(None))
 _NEVER_SHARED_DATA = (ModuleType, BuiltinFunctionType, threading.local, threading.Thread)
 #: What changes inside their objects is made to be shared.
 _GUARD_THEMSELVES = ("thread", "threading", "queue", "concurrent", "asyncio", "logging", "pathlib")
+#: What is in one is state all the same: a call may take out what another has put in.
+_QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 _ABSENT = object()
+#: The flag of a class that was written in Python.
+_HEAP_TYPE = 1 << 9
 
 
 def _contents(holder: Any) -> dict[str, Any]:
@@ -32,6 +40,8 @@ def _contents(holder: Any) -> dict[str, Any]:
         return {"": zlib.crc32(flat.tobytes())}
     if isinstance(holder, bytearray):
         return {"": zlib.crc32(holder)}
+    if _is_a(holder, _QUEUES):  # A thread that is stopped may hold the lock that ``qsize`` takes.
+        return {"": holder._qsize() if isinstance(holder, queue.Queue) else holder.qsize()}
     if isinstance(holder, CellType):
         return {"": holder.cell_contents} if holder != CellType() else {}
     if isinstance(holder, (dict, list, tuple, deque, set)):
@@ -46,6 +56,25 @@ def _contents(holder: Any) -> dict[str, Any]:
         return {"": getattr(holder, "_version", None)}
     fields, dot = (holder.names, "") if isinstance(holder, _Globals) else (fields_of(holder), ".")
     return {f"{dot}{name}": item for name, item in list(fields.items()) if not str(name).startswith("__")}
+
+
+def _plain_store(holder: Any) -> Any:
+    """The dict or sequence that has all of its contents, if there is one. It is much quicker to compare."""
+    kind = type(holder)
+    if kind in (dict, list, tuple):
+        return holder if len(holder) <= _MOST_ITEMS else None
+    if kind is _Globals:
+        return holder.names
+    if kind is FunctionType or _is_a(holder, (type,)):
+        return vars(holder)
+    is_plain = all("__slots__" not in vars(one) and one.__flags__ & _HEAP_TYPE for one in kind.__mro__[:-1])
+    is_special = _is_a(holder, _QUEUES) or is_an_ort_value(holder) or _module_of(kind) == "torch"
+    return getattr(holder, "__dict__", None) if is_plain and not is_special else None
+
+
+def _identities(store: Any) -> list[int]:
+    is_a_sequence = type(store) in (list, tuple)
+    return [*map(id, store)] if is_a_sequence else [*map(id, store), *map(id, store.values())]
 
 
 def _module_of(kind: type) -> str:
@@ -72,15 +101,31 @@ class SharedState:
         self._written = written
         #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
         self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
+        #: For those that have a plain store: that, a copy which keeps identities apart, and the identities.
+        self._glances: dict[int, tuple[Any, Any, list[int]]] = {}
         self._modules: set[int] = set()
         self._containers: set[str] = set()
         self._restless: set[int] = set()
+        self._room = _MOST_HOLDERS
+        #: By the name of a global.
+        self._libraries: dict[str, str] = {"self": ""}
         self._add("self", call)
 
-    def add_globals(self, names: dict[str, Any]) -> None:
+    def add_globals(self, names: dict[str, Any], library: str) -> None:
+        """A framework's objects may have taken all the room before the user's own code is come to."""
         if id(names) not in self._modules:
             self._modules.add(id(names))
+            self._room = max(self._room, len(self._holders) + _OWN_HOLDERS * (not library))
+            self._libraries.update(dict.fromkeys(names.keys() - self._libraries.keys() if library else names, library))
             self._add("", _Globals(names))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._holders) >= self._room
+
+    def library_with(self, path: str) -> str:
+        """The one from whose globals it was reached, if any."""
+        return self._libraries.get(re.split(r"\W", path)[0], "")
 
     def path_of(self, value: object) -> str | None:
         """None for what is a call's own."""
@@ -96,7 +141,9 @@ class SharedState:
         for key in list(self._holders if everywhere else self._restless):
             path, holder, before = self._holders[key]
             try:
-                now = _contents(holder)
+                if (glance := self._glances.get(key)) and _identities(glance[0]) == glance[2]:
+                    continue
+                now = self._look_into(holder)
             except Exception:  # As below; or a thread of the user's is changing it.
                 continue
             changed = [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
@@ -104,23 +151,30 @@ class SharedState:
                 self._holders[key] = path, holder, now
                 self._restless.add(key)
                 self._written.add(path)
-                is_container = _is_a(holder, (dict, list, deque))
+                is_container = _is_a(holder, (dict, list, deque, *_QUEUES))
                 self._containers.update([path] if is_container else [])
                 written += [path] if is_container else [path + name for name in changed]
                 for name in changed:
                     self._add(path + name, now.get(name))
         return written
 
+    def _look_into(self, holder: Any) -> dict[str, Any]:
+        self._glances.pop(id(holder), None)
+        if (store := _plain_store(holder)) is not None:
+            copy = store[:] if type(store) in (list, tuple) else dict(store)
+            self._glances[id(holder)] = store, copy, _identities(copy)
+        return _contents(holder)
+
     def _add(self, path: str, value: Any) -> None:
         waiting = deque([(path, value)])
-        while waiting and len(self._holders) < _MOST_HOLDERS:
+        while waiting and not self.is_full:
             path, value = waiting.popleft()
             module = _module_of(type(value))
-            is_guarded = module.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES
+            is_guarded = module.lstrip("_").partition(".")[0] in _GUARD_THEMSELVES and not _is_a(value, _QUEUES)
             if id(value) in self._holders or is_guarded or _is_a(value, (*_PLAIN, *_NEVER_SHARED_DATA)):
                 continue
             try:
-                contents, reached = _contents(value), list(_also_reached(path, value))
+                contents, reached = self._look_into(value), list(_also_reached(path, value))
             except Exception:  # A proxy or a half-made object may raise anything when it is looked at.
                 continue
             self._holders[id(value)] = path, value, contents
