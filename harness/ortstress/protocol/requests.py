@@ -95,6 +95,8 @@ class Survey(_OnOneSession[Union[Surveyed, Refused]]):
 
     feeds: tuple[str, ...]
     in_place: dict[str, str] = field(default_factory=dict)
+    #: Chooses the bytes that fresh memory holds, where the C library can fill it.
+    filling: int = 1
 
 
 @dataclass(frozen=True)

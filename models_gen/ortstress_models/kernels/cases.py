@@ -10,11 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ortstress_models.kernels import from_node_tests
+from ortstress_models.kernels.changes import SET_BY_THE_TYPE, AddInput, Change, DropInput, SetAttribute, changed
+from ortstress_models.kernels.edges import edges_of
 from ortstress_models.kernels.example import Example, ported
 from ortstress_models.kernels.from_catalogue import harvest
 from ortstress_models.kernels.from_schema import from_descriptions, other_values, with_input
 from ortstress_models.kernels.nodes import Node, nodes_for
 from ortstress_models.kernels.packed_weights import packed_examples
+from ortstress_models.kernels.pairs import pairs_of
 from ortstress_models.kernels.registry import Kernel, Operator, Registry, Schema
 from ortstress_models.kernels.types import element_name
 from ortstress_models.kernels.written import written_examples
@@ -24,7 +27,8 @@ _MOST_TYPES = 8
 _WIDTHS = tuple(f"tensor({name})" for name in ("uint8", "float16", "float", "int64", "string"))
 #: How many other examples a changed attribute or input is tried on, as it may need another to be set.
 _BASES = 4
-_SET_BY_THE_TYPE = ("to", "dtype", "output_dtype")
+#: A case of pairs or edges has at most so many parts, and an operator at most so many cases of pairs.
+MOST_PARTS, MOST_CASES_OF_PAIRS = 16, 8
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class KernelCase:
     is_for_coverage: bool = False
     #: Somebody has asked for this very case, so a guess in it counts as valid.
     is_vouched_for: bool = False
+    #: Where its nodes differ in how they are called and not in type: a small case for each. Making them takes time.
+    parts: Callable[[], Iterable[KernelCase]] | None = None
 
     def candidates(self, kernel: Kernel) -> Iterator[Node]:
         """Nodes that should run this kernel, the best first. Only the provider can say which of them does."""
@@ -83,10 +89,52 @@ def cases_of(registry: Registry, operator: Operator) -> list[KernelCase]:
     # A variant may lack the optional input whose types a registration leaves open, and still runs that registration.
     kernels += tuple(dict.fromkeys(one.definition.as_a_whole for one in kernels if one.definition.as_a_whole != one))
     packed = [(one.label, [_plain(one)]) for one in packed_examples(operator.name) if ported(one, newest.schema)]
-    return cases + [
+    cases += [
         KernelCase(f"{operator}/{label}", newest.schema, kernels, tuple(sources))
         for label, sources in (*_variants(newest.schema, newest.sources), *packed)
     ]
+    return [*cases, *_in_parts(newest)]
+
+
+def _in_parts(whole: KernelCase) -> Iterator[KernelCase]:
+    """The cases of pairs and of edges, which run in one type. A subgraph fixes the inputs and their shapes."""
+    schema = whole.schema
+    examples = [fit for source in whole.sources if (fit := ported(source.example, schema))]
+    if not examples or any(one.kind == "GRAPH" for one in schema.attributes.values()):
+        return
+    kernels = (_own_kernel(whole.kernels, examples[0]),)
+
+    def of_pairs(pairs: Sequence[tuple[Change, Change]]) -> Iterator[KernelCase]:
+        for one, other in pairs:
+            source = _with_changes(whole.sources[0], schema, one, other)
+            yield KernelCase(f"{one} and {other}", schema, kernels, (source,))
+
+    def of_edges() -> Iterator[KernelCase]:
+        sources = [whole.sources[0], *(source for _, source in _showing_more(schema, whole.sources))]
+        firsts = filter(None, (next(_fitting_forms(source, schema), None) for source in sources))
+        in_turn = itertools.chain.from_iterable(
+            itertools.zip_longest(*(edges_of(one, schema) for one in firsts if not one.in_place))
+        )
+        for edge in itertools.islice(filter(None, in_turn), MOST_PARTS):
+            yield KernelCase(edge.label, schema, (_own_kernel(whole.kernels, edge),), (_plain(edge),))
+
+    pairs = pairs_of(schema, examples)[: MOST_PARTS * MOST_CASES_OF_PAIRS]
+    for number, start in enumerate(range(0, len(pairs), MOST_PARTS), 1):
+        parts = functools.partial(of_pairs, pairs[start : start + MOST_PARTS])
+        yield KernelCase(f"{schema.operator}/pairs-{number}", schema, kernels, (), parts=parts)
+    if any(one and one.sample.ndim for one in examples[0].operands):
+        yield KernelCase(f"{schema.operator}/edges", schema, kernels, (), parts=of_edges)
+
+
+def _own_kernel(kernels: Sequence[Kernel], example: Example) -> Kernel:
+    """The one that takes most of the example's inputs in the types that they were written in."""
+    written = [f"tensor({element_name(one.sample.dtype)})" if one else "" for one in example.operands]
+
+    def agreement(kernel: Kernel) -> int:
+        node = next(nodes_for(kernel, replace(example, attributes={}, typed_attributes=None)), None)
+        return sum(map(str.__eq__, node.input_types, written)) if node else -1
+
+    return max(dict.fromkeys(one.definition.as_a_whole for one in kernels), key=agreement)
 
 
 def _stands_for_its_width(kernel: Kernel) -> bool:
@@ -126,7 +174,7 @@ def _features(example: Example, schema: Schema) -> set[Hashable]:
     features: set[Hashable] = {("outputs", example.outputs), ("in place", bool(example.in_place))}
     for name, value in example.attributes.items():
         known = schema.attributes.get(name)
-        if known and value != known.default and name not in _SET_BY_THE_TYPE:
+        if known and value != known.default and name not in SET_BY_THE_TYPE:
             is_choice = isinstance(value, bytes | str) or (
                 name.endswith(("bits", "level", "mode")) and known.kind == "INT"
             )
@@ -141,57 +189,72 @@ def _features(example: Example, schema: Schema) -> set[Hashable]:
     return features
 
 
-def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str, list[_Source]]]:
-    """Each example that shows something new; then a change for each attribute, input and output that none showed."""
-    fitted = [(source, ported(source.example, schema) or source.example) for source in sources]
-    if not fitted:
-        return
-    seen = _features(fitted[0][1], schema)
-    # The richest first, so that few cases show everything. Each written one is there for a reason.
-    ranked = sorted(((source, one, _features(one, schema)) for source, one in fitted), key=lambda row: -len(row[2]))
-    for source, example, features in ranked:
-        is_written = not from_node_tests.is_a_test(example.label)
-        if source is not sources[0] and not example.is_guessed and (is_written or not features <= seen):
-            seen |= features
-            yield example.label, [source]
-    bases = [sources[0], *(one for one, _, _ in ranked if one is not sources[0])][:_BASES]
+def _by_richness(schema: Schema, sources: Sequence[_Source]) -> list[tuple[_Source, set[Hashable]]]:
+    """The first source, and then the richest first, so that few cases show everything."""
+    rows = [(source, _features(ported(source.example, schema) or source.example, schema)) for source in sources]
+    return [*rows[:1], *sorted(rows[1:], key=lambda row: -len(row[1]))]
 
+
+def _showing_more(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[set[Hashable], _Source]]:
+    """The examples that show something which those before them do not. Each written one is there for a reason."""
+    (_, seen), *others = _by_richness(schema, sources)
+    for source, features in others:
+        is_written = not from_node_tests.is_a_test(source.example.label)
+        if not source.example.is_guessed and (is_written or not features <= seen):
+            seen |= features
+            yield features, source
+
+
+def _fitting_forms(source: _Source, schema: Schema) -> Iterator[Example]:
+    return filter(None, (ported(form, schema) for form in source.forms()))
+
+
+def _guess(base: _Source, schema: Schema, change: Callable[[Example], Example | None]) -> _Source:
     every_output = (True,) * len(schema.outputs)
 
-    def changed(change: Callable[[Example], Example | None]) -> list[_Source]:
-        def forms(base: _Source) -> Iterator[Example]:
-            fits = filter(None, (ported(form, schema) for form in base.forms()))
-            for one in filter(None, map(change, fits)):
-                yield replace(one, is_guessed=True)
-                if one.outputs != every_output:  # The change may need an output that is usually left out.
-                    yield replace(one, is_guessed=True, outputs=every_output)
+    def forms() -> Iterator[Example]:
+        for one in filter(None, map(change, _fitting_forms(base, schema))):
+            yield replace(one, is_guessed=True)
+            if one.outputs != every_output:  # The change may need an output that is usually left out.
+                yield replace(one, is_guessed=True, outputs=every_output)
 
-        return [_Source(base.example, functools.partial(forms, base)) for base in bases]
+    return _Source(base.example, forms)
+
+
+def _with_changes(base: _Source, schema: Schema, *changes: Change) -> _Source:
+    return _guess(base, schema, lambda example: changed(example, schema, *changes))
+
+
+def _variants(schema: Schema, sources: Sequence[_Source]) -> Iterator[tuple[str, list[_Source]]]:
+    """Each example that shows something new; then a change for each attribute, input and output that none showed."""
+    if not sources:
+        return
+    first = ported(sources[0].example, schema) or sources[0].example
+    seen = _features(first, schema)
+    for features, source in _showing_more(schema, sources):
+        seen |= features
+        yield source.example.label, [source]
+    bases = [source for source, _ in _by_richness(schema, sources)[:_BASES]]
+
+    def variant(change: Change) -> tuple[str, list[_Source]]:
+        return str(change), [_with_changes(base, schema, change) for base in bases]
 
     for attribute in schema.attributes.values():
-        is_shown = attribute.name in seen or attribute.required or attribute.name in _SET_BY_THE_TYPE
+        is_shown = attribute.name in seen or attribute.required or attribute.name in SET_BY_THE_TYPE
         for value in () if is_shown else other_values(attribute):
             if (attribute.name, value) not in seen and not any(_is_of(attribute.name, value, one) for one in seen):
-                text = value.decode() if isinstance(value, bytes) else value
-                yield f"{attribute.name}={text}", changed(functools.partial(_with_attribute, attribute.name, value))
+                yield variant(SetAttribute(attribute.name, value))
     for at, formal in enumerate(schema.inputs):
         if formal.option == "Optional" and ("input", at) not in seen:
-            if with_input(fitted[0][1], schema, at):
-                yield f"with-{formal.name}", changed(functools.partial(with_input, schema=schema, position=at))
+            if with_input(first, schema, at):
+                yield variant(AddInput(formal.name))
         elif formal.option == "Optional" and ("absent", at) not in seen and "body" not in schema.attributes:
-            yield f"without-{formal.name}", changed(functools.partial(_without_input, at))
+            yield variant(DropInput(formal.name))
+    every_output = (True,) * len(schema.outputs)
     if ("outputs", every_output) not in seen and schema.outputs[-1].option == "Optional":
-        yield "all-outputs", changed(lambda example: replace(example, outputs=every_output))
+        yield "all-outputs", [_guess(base, schema, lambda one: replace(one, outputs=every_output)) for base in bases]
 
 
 def _is_of(name: str, value: Any, feature: Hashable) -> bool:
     """A number that an example already sets otherwise is shown; each word of a choice is a branch of its own."""
     return isinstance(value, int) and isinstance(feature, tuple) and feature[0] == name
-
-
-def _with_attribute(name: str, value: Any, example: Example) -> Example:
-    return replace(example, attributes={**example.attributes, name: value})
-
-
-def _without_input(position: int, example: Example) -> Example:
-    return replace(example, operands=tuple(None if at == position else one for at, one in enumerate(example.operands)))

@@ -62,6 +62,10 @@ class Example:
     options: Mapping[str, str] = field(default_factory=dict)
     #: Nobody vouches that it is valid, so a failure on one thread may be its own fault.
     is_guessed: bool = False
+    #: The attributes and inputs that were changed on purpose, which following a refusal must not undo.
+    settled: frozenset[str] = frozenset()
+    #: The changes that ORT's refusals led to.
+    demanded: tuple[str, ...] = ()
 
 
 def formal_at(formals: tuple[Parameter, ...], position: int) -> Parameter | None:

@@ -15,11 +15,10 @@ from onnx import defs, helper
 from ortstress_models.derived.node_tests import NodeTest, installed
 from ortstress_models.kernels import growth
 from ortstress_models.kernels.example import MOST_IN_A_PARAMETER, Example, Operand, constant
+from ortstress_models.kernels.reference import MOST_FOR_THE_REFERENCE
 from ortstress_models.kernels.registry import Operator
 from ortstress_models.values import Array
 
-#: The reference implementation loops in Python, so larger examples go by shape inference alone.
-_MOST_FOR_THE_REFERENCE = 1500
 #: Strides make even linear growth uneven. Quadratic growth gives 1.4.
 _UNEVEN_GROWTH = 1.3
 #: Without a reduction, ONNX leaves the result open when one of their indices comes twice.
@@ -45,7 +44,7 @@ def is_a_test(name: str) -> bool:
 
 @functools.cache
 def is_large(name: str) -> bool:
-    return max(one.size for one in installed().load(name).values.values()) > _MOST_FOR_THE_REFERENCE
+    return max(one.size for one in installed().load(name).values.values()) > MOST_FOR_THE_REFERENCE
 
 
 def test_names(operator: Operator) -> list[str]:
@@ -120,7 +119,7 @@ def _is_valid(test: NodeTest, axes: Axes, changed: Mapping[int, Array]) -> bool:
         try:
             inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output
             sizes.append(sum(math.prod(dim.dim_value for dim in one.type.tensor_type.shape.dim) for one in inferred))
-            if copies < 4 and max(one.size for one in arrays.values()) <= _MOST_FOR_THE_REFERENCE:
+            if copies < 4 and max(one.size for one in arrays.values()) <= MOST_FOR_THE_REFERENCE:
                 with warnings.catch_warnings(), np.errstate(all="ignore"):
                     warnings.simplefilter("ignore")
                     if not all(np.size(one) for one in ReferenceEvaluator(model).run(None, {})):

@@ -48,20 +48,24 @@ def from_descriptions(schema: Schema) -> Iterator[Example]:
 def with_input(example: Example, schema: Schema, position: int) -> Example | None:
     """With one more optional input, whose dimensions are those of the same name in the inputs that it has."""
     formal = schema.inputs[position]
-    others = [(one, _dimensions(at) or []) for one, at in zip(example.operands, schema.inputs, strict=False) if one]
-    others = [(one, names) for one, names in others if len(names) == one.sample.ndim]
+    present = zip(example.operands, schema.inputs, strict=False)
+    operands_and_names = [(one, _dimensions(at) or []) for one, at in present if one]
     described = _dimensions(formal)
     if described is None and "scalar" not in formal.description.lower():
         return None
 
     def shape_at(size: int, most: int) -> tuple[int, ...]:
         lengths = {name: value for name, value in example.attributes.items() if isinstance(value, int)}
-        for one, names in reversed(others):
-            lengths.update(zip(names, one.draw(np.random.default_rng(0), size, most).shape, strict=True))
+        shapes = [one.draw(np.random.default_rng(0), size, most).shape for one, _ in operands_and_names]
+        for shape, (_, names) in zip(shapes[::-1], operands_and_names[::-1], strict=True):
+            lengths.update(zip(names, shape, strict=True) if len(names) == len(shape) else ())
         if "head_size" not in lengths and "hidden_size" in lengths and lengths.get("num_heads"):
             lengths["head_size"] = lengths["hidden_size"] // lengths["num_heads"]
         lengths.setdefault("total_sequence_length", lengths.get("sequence_length", 1))
-        return _shape(formal, lengths) or ()
+        # Not every kernel checks that a table has a row for each position, past and new.
+        longest = max((length for shape in shapes for length in shape), default=_SOME_LENGTH)
+        limits = {name: 2 * longest for name in described or () if name.startswith("max_")}
+        return _shape(formal, limits | lengths) or ()
 
     smallest, larger = shape_at(0, 0), shape_at(5, 0)
     free = frozenset(axis for axis, length in enumerate(smallest) if larger[axis] != length)

@@ -33,10 +33,10 @@ class Node:
     feeds_all: bool = False
 
     def forms(self) -> list[Node]:
-        """With constants, which a kernel may prepack, and with everything fed."""
+        """With constants, which a kernel may prepack, and with everything fed. A constant has only one shape."""
         operands = [one for one in (*self.example.operands, *self.example.outer) if one]
         fed = replace(self, feeds_all=True)
-        if not any(one.is_data for one in operands):
+        if not any(one.is_data for one in operands) or any(one.free_axes and not one.is_data for one in operands):
             return [fed]
         return [self, fed] if any(one.is_worth_feeding for one in operands) else [self]
 

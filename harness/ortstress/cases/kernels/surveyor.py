@@ -23,6 +23,7 @@ class Surveyor:
     #: Its model is replaced.
     session: SessionSpec
     folder: Path
+    filling: int = 1
 
     def __call__(self, built: BuiltModel, sizes: Sequence[int], **options: str) -> Surveyed | Refused | Death:
         """With a seed of its own, so that a case holds the same nodes in every run."""
@@ -32,4 +33,4 @@ class Surveyor:
         for file, size in zip(feeds, sizes, strict=True):
             save_feed(file, built.make_feed(rng, size))
         session = replace(self.session, model=str(model), options={**built.options, **self.session.options, **options})
-        return self.workers.ask(Survey(session.without_ort_threads(), feeds, dict(built.in_place)))
+        return self.workers.ask(Survey(session.without_ort_threads(), feeds, dict(built.in_place), self.filling))

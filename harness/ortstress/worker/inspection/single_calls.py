@@ -112,7 +112,8 @@ def survey(request: Survey, heartbeat: Heartbeat) -> Surveyed | Refused:
     feeds = [load_feed(file) for file in request.feeds]
     start = time.perf_counter()
     try:
-        session = create_session(profiled(request.session))
+        with _fresh_memory_holding(request.filling):  # The arena may take its first block now.
+            session = create_session(profiled(request.session))
     except Exception as error:
         return _refused(error, request.session)
     if request.session.provider == CPU:
@@ -120,7 +121,7 @@ def survey(request: Survey, heartbeat: Heartbeat) -> Surveyed | Refused:
     try:
         caller = caller_of(session, request.session, request.in_place)
         call = _call(caller, request.session)
-        with _fresh_memory_holding(1):
+        with _fresh_memory_holding(request.filling):
             answers = tuple(_answer(caller, feed, call(feed)) for feed in feeds)
         with _fresh_memory_holding(0x5A):
             again = _answer(caller, feeds[0], call(feeds[0]))
