@@ -10,7 +10,7 @@ pytest_plugins = ["cores", "pytester", "ortstress.pytest_plugin.stress_options"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rewrite-expected", action="store_true", help="rewrite the files of tests/unit/printed")
+    parser.addoption("--rewrite-expected", action="store_true", help="rewrite the stored files that tests compare with")
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -56,7 +56,9 @@ def test_one_cause_has_one_bundle(tmp_path):
 
 def test_shards_share_out_the_cases(tmp_path):
     def cases(shard):
-        result = ortstress.run(op=["Sinh", "Cosh", "Tan"], shard=shard, time="1ms", scenario="values", out=tmp_path)
+        result = ortstress.run(
+            op=["Sinh/opset-*", "Cosh/opset-*", "Tan/opset-*"], shard=shard, time="1ms", scenario="values", out=tmp_path
+        )
         return [case.name for case in result.cases]
 
     first, second = cases("1/2"), cases("2/2")
@@ -67,7 +69,7 @@ def test_shards_share_out_the_cases(tmp_path):
 
 @needs_interleaver
 def test_an_interrupted_sweep_goes_on_where_it_stopped(tmp_path):
-    words = ["run", "--op", "Cosh", "--op", "Sinh", "--scenario", "interleave"]
+    words = ["run", "--op", "Cosh/opset-*", "--op", "Sinh/opset-*", "--scenario", "interleave"]
     with subprocess.Popen(
         ortstress_command(*words), cwd=tmp_path, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
     ) as process:

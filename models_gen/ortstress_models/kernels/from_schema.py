@@ -79,6 +79,17 @@ def with_input(example: Example, schema: Schema, position: int) -> Example | Non
     return replace(example, operands=tuple(operands), is_guessed=True)
 
 
+def described_shapes(schema: Schema) -> dict[str, str]:
+    """All that ``with_input`` reads in the descriptions of the inputs, in words that it reads alike."""
+    shapes = {}
+    for formal in schema.inputs if any(one.option == "Optional" for one in schema.inputs) else ():
+        if (dimensions := _dimensions(formal)) is not None:
+            shapes[formal.name] = f"shape ({', '.join(' '.join(one.split()) for one in dimensions)})"
+        elif "scalar" in formal.description.lower():
+            shapes[formal.name] = "scalar"
+    return shapes
+
+
 def other_values(attribute: Attribute) -> list[Any]:
     """Values off an attribute's default."""
     default = attribute.default

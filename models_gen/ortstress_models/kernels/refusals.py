@@ -19,10 +19,13 @@ from ortstress_models.kernels.example import Example
 from ortstress_models.kernels.from_schema import other_values
 from ortstress_models.kernels.registry import Schema
 
+#: Such a refusal names what the kernel cannot do, and not what it lacks.
+_IS_FINAL = re.compile(r"not (yet )?(supported|implemented)", re.IGNORECASE)
+
 
 def mended(example: Example, schema: Schema, refusal: str) -> Example | None:
     """None when it names nothing that can change. Nothing changes twice, so a chain of refusals comes to an end."""
-    named = set(re.findall(r"\w+", refusal))
+    named = set() if _IS_FINAL.search(refusal) else set(re.findall(r"\w+", refusal))
     for changes in (_inputs(example, schema, named), _attributes(example, schema, named)):
         wanted = [one for one in changes if one.name not in example.settled and one.on(example, schema)]
         if wanted and (made := changed(example, schema, *wanted)):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
@@ -16,6 +18,8 @@ STANDARD = "ai.onnx"
 _OPEN_ENDED = 2**31 - 1
 #: For a provider that compiles graphs and so registers no kernels: what such providers mostly take.
 _COMMON_TYPES = tuple(f"tensor({name})" for name in ("float", "float16", "int32", "int64", "uint8", "int8", "bool"))
+#: Older wheels, such as 1.19.2, describe no input. This holds the shapes that a newer one gives, by operator and input.
+INPUT_SHAPES = Path(__file__).with_name("input_shapes.json")
 
 #: A type parameter such as "T" to a type such as "tensor(float)".
 Binding = Mapping[str, str]
@@ -185,7 +189,7 @@ def _operator(fields: Mapping[str, Any]) -> Operator:
 
 def _read_schemas(schemas: Iterable[Mapping[str, Any]]) -> dict[Operator, list[Schema]]:
     """Each operator's versions, oldest first."""
-    listed = defaultdict(list)
+    listed, shapes = defaultdict(list), json.loads(INPUT_SHAPES.read_text())
     for fields in sorted(schemas, key=lambda fields: fields["since"]):
         listed[_operator(fields)].append(fields)
     return {
@@ -195,8 +199,8 @@ def _read_schemas(schemas: Iterable[Mapping[str, Any]]) -> dict[Operator, list[S
                 fields["since"],
                 later["since"] - 1 if later else None,
                 fields["deprecated"],
-                tuple(map(_parameter, fields["inputs"])),
-                tuple(map(_parameter, fields["outputs"])),
+                tuple(_parameter(one, shapes.get(str(operator), {})) for one in fields["inputs"]),
+                tuple(_parameter(one, {}) for one in fields["outputs"]),
                 {one["name"]: _attribute(one) for one in sorted(fields["attributes"], key=lambda one: one["name"])},
             )
             for fields, later in zip(versions, [*versions[1:], None], strict=True)
@@ -205,8 +209,9 @@ def _read_schemas(schemas: Iterable[Mapping[str, Any]]) -> dict[Operator, list[S
     }
 
 
-def _parameter(fields: Mapping[str, Any]) -> Parameter:
-    return Parameter(**{**fields, "allowed": frozenset(fields["allowed"])})
+def _parameter(fields: Mapping[str, Any], shapes: Mapping[str, str]) -> Parameter:
+    description = fields["description"] or shapes.get(fields["name"], "")
+    return Parameter(fields["name"], fields["type"], frozenset(fields["allowed"]), fields["option"], description)
 
 
 def _attribute(fields: Mapping[str, Any]) -> Attribute:

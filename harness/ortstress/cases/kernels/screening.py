@@ -15,6 +15,7 @@ from ortstress.runtime.supervisor import Death
 from ortstress_models import TYPICAL_SIZE, BuiltModel
 from ortstress_models.kernels.cases import KernelCase
 from ortstress_models.kernels.edges import EDGE_SIZE
+from ortstress_models.kernels.example import Example
 from ortstress_models.kernels.nodes import Node, nodes_for
 from ortstress_models.kernels.packing import node_name, pack
 from ortstress_models.kernels.refusals import mended
@@ -37,7 +38,7 @@ _HOW_TO_VOUCH = "; if the model is valid, give --op this case's name to report i
 _CANNOT_BUILD, _UNBUILT = (KeyError, ValueError), "the installed onnx package cannot build this node: {}"
 _FROM_A_KERNEL = "Status Message: "
 _IGNORED = "{} changes no bit of the answer here, so its routine is not taken"
-_NO_PARTS = "ONNX defines no result at any edge of this operator's examples"
+_NO_PARTS = "no edge of this operator's examples is known to be valid"
 _NO_EXAMPLE = "no example of this operator has a value of this type"
 
 
@@ -87,6 +88,8 @@ def _screen_parts(case: KernelCase, parts: Iterable[KernelCase], registry: Regis
         screening.try_candidates()
         if screening.fatal:
             return Screened(pack(registry, screening.fatal[:1]), is_fatal=True, remarks=[f"it is {part.name}"])
+        if any(_are_changed_alike(one.example, other.example) for one in screening.taken[:1] for other in nodes):
+            continue
         if screening.taken:
             name = node_name(len(nodes), screening.taken[0])
             remarks.append(", ".join([f"{name}: {part.name}", *screening.taken[0].example.demanded]))
@@ -98,6 +101,11 @@ def _screen_parts(case: KernelCase, parts: Iterable[KernelCase], registry: Regis
         return Screened(left_out=dict.fromkeys(case.kernels, next(iter(left_out), _NO_PARTS)))
     remarks += [f"left out: {'; '.join(names)} ({reason})" for reason, names in left_out.items()]
     return Screened(pack(registry, nodes, jitter=not reads_values), remarks=remarks)
+
+
+def _are_changed_alike(one: Example, other: Example) -> bool:
+    """Refusals can lead from two pairs to the same node."""
+    return bool(one.settled) and one.settled == other.settled and one.attributes == other.attributes
 
 
 class _Screening:
