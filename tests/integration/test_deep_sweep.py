@@ -14,6 +14,7 @@ from ortstress.runtime.interpreters import choose_runtime
 from ortstress.runtime.pool import WorkerPool
 from ortstress.worker.inspection import registry as listed
 from ortstress_models import TYPICAL_SIZE
+from ortstress_models.kernels import from_schema
 from ortstress_models.kernels.cases import MOST_CASES_OF_PAIRS, MOST_PARTS, cases_of
 from ortstress_models.kernels.edges import EDGE_SIZE
 from ortstress_models.kernels.from_catalogue import harvest
@@ -79,6 +80,13 @@ def test_a_refusal_that_nothing_mends_stays_the_reason(screened):
 @pytest.mark.slow
 def test_an_output_that_is_never_written_still_drops_a_guess(screened):
     assert "an output does not repeat" in screened("GroupQueryAttention/all-outputs").why_none_ran
+
+
+@pytest.mark.slow
+def test_a_guess_that_reads_past_the_end_of_an_input_is_dropped(screened, monkeypatch):
+    monkeypatch.setattr(from_schema, "_with_its_output", lambda example, *_: example.outputs)
+    notes = screened("MultiHeadAttention/pairs-1").notes()
+    assert any("with-past_key and with-past_value" in note and note.startswith("left out") for note in notes)
 
 
 def test_an_attribute_meets_an_optional_input(screened):

@@ -104,16 +104,21 @@ def _in_parts(whole: KernelCase) -> Iterator[KernelCase]:
         return
     kernels = (_own_kernel(whole.kernels, examples[0]),)
 
+    first = whole.sources[0]
+    # Its best form may be one that the provider refuses, which it hardly does with the example as it was written.
+    bases = [_Source(first.example, lambda: itertools.islice(first.forms(), 1))]
+    bases += [_plain(first.example)] * from_node_tests.is_a_test(first.example.label)
+
     def of_pairs(pairs: Sequence[tuple[Change, Change]]) -> Iterator[KernelCase]:
         for one, other in pairs:
-            source = _with_changes(whole.sources[0], schema, one, other)
-            yield KernelCase(f"{one} and {other}", schema, kernels, (source,))
+            sources = tuple(_with_changes(base, schema, one, other) for base in bases)
+            yield KernelCase(f"{one} and {other}", schema, kernels, sources)
 
     def of_edges() -> Iterator[KernelCase]:
-        sources = [whole.sources[0], *(source for _, source in _showing_more(schema, whole.sources))]
-        firsts = filter(None, (next(_fitting_forms(source, schema), None) for source in sources))
+        sources = [first, *(source for _, source in _showing_more(schema, whole.sources))]
+        best = filter(None, (next(_fitting_forms(source, schema), None) for source in sources))
         in_turn = itertools.chain.from_iterable(
-            itertools.zip_longest(*(edges_of(one, schema) for one in firsts if not one.in_place))
+            itertools.zip_longest(*(edges_of(one, schema) for one in best if not one.in_place))
         )
         for edge in itertools.islice(filter(None, in_turn), MOST_PARTS):
             yield KernelCase(edge.label, schema, (_own_kernel(whole.kernels, edge),), (_plain(edge),))

@@ -16,7 +16,7 @@ from ortstress_models.kernels.registry import Attribute, Parameter, Schema
 from ortstress_models.kernels.types import converted, element_of
 from ortstress_models.values import Array
 
-_SHAPE = re.compile(r"(?:shape|dimensions?)\W*(?:of|is)?\s*[(\[]([^()\[\]]*)[)\]]", re.IGNORECASE)
+_SHAPE = re.compile(r"(?:shape|dimensions?)\W*(?:of|is)?[\s`]*[(\[]([^()\[\]]*)[)\]]", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_]\w*|\.\.\.")
 #: For a dimension that nothing else settles: even, and small enough for any index that we send.
 _SOME_LENGTH = 4
@@ -76,7 +76,18 @@ def with_input(example: Example, schema: Schema, position: int) -> Example | Non
         )
     operands = [*example.operands, *[None] * (position + 1 - len(example.operands))]
     operands[position] = operand
-    return replace(example, operands=tuple(operands), is_guessed=True)
+    return replace(
+        example, operands=tuple(operands), outputs=_with_its_output(example, schema, formal), is_guessed=True
+    )
+
+
+def _with_its_output(example: Example, schema: Schema, formal: Parameter) -> tuple[bool, ...]:
+    """A kernel joins a past state and the new steps in the output for the present one, and may not check for that."""
+    names = [one.name for one in schema.outputs]
+    if not formal.name.startswith("past") or (present := formal.name.replace("past", "present")) not in names:
+        return example.outputs
+    asked = {names.index(present), *(at for at, is_asked in enumerate(example.outputs) if is_asked)}
+    return tuple(at in asked for at in range(max(asked) + 1))
 
 
 def described_shapes(schema: Schema) -> dict[str, str]:

@@ -26,7 +26,7 @@ _SIZES = (TYPICAL_SIZE, TYPICAL_SIZE, TYPICAL_SIZE, 0)
 #: The first feed is the one that is sent again, to see whether its answer repeats.
 _SIZES_FOR_PARTS = (EDGE_SIZE, TYPICAL_SIZE, TYPICAL_SIZE, TYPICAL_SIZE)
 #: There are many parts, so each gets few candidates.
-_MOST_TRIES_FOR_A_PART = 2
+_MOST_TRIES_FOR_A_PART = 3
 #: A kernel is given up on after this many candidates, or once it has drawn one complaint this often.
 _MOST_TRIES, _MOST_ALIKE = 12, 5
 #: The arena hands out the same bytes in each call, which would hide an output that a kernel leaves unwritten.

@@ -31,6 +31,9 @@ _RETIME_BELOW = 0.005
 #: A session that loads quicker than this is not worth keeping after an error.
 _CHEAP_LOAD = 0.1
 _M_PERTURB = -6
+_LAST_FILLING = 0x5A
+#: Some kernels round otherwise when an input is aligned otherwise.
+_ALIGNMENT = 64
 
 
 @dataclass
@@ -122,14 +125,26 @@ def survey(request: Survey, heartbeat: Heartbeat) -> Surveyed | Refused:
         caller = caller_of(session, request.session, request.in_place)
         call = _call(caller, request.session)
         with _fresh_memory_holding(request.filling):
-            answers = tuple(_answer(caller, feed, call(feed)) for feed in feeds)
-        with _fresh_memory_holding(0x5A):
-            again = _answer(caller, feeds[0], call(feeds[0]))
+            answers = tuple(_answer(caller, feed, call(_padded(feed, request.filling))) for feed in feeds)
+        with _fresh_memory_holding(_LAST_FILLING):
+            again = _answer(caller, feeds[0], call(_padded(feeds[0], _LAST_FILLING)))
     except Exception as error:
         nodes_run(session)  # Or its profile would stay behind.
         return _refused(error, request.session)
     unsteady = tuple(name for name, first, second in zip(caller.outputs, answers[0], again) if first != second)
     return Surveyed(nodes_run(session), answers, unsteady)
+
+
+def _padded(feed: Feed, byte: int) -> Feed:
+    """With this byte behind each array, for as long as the array is, which shows a kernel that reads past its end."""
+    padded = dict(feed)
+    for name, value in feed.items():
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            room = np.full(2 * (value.nbytes + _ALIGNMENT), byte, np.uint8)
+            start = -room.ctypes.data % _ALIGNMENT
+            padded[name] = copy = room[start : start + value.nbytes].view(value.dtype).reshape(value.shape)
+            copy[...] = value
+    return padded
 
 
 @contextlib.contextmanager
