@@ -12,7 +12,7 @@ from ortstress.cases.kernels.surveyor import Surveyor
 from ortstress.protocol.plan import CPU, SessionSpec
 from ortstress.protocol.replies import Refused, Surveyed
 from ortstress.runtime.supervisor import Death
-from ortstress_models import TYPICAL_SIZE, BuiltModel
+from ortstress_models import SIZES, TYPICAL_SIZE, BuiltModel
 from ortstress_models.kernels.cases import KernelCase
 from ortstress_models.kernels.edges import EDGE_SIZE
 from ortstress_models.kernels.example import Example
@@ -32,6 +32,8 @@ _MOST_TRIES, _MOST_ALIKE = 12, 5
 #: The arena hands out the same bytes in each call, which would hide an output that a kernel leaves unwritten.
 _NO_ARENA = {"enable_cpu_mem_arena": "False"}
 _OTHER_FILLING = 0x33
+#: A read past a block's end meets its neighbour, so it varies only where other sizes have left the arena in pieces.
+_SIZES_IN_THE_ARENA = ((SIZES - 1, 0, TYPICAL_SIZE, SIZES - 2), (TYPICAL_SIZE, SIZES - 1, 0), (0, SIZES - 1, 1))
 _DOUBTED = "with our guess, {} on one thread"
 _HOW_TO_VOUCH = "; if the model is valid, give --op this case's name to report it"
 #: The ORT under test may have a type or a schema that the installed onnx has never heard of.
@@ -232,12 +234,14 @@ class _Screening:
 
         No input excuses the first, so such a node stays although its answers vary without the arena.
         """
-        built = pack(self._registry, [node])
-        refilled = replace(self._survey, filling=_OTHER_FILLING)
-        one, other = self._survey(built, self._sizes), refilled(built, self._sizes)
-        if not (isinstance(one, Surveyed) and isinstance(other, Surveyed)):
-            return False
-        return one.answers == other.answers and not (one.unsteady or other.unsteady)
+        built, answers = pack(self._registry, [node]), set()
+        for survey in (self._survey, replace(self._survey, filling=_OTHER_FILLING)):
+            for sizes in _SIZES_IN_THE_ARENA:
+                reply = survey(built, sizes)
+                if not isinstance(reply, Surveyed) or reply.unsteady:
+                    return False
+                answers.add(reply.answers)
+        return len(answers) == len(_SIZES_IN_THE_ARENA)
 
     def _objection(self, name: str, node: Node, reply: Surveyed) -> str | None:
         is_unsteady = any(output.startswith(f"{name}.") for output in reply.unsteady)
