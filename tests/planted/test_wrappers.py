@@ -5,7 +5,6 @@ import pytest
 import ortstress
 from ortstress.followup import document, recurrence
 from ortstress.results.explain import explain_case
-from ortstress.search import budget
 from ortstress.search.wrappers import experiments, sessions
 from support import PLANTED_WRAPPERS, save_model
 
@@ -23,13 +22,8 @@ RANDOM_MODEL = """g (float[n,64] x) => (float[m,64] y, float[n,64] noisy) {
 
 
 @pytest.fixture(autouse=True)
-def random_model(project):
+def random_model(project, verdict_only):
     save_model(project / "random.onnx", RANDOM_MODEL)
-
-
-@pytest.fixture(autouse=True)
-def only_as_long_as_a_verdict_takes(monkeypatch):
-    monkeypatch.setattr(budget, "_OPEN_ENDED_SECONDS", 1.0)
 
 
 @pytest.fixture(autouse=True)
@@ -113,7 +107,7 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
 )
 def test_a_correct_twin_is_clean(project, name):
     case = hunt(name)
-    assert (case.verdict, case.blame, case.stateful, case.left_out) == ("clean", None, False, ())
+    assert (case.verdict, case.blame, case.stateful, case.left_out) == ("clean", None, False, ()), case.reason
     assert not any("misuse" in one.reason for one in case.suspects)
 
 

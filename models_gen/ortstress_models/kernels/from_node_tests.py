@@ -15,7 +15,7 @@ from onnx import defs, helper
 from ortstress_models.derived.node_tests import NodeTest, installed
 from ortstress_models.kernels import growth
 from ortstress_models.kernels.example import MOST_IN_A_PARAMETER, Example, Operand, constant
-from ortstress_models.kernels.reference import MOST_FOR_THE_REFERENCE
+from ortstress_models.kernels.reference import MOST_FOR_THE_REFERENCE, evaluate
 from ortstress_models.kernels.registry import Operator
 from ortstress_models.values import Array
 
@@ -104,8 +104,6 @@ def _ways_to_grow(test: NodeTest) -> list[Axes]:
 
 def _is_valid(test: NodeTest, axes: Axes, changed: Mapping[int, Array]) -> bool:
     """ORT checks little, and reads out of bounds where the reference would raise."""
-    from onnx.reference import ReferenceEvaluator
-
     sizes = []
     for copies in (2, 3, 4) if axes else (1,):
         arrays = {at: growth.tiled(one, axes.get(at), copies) for at, one in {**_inputs(test), **changed}.items()}
@@ -122,7 +120,7 @@ def _is_valid(test: NodeTest, axes: Axes, changed: Mapping[int, Array]) -> bool:
             if copies < 4 and max(one.size for one in arrays.values()) <= MOST_FOR_THE_REFERENCE:
                 with warnings.catch_warnings(), np.errstate(all="ignore"):
                     warnings.simplefilter("ignore")
-                    if not all(np.size(one) for one in ReferenceEvaluator(model).run(None, {})):
+                    if not all(one.size for one in evaluate(model)):
                         return False
         except Exception:  # Each operator raises its own.
             return False

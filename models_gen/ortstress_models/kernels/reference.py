@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import locale
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,10 +33,19 @@ class Outcome:
         return not all(map(np.array_equal, self.results, other.results))
 
 
-def consult(example: Example, schema: Schema, arrays: Mapping[int, Array]) -> Outcome:
-    """``arrays`` take the place of the example's operands. ONNX has nothing to say of ORT's own operators."""
+def evaluate(model: onnx.ModelProto) -> list[Array]:
+    """The outputs of a model with no inputs."""
     from onnx.reference import ReferenceEvaluator
 
+    before = locale.setlocale(locale.LC_ALL)
+    try:
+        return [np.asarray(one) for one in ReferenceEvaluator(model).run(None, {})]
+    finally:  # StringNormalizer sets the whole process's locale, and with it the encoding of files.
+        locale.setlocale(locale.LC_ALL, before)
+
+
+def consult(example: Example, schema: Schema, arrays: Mapping[int, Array]) -> Outcome:
+    """``arrays`` take the place of the example's operands. ONNX has nothing to say of ORT's own operators."""
     domain, name = schema.operator
     if not defs.has(name, schema.since, domain):
         return Outcome()
@@ -49,7 +59,7 @@ def consult(example: Example, schema: Schema, arrays: Mapping[int, Array]) -> Ou
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", RuntimeWarning)
-            results = [np.asarray(one) for one in ReferenceEvaluator(model).run(None, {})]
+            results = evaluate(model)
             if all(np.isfinite(one).all() for one in results if one.dtype.kind == "f"):
                 return Outcome(results)
     return Outcome(is_open=not all(map(_is_empty, inferred)))

@@ -1,11 +1,14 @@
 """What every entry promises: a valid model, valid feeds of every size, and outputs worth comparing."""
 
+import locale
+
 import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 from ortstress_models import SIZES, TYPICAL_SIZE, catalogue, operators
+from ortstress_models.kernels.reference import evaluate
 from unit.models import numpy_references
 from unit.models.model_checks import arrays, assert_close, feed, fingerprint, open_session, run, runs_on_cpu
 
@@ -63,3 +66,18 @@ def test_ort_agrees_with_an_independent_reference(entry):
     expected = ReferenceEvaluator(built.model, new_ops=numpy_references.OPERATORS).run(None, inputs)
     coarse = entry.name in COARSE or any(array.dtype == np.float16 for array in arrays(inputs))
     assert_close(run(open_session(built.model), built, inputs), expected, 2e-2 if coarse else 1e-4)
+
+
+@pytest.fixture(autouse=True)
+def keep_the_locale():
+    """The reference's StringNormalizer sets it for the whole process."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
+
+
+def test_asking_the_reference_leaves_the_locale_as_it_was():
+    graph = 'g () => (string[1] y) <string[1] x = {"a"}> { y = StringNormalizer<locale = "C">(x) }'
+    locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+    assert evaluate(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]>{graph}'))[0].tolist() == ["a"]
+    assert locale.getlocale()[1] == "UTF-8"

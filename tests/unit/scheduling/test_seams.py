@@ -1,6 +1,5 @@
-"""A new subject and a new strategy, both in this one file, get the engine and the judge as they are."""
+"""A new subject with its scheduler and a new strategy, all in this one file, get the engine and the judge as they are."""
 
-import contextlib
 import functools
 import time
 from dataclasses import replace
@@ -12,7 +11,7 @@ from ortstress.judge.steps import Conditions
 from ortstress.protocol.evidence import Failure, GoldenReport
 from ortstress.protocol.plan import EXPLORER, HAMMER, Plan, Scenario, SessionSpec
 from ortstress.protocol.requests import Experiment, SubjectSpec
-from ortstress.protocol.schedules import Schedule
+from ortstress.protocol.schedules import Choice, Schedule, Stop
 from ortstress.protocol.vitals import Vitals
 from ortstress.search.experiments import Experiments, GoldenRuns, Setting
 from ortstress.search.hunt import Hunt
@@ -21,23 +20,38 @@ from ortstress.worker.engine.explorer import explore
 from ortstress.worker.engine.golden import SerialRuns
 from ortstress.worker.engine.hammer import hammer
 from ortstress.worker.engine.subject import Subject
-from ortstress.worker.scheduling.python.handover import CallingThreads
-from ortstress.worker.scheduling.python.tracing import Tracer
 from ortstress.worker.scheduling.scheduler import Attempt, Batch
 
-
-class RacyEcho:
-    def __call__(self, number):
-        self.kept = number
-        time.sleep(0.0002)
-        return self.kept
+SWITCH_POINTS = [Stop("line", False, place, 0) for place in range(2)]
 
 
 class CorrectEcho:
+    def steps(self, number):
+        """A call, which can be stopped at each ``yield``."""
+        yield SWITCH_POINTS[0]
+        yield SWITCH_POINTS[1]
+        return number
+
     def __call__(self, number):
-        kept = number
-        time.sleep(0.0002)
-        return kept
+        return run_to(None, self.steps(number), pause=0.0002)
+
+
+class RacyEcho(CorrectEcho):
+    def steps(self, number):
+        yield SWITCH_POINTS[0]
+        self.kept = number
+        yield SWITCH_POINTS[1]
+        return self.kept
+
+
+def run_to(stop, call, pause=0.0):
+    """The answer, or None if the call came to the stop first."""
+    try:
+        while next(call) != stop:
+            time.sleep(pause)
+    except StopIteration as end:
+        return end.value
+    return None
 
 
 class ToySubject(Subject):
@@ -59,8 +73,7 @@ class ToySubject(Subject):
         return Failure("wrong-output", f"{outcome} is not {self.right[number]}", input=number)
 
     def exploring(self, search):
-        with contextlib.closing(CallingThreads(self.timing.slowest_call)) as threads:
-            return search(ToyScheduler(self, threads))
+        return search(ToyScheduler(self))
 
 
 def last_line_first(scene, stops):
@@ -68,33 +81,23 @@ def last_line_first(scene, stops):
     yield Batch([scene.stopped_at(stop) for stop in reversed(stops)], progress=1)
 
 
-class StopLister(Tracer):
-    def __init__(self):
-        super().__init__()
-        self.stops = []
-
-    def at(self, stop, frame):
-        self.stops.append(stop)
-
-
 class ToyScheduler:
-    def __init__(self, subject, threads):
-        self.subject, self.threads, self.calls = subject, threads, 0
+    def __init__(self, subject):
+        self.subject, self.calls = subject, 0
 
     def strategies(self):
-        lister, instance = StopLister(), self.subject.kind()
-        lister.follow(functools.partial(instance, 0))
-        return [functools.partial(last_line_first, Schedule.of_two((), 0, 1), lister.stops)]
+        return [functools.partial(last_line_first, Schedule.of_two((), 0, 1), SWITCH_POINTS)]
 
     def attempt(self, schedules, *, is_routine=False):
-        schedule, instance = schedules[0], self.subject.kind()
-        sends = [functools.partial(instance, call.input) for call in schedule.calls]
-        tasks = [lambda tracer, send=send: tracer.follow(send) if tracer else send() for send in sends]
-        played = self.threads.play(tasks, schedule.choices)
+        schedule, instance, answers = schedules[0], self.subject.kind(), {}
+        tasks = [instance.steps(call.input) for call in schedule.calls]
+        for choice in (*schedule.choices, *map(Choice, range(len(tasks)))):
+            if answers.get(choice.task) is None:
+                answers[choice.task] = run_to(choice.until, tasks[choice.task])
         self.calls += len(tasks)
-        answers = [(call.input, seen) for call, seen in zip(schedule.calls, played.outcomes, strict=True)]
-        wrong = [self.subject.explain(*one) for one in answers if not self.subject.steps[one[0]].check(one[1])]
-        return [Attempt(schedule, played.reached, next(iter(wrong), None))]
+        sent = [(call.input, answers[task]) for task, call in enumerate(schedule.calls)]
+        wrong = [self.subject.explain(*one) for one in sent if not self.subject.steps[one[0]].check(one[1])]
+        return [Attempt(schedule, True, next(iter(wrong), None))]
 
     def repeat(self, schedule, most):
         return self.attempt([schedule])
