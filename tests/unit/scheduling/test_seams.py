@@ -1,4 +1,4 @@
-"""A new subject with its scheduler and a new strategy, all in this one file, get the engine and the judge as they are."""
+"""A new subject, its scheduler and a new strategy, all in this one file, get the engine and the judge as they are."""
 
 import functools
 import time
@@ -33,7 +33,7 @@ class CorrectEcho:
         return number
 
     def __call__(self, number):
-        return run_to(None, self.steps(number), pause=0.0002)
+        return run_to(None, self.steps(number))
 
 
 class RacyEcho(CorrectEcho):
@@ -44,11 +44,11 @@ class RacyEcho(CorrectEcho):
         return self.kept
 
 
-def run_to(stop, call, pause=0.0):
+def run_to(stop, call):
     """The answer, or None if the call came to the stop first."""
     try:
         while next(call) != stop:
-            time.sleep(pause)
+            time.sleep(0)  # Lets another thread in.
     except StopIteration as end:
         return end.value
     return None
