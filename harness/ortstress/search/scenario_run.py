@@ -18,8 +18,8 @@ from ortstress.search.experiments import Setting
 
 #: Before time goes to rarer ways of calling, the deciding scenarios aim to exclude this rate.
 _GOAL_CALLS = math.ceil(calls_behind(1 / 1000))
-#: A busy machine can hide overlap from one slice, but hardly from this many.
-_LOOKS_FOR_OVERLAP = 4
+#: Another process can hide overlap from one slice, or for a moment, but hardly from this many over these seconds.
+_LOOKS_FOR_OVERLAP, _SECONDS_FOR_OVERLAP = 4, 2.0
 
 
 class ScenarioRun:
@@ -121,12 +121,10 @@ class ScenarioRun:
         if scenario.detector.chooses_schedules:
             return seconds_to_finish(self.runs)
         if not telling_calls(scenario, self.runs, conditions):
-            hopeless = len(self.runs) >= _LOOKS_FOR_OVERLAP or scenario.one_caller or conditions.takes_turns
-            return (
-                0.0
-                if hopeless or (conditions.cores < 2 and not conditions.under_the_gil)
-                else 2 * self.runs[-1].seconds
-            )
+            has_looked = len(self.runs) >= _LOOKS_FOR_OVERLAP and self.spent >= _SECONDS_FOR_OVERLAP
+            lacks_a_core = conditions.cores < 2 and not conditions.under_the_gil
+            is_hopeless = has_looked or lacks_a_core or scenario.one_caller or conditions.takes_turns
+            return 0.0 if is_hopeless else 2 * self.runs[-1].seconds
         return seconds_to_reach(calls, scenario, self.runs, conditions)
 
     def _overhead(self, golden: GoldenReport) -> float:

@@ -129,7 +129,8 @@ class CodeScheduler:
             watcher = self._workspace.watcher_of(client.target)
             played = self._alone(scene, task, client, scene.calls[task].input, watcher)
             watcher.trace.escapes = played.took_luck or self._stage.misses_a_thread()
-            if not watcher.trace.is_rough:
+            # On a busy machine a call may seem to stall once, as when it waits for ORT's threads.
+            if not (watcher.trace.is_rough or played.took_luck):
                 break
         return watcher.trace
 
