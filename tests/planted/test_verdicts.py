@@ -112,4 +112,6 @@ UNAIDED = ("shared-descriptor", "intra-op", "sticky-fault")
     "name", [pytest.param(name, marks=[] if name in UNAIDED else pytest.mark.slow) for name in planted.SUBJECTS]
 )
 def test_each_subject_gets_its_verdict_with_no_hint(judged, name):
-    assert_right(judged(name), planted.SUBJECTS[name])
+    # Faults that take thousands of calls, or one session in ten, need more than the few seconds that follow a verdict.
+    seconds = None if name in UNAIDED else 60 if name in ("parallel-packing", "rarely-broken") else 20
+    assert_right(judged(name, time=seconds), planted.SUBJECTS[name])
