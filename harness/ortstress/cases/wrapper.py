@@ -21,6 +21,7 @@ from ortstress.cases.inputs.requests import read_requests
 from ortstress.config.functions import named_function
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError
+from ortstress.protocol.plan import SessionSpec
 from ortstress.protocol.replies import Port, Refused, Signature
 from ortstress.protocol.requests import PICKLE_PROTOCOL, Reply
 from ortstress.protocol.wrappers import (
@@ -44,14 +45,16 @@ _FOREIGN_FRAME = re.compile(
 _STAND_IN = "input"
 
 
-def open_wrapper(workers: WorkerPool, make: Function | Address, settings: Settings) -> tuple[Wrapper, Opened, int]:
+def open_wrapper(
+    workers: WorkerPool, make: Function | Address, settings: Settings, device: SessionSpec | None
+) -> tuple[Wrapper, Opened, int]:
     """And how many samples were given."""
     compare = named_function(settings.compare) if settings.compare else None
     if compare and compare.is_in_a_file and not Path(compare.source).is_file():
         raise SetupError(f"--compare {settings.compare}: there is no such file. Check the path.")
     # A test suite finds its modules through entries that pytest has added, which another interpreter must not get.
-    search_path = tuple(filter(None, sys.path)) if workers.runtime.python == Path(sys.executable) else ()
-    wrapper = Wrapper(make, str(Path.cwd()), search_path, str(workers.new_folder()), compare)
+    search_path = tuple(filter(None, sys.path)) if workers.runtime.takes_our_packages else ()
+    wrapper = Wrapper(make, str(Path.cwd()), search_path, str(workers.new_folder()), compare, device)
     opened = ask_of_users_code(workers, OpenWrapper(wrapper))
     return wrapper, opened, ask_of_users_code(workers, _request_for_samples(wrapper, opened, settings.inputs))
 

@@ -55,6 +55,8 @@ def is_its_own(finding: ScenarioResult, usage: Usage) -> bool:
     failure = finding.failure
     if usage.dead_inputs or failure is None:
         return False
+    if len({step.sent_from for step in failure.device_steps}) > 1 and finding.verdict == "serial-fault":
+        return True  # A run waits for its own work, unless it is told not to.
     is_pythons = finding.symptom == "error" and "ONNXRuntimeError" not in failure.message
     return is_pythons or bool(finding.schedule and finding.verdict == "race")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.results.records import CaseResult, ScenarioResult, Suspect
+from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult, Suspect
 from ortstress.wording import count
 
 _A_GUESS = "two streams use one piece of memory with no order, but whether either writes there is a guess"
@@ -21,9 +21,23 @@ def not_modelled(used: Iterable[str]) -> str | None:
 
 
 def simulated_scenario(result: ScenarioResult, runs: Sequence[Evidence]) -> ScenarioResult:
-    doubts = sorted({doubt for run in runs for doubt in run.doubts})
+    return _with_doubts(result, {doubt for run in runs for doubt in run.doubts})
+
+
+def simulated_code(result: ScenarioResult, unmodelled: Iterable[str], doubts: Iterable[str]) -> ScenarioResult:
+    """Where the user's code got no true answer, only the order of its work can be believed."""
+    if (
+        (reason := not_modelled(unmodelled))
+        and result.verdict in ("clean", *FINDINGS)
+        and result.symptom != "unordered"
+    ):
+        result = replace(result, verdict="inconclusive", reason=reason, excluded_rate=None)
+    return _with_doubts(result, doubts)
+
+
+def _with_doubts(result: ScenarioResult, doubts: Iterable[str]) -> ScenarioResult:
     known = {one.location for one in result.suspects}
-    suspects = (*result.suspects, *(Suspect(doubt, _A_GUESS) for doubt in doubts if doubt not in known))
+    suspects = (*result.suspects, *(Suspect(doubt, _A_GUESS) for doubt in sorted(doubts) if doubt not in known))
     return replace(result, simulated=True, suspects=suspects)
 
 

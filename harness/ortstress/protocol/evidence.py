@@ -74,6 +74,8 @@ class DeviceStep:
     memory: Literal["device", "pinned"] = "device"
     node: str | None = None
     operator: str | None = None
+    #: In the user's own code.
+    sent_from: Frame | None = None
 
 
 @dataclass(frozen=True)

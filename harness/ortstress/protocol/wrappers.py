@@ -51,6 +51,12 @@ class Wrapper(SubjectSpec):
     scratch: str
     #: The user's own test of two results.
     compare: Function | None = None
+    #: The simulated device that its CUDA sessions run on, as a spec with no model.
+    device: SessionSpec | None = None
+
+    @property
+    def lessons_file(self) -> Path:
+        return Path(self.scratch, "lessons.npz")
 
     @property
     def samples_file(self) -> Path:
@@ -195,6 +201,9 @@ class Notebook:
     why_files_stay: str = ""
     #: By place: a model that overlapping calls opened there, of which serial calls open one; and how many times.
     repeated_loads: dict[str, tuple[str, int]] = field(default_factory=dict)
+    #: On the simulated device: what it does not model, and pairs of steps that are unordered if a guess is right.
+    unmodelled: frozenset[str] = frozenset()
+    device_doubts: frozenset[str] = frozenset()
 
     def remove_created_files(self) -> None:
         """A folder that holds anything else stays."""

@@ -30,7 +30,7 @@ def location_of(failure: Failure) -> str | None:
     if own and failure.symptom == "hang":
         return own
     if failure.symptom == "unordered":
-        return " and ".join(step.name for step in failure.device_steps)
+        return own or " and ".join(step.name for step in failure.device_steps)
     steps = sorted(failure.steps, key=lambda step: not step.is_the_cause)
     return next((place(step.frames[0]) for step in steps if step.frames), own)
 

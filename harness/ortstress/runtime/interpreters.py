@@ -37,6 +37,12 @@ class Runtime:
     #: ORT's C library, which is run in place of the interpreter's own ORT.
     library: Path | None = None
 
+    @property
+    def takes_our_packages(self) -> bool:
+        """An environment of ours has only ORT and numpy. The user's code needs the rest of theirs, behind those."""
+        ours = Path(sys.executable)
+        return self.python == ours or (self.isolated and self.python.resolve() == ours.resolve())
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("ORTSTRESS_CACHE") or user_cache_path("ortstress"))

@@ -19,6 +19,7 @@ from ortstress.config.shards import parse_shard
 from ortstress.errors import SetupError
 from ortstress.protocol.plan import CPU, CUDA
 from ortstress.protocol.replies import Installation
+from ortstress.protocol.wrappers import Address
 from ortstress.results.records import CaseResult
 from ortstress.runtime.installation import inspect, located, require_ort, require_provider
 from ortstress.runtime.options import check_provider_options, checked_options
@@ -53,11 +54,9 @@ class Job:
 
 def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[Target], run: Settings) -> list[Job]:
     """Raises unless the providers start and the options exist. ``run`` holds the settings of the run itself."""
-    wrapper = next((target.name for target in targets if target.is_a_wrapper), None)
-    if wrapper and (simulated := next((one for one in asked if one.is_simulated), None)):
-        raise SetupError(
-            f"--ep {simulated.name} takes models, and {wrapper} is code. Give the model file that it opens."
-        )
+    running = next((target.name for target in targets if isinstance(target.source, Address)), None)
+    if running and (simulated := next((one for one in asked if one.is_simulated), None)):
+        raise SetupError(f"--ep {simulated.name} cannot reach into {running}. Give the app or the model that it runs.")
     installation = inspect(workers, asked)
     require_ort(workers, installation)
     every = [*(target.settings for target in targets), *[run] * bool(run.op)]
@@ -79,10 +78,10 @@ def plan_jobs(workers: WorkerPool, asked: Sequence[Provider], targets: Sequence[
             check_provider_options(workers, provider, settings.ep_option)
     for provider in accelerators:
         require_provider(workers, provider, distinct[0].ep_option)
-    jobs = []
+    jobs, of_wrappers = [], max(providers, key=lambda one: one.is_simulated)
     for provider in providers:
-        # A wrapper chooses its own provider, and so is one case.
-        own = [one for one in targets if provider is providers[0] or not one.is_a_wrapper]
+        # A wrapper chooses its own provider, and so is one case. The simulated device must be there before it does.
+        own = [one for one in targets if provider is of_wrappers or not one.is_a_wrapper]
         of_operators = operator_targets(require_registry(workers, provider), workers, provider, run) if run.op else []
         named = {one.name: one for one in (*on_provider(own, provider), *of_operators)}
         jobs += [Job(one, provider, workers, installation, options[id(one.settings)]) for one in named.values()]

@@ -13,6 +13,7 @@ from ortstress.cases.wrapper import accepted, open_wrapper, random_outputs, user
 from ortstress.config.providers import find_provider
 from ortstress.config.settings import usable_cores
 from ortstress.judge.blame import Usage, is_its_own, with_blame
+from ortstress.judge.simulation import simulated_code
 from ortstress.judge.steps import Conditions
 from ortstress.judge.wrappers import (
     before_the_hunt,
@@ -25,7 +26,7 @@ from ortstress.judge.wrappers import (
     with_own_faults,
 )
 from ortstress.protocol.evidence import Difference, Evidence, Failure, GoldenReport
-from ortstress.protocol.plan import Plan, Scenario, SessionSpec
+from ortstress.protocol.plan import CAPABILITY, DEVICE_COUNT, Plan, Scenario, SessionSpec
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.wrappers import (
     MAX_SAMPLES,
@@ -36,7 +37,7 @@ from ortstress.protocol.wrappers import (
     Notebook,
     WrapperGolden,
 )
-from ortstress.results.records import CaseResult, ScenarioResult, Suspect
+from ortstress.results.records import SIMULATED_EP, CaseResult, ScenarioResult, Suspect
 from ortstress.results.wrapper_notes import advice_on_state, doubts_about, on_batches, on_files, on_refusals
 from ortstress.runtime.logs import first_python_frame
 from ortstress.runtime.supervisor import Death
@@ -45,7 +46,7 @@ from ortstress.search.detectors.asking import evidence_from
 from ortstress.search.experiments import Experiments, FollowUp, GoldenRuns, Setting
 from ortstress.search.jobs import Job
 from ortstress.search.wrappers.scenarios import wrapper_scenarios
-from ortstress.search.wrappers.sessions import hunt_alone
+from ortstress.search.wrappers.sessions import device_of, hunt_alone, provider_of
 from ortstress.worker.subjects.code.answers import allow_rounding
 
 #: Of the case's time: one pass of the golden runs, of which there are three, and the sessions alone.
@@ -62,7 +63,7 @@ class WrapperExperiments(Experiments):
     def __init__(self, job: Job, make: Function | Address, seconds: float) -> None:
         super().__init__(job.workers, job.target.settings.seed)
         self._job, self.name, self.conditions = job, job.target.name, Conditions(usable_cores(), under_the_gil=True)
-        self._wrapper, opened, self._given = open_wrapper(job.workers, make, job.target.settings)
+        self._wrapper, opened, self._given = open_wrapper(job.workers, make, job.target.settings, device_of(job))
         self.is_a_service = opened.is_a_service
         #: Single numbers that were wrong, and are known to be no timings.
         self._no_timings: set[tuple[str, ...]] = set()
@@ -78,7 +79,8 @@ class WrapperExperiments(Experiments):
             replace(self.notebook, random_outputs=random, left_out=set(), noise={}).save(self._wrapper)
             self.goldens = self.goldens if self.goldens.report.failure else self._golden_runs()
         sessions = self.goldens.sessions
-        self.ep = find_provider(sessions[0].spec.provider).name if sessions else "cpu"
+        providers = [provider_of(job, one) for one in sessions]
+        self.ep = next((one.name for one in providers if one.is_simulated), providers[0].name if providers else "cpu")
         self.closing_seconds, self._saved = _SESSIONS_SHARE * seconds * bool(sessions), self._saved_inputs()
 
     def _remove_created_files(self) -> None:
@@ -159,6 +161,8 @@ class WrapperExperiments(Experiments):
         notebook = self.notebook
         undecided = notebook.undecided_rounds if puts_in_order else 0
         result = on_undecided_rounds(on_investigated(plan, result, runs), undecided)
+        if self.ep == SIMULATED_EP:
+            result = simulated_code(result, notebook.unmodelled, notebook.device_doubts)
         return on_turned_away(on_near_miss(result, notebook.near_miss), notebook.turned_away)
 
     def _was_only_timing(self) -> bool:
@@ -246,6 +250,8 @@ class WrapperExperiments(Experiments):
             why = f"the limit is {MAX_SAMPLES}" if golden.samples == MAX_SAMPLES else "more --time would allow more"
             notes.append(f"only the first {golden.samples} samples were used: {why}")
         asked = {find_provider(name).name for name in settings.ep} if "ep" in settings.model_fields_set else {self.ep}
-        if settings.option or settings.ep_option or asked != {self.ep}:
+        if self.ep == SIMULATED_EP:
+            notes.append("your code was given the outputs that the CPU provider computed")
+        if settings.option or set(settings.ep_option) - {CAPABILITY, DEVICE_COUNT} or asked != {self.ep}:
             notes.append("your code opens its own sessions, so --ep, --option and --ep-option did not apply")
         return notes

@@ -26,7 +26,8 @@ class Step(ctypes.Structure):
     _fields_ = (
         ("name", c_char * _LONGEST_NAME),
         ("identity", c_uint64),
-        *((name, c_uint32) for name in ("position", "sender", "stream", "is_default_stream", "writes", "is_pinned")),
+        *((name, c_uint32) for name in ("position", "sender", "place", "stream")),
+        *((name, c_uint32) for name in ("is_default_stream", "writes", "is_pinned")),
     )
 
     @property
@@ -64,6 +65,10 @@ def start(folder: str, capability: int, devices: int) -> None:
     library().device_configure(int(next(files.glob("cuda-*")).name.partition("-")[2]), capability, devices)
     table = _kept["kernels"] = np.fromfile(files / "kernels.txt", np.uint8)
     library().device_set_kernel_table(*_span(table))
+
+
+def is_running() -> bool:
+    return "library" in _kept
 
 
 def library() -> Any:
@@ -116,9 +121,14 @@ def watched(call: Callable[[Any], Sequence[Any]], *, is_comparable: bool = True)
     return watching
 
 
+def take_unordered() -> UnorderedError | None:
+    """The first two such steps that no call has collected."""
+    library().device_end_call(ctypes.byref(report := _CallReport()))
+    return UnorderedError(report.earlier, report.later) if report.earlier.name else None
+
+
 def forget_findings() -> None:
-    """Those of earlier work, which no call has collected."""
-    library().device_end_call(ctypes.byref(_CallReport()))
+    take_unordered()
     take_notes()
 
 

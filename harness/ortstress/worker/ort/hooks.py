@@ -7,6 +7,7 @@ only what ORT does.
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import os
@@ -18,7 +19,8 @@ from typing import Any, Generic, TypeVar
 
 import onnxruntime as ort
 
-from ortstress.worker.ort.ort_values import memory_at, readable, reader_of
+from ortstress.protocol.plan import CUDA
+from ortstress.worker.ort.ort_values import is_addressable, memory_at, readable, reader_of
 from ortstress.worker.ort.own_faults import contained, report
 
 _RUNS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector")
@@ -55,6 +57,7 @@ class Opening:
 class _Bound:
     inputs: dict[str, Callable[[], Any]] = field(default_factory=dict)
     outputs: dict[str, None] = field(default_factory=dict)
+    uploads_inputs: bool = False
 
 
 class _Beside(Generic[Kept]):
@@ -132,6 +135,9 @@ class Listener:
     def running(self, run: Run) -> None:
         pass
 
+    def entering(self, run: Run) -> None:
+        """After every listener's ``running``, in which the call may have been stopped."""
+
     def returned(self) -> None:
         """On the thread that made a call, once ORT has returned from it without an error."""
 
@@ -192,6 +198,7 @@ def install() -> None:
     _around(ort.InferenceSession, "set_providers", _set_providers)
     for name in _RUNS:
         _around(ort.InferenceSession, name, _run)
+    _around(ort.IOBinding, "__init__", _make_binding)
     for name in (*_BINDING_WRITES, *_BINDING_READS):
         _around(ort.IOBinding, name, _use_binding)
     for name in (*_ENTRIES, "register_custom_ops_library", "add_provider", "add_provider_for_devices"):
@@ -254,6 +261,7 @@ def _run(call: Callable[[], Any], _: str, arguments: Arguments) -> Any:
     if run.is_async and not callable(arguments["callback"]):
         return call()
     _tell(lambda listener: listener.running(run), listeners)
+    _tell(lambda listener: listener.entering(run), listeners)
     if run.is_async:
         arguments["callback"] = functools.partial(_answer, arguments["callback"], run.when_done, run.after_callback)
     try:
@@ -291,16 +299,29 @@ def _use_binding(call: Callable[[], Any], name: str, arguments: Arguments) -> An
         elif name.endswith("_output"):
             bound.outputs[arguments["name"]] = None
         elif name.endswith("_input"):
-            bound.inputs[arguments["name"]] = _reader_of_input(arguments)
+            bound.inputs[arguments["name"]] = _reader_of_input(arguments, is_uploaded=bound.uploads_inputs)
     return result
 
 
-def _reader_of_input(arguments: Arguments) -> Callable[[], Any]:
+def _make_binding(call: Callable[[], Any], _: str, arguments: Arguments) -> None:
+    call()
+    with contained(_WATCHING):
+        _bindings[arguments["self"]].uploads_inputs = arguments["session"].get_providers()[0] == CUDA
+
+
+def _reader_of_input(arguments: Arguments, *, is_uploaded: bool) -> Callable[[], Any]:
+    """What is uploaded as it is bound may be changed afterwards, and the run does not see that."""
     if "ortvalue" in arguments:
-        return reader_of(arguments["ortvalue"])
-    if "arr_on_cpu" in arguments:
+        read, device = reader_of(arguments["ortvalue"]), arguments["ortvalue"].device_name().lower()
+    elif "arr_on_cpu" in arguments:
         array = arguments["arr_on_cpu"]  # The binding holds it too.
-        return lambda: array
-    if arguments["device_type"] != "cpu":
-        return lambda: None
-    return functools.partial(memory_at, arguments["buffer_ptr"], arguments["element_type"], tuple(arguments["shape"]))
+        read, device = (lambda: array), "cpu"
+    else:
+        address, shape, device = arguments["buffer_ptr"], tuple(arguments["shape"]), arguments["device_type"]
+        read = functools.partial(memory_at, address, arguments["element_type"], shape)
+        if not is_addressable(device):
+            return lambda: None
+    if is_uploaded and device == "cpu":
+        content = copy.copy(read())
+        return lambda: content
+    return read

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ortstress.worker.devices import simulator
+
 #: ONNX's numbers, which ``bind_input`` takes as well as numpy's types.
 _ELEMENT_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
 _ELEMENT_TYPES |= {12: "u4", 13: "u8"}
@@ -28,6 +30,8 @@ def readable(value: Any) -> Any:
         return value
     if not (value.has_value() and value.is_tensor()):
         return None
+    if not _is_on_the_host(value) and simulator.is_running():  # A download would be a step, with a wait of its own.
+        return reader_of(value)()
     if value.element_type() == _BFLOAT16:
         return reader_of(value)() if _is_on_the_host(value) else None
     try:
@@ -38,10 +42,15 @@ def readable(value: Any) -> Any:
 
 def reader_of(value: Any) -> Callable[[], Any]:
     """For an OrtValue that is bound now, and read when its binding is run."""
-    if value.has_value() and value.is_tensor() and _is_on_the_host(value):
+    if value.has_value() and value.is_tensor() and is_addressable(value.device_name()):
         return functools.partial(memory_at, value.data_ptr(), value.element_type(), value.shape())
     alive = weakref.ref(value)
     return lambda: readable(alive())
+
+
+def is_addressable(device: str) -> bool:
+    """The simulated device's memory is the host's."""
+    return device.lower() == "cpu" or simulator.is_running()
 
 
 def _is_on_the_host(value: Any) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,22 +42,35 @@ class Rehearsed:
     repeats: bool
     #: A call failed, and so taught nothing. ORT has no stream of its own here, which its int8 products refuse.
     is_incomplete: bool = False
+    #: The host acts on values that the device computes.
+    reads_back: bool = False
 
 
 def rehearse(
-    spec: SessionSpec, feeds: Sequence[Feed], in_place: dict[str, str], lessons: str, on_call: Callable[[], None]
+    spec: SessionSpec,
+    feeds: Sequence[Feed],
+    in_place: dict[str, str],
+    lessons: str,
+    on_call: Callable[[], None],
+    *,
+    adds: bool = False,
 ) -> Rehearsed:
-    """Leaves the lessons in force, and in the file ``lessons``. A call that fails here is left to the golden runs."""
+    """Leaves the lessons in force, and in the file ``lessons``. A call that fails here is left to the golden runs.
+
+    ``adds`` keeps those that the file has.
+    """
     nothing: list[list[Download]] = [[] for _ in feeds]
-    rehearsal = _Rehearsal(spec, in_place, on_call)
+    earlier = lessons if adds and Path(lessons).exists() else None
+    rehearsal = _Rehearsal(spec, in_place, on_call, earlier)
     # Most models read nothing back, which the first feed shows without the profile of all the others.
     guessed = rehearsal.learn(feeds, nothing, profiled_feeds=1)
-    if guessed:
-        rehearsal = _Rehearsal(spec, in_place, on_call)
+    if reads_back := bool(guessed):
+        rehearsal = _Rehearsal(spec, in_place, on_call, earlier)
         guessed = rehearsal.learn(feeds, _true_values(spec, feeds) or nothing, profiled_feeds=len(feeds))
     rehearsal.save(lessons)
     simulator.load_lessons(lessons)
-    return Rehearsed(tuple(sorted(simulator.take_notes()[0] | guessed)), rehearsal.repeats, rehearsal.has_failed)
+    unmodelled = tuple(sorted(simulator.take_notes()[0] | guessed))
+    return Rehearsed(unmodelled, rehearsal.repeats, rehearsal.has_failed, reads_back)
 
 
 def _true_values(spec: SessionSpec, feeds: Sequence[Feed]) -> list[list[Download]] | None:
@@ -68,17 +82,19 @@ def _true_values(spec: SessionSpec, feeds: Sequence[Feed]) -> list[list[Download
 
 
 class _Rehearsal:
-    def __init__(self, spec: SessionSpec, in_place: dict[str, str], on_call: Callable[[], None]) -> None:
+    def __init__(
+        self, spec: SessionSpec, in_place: dict[str, str], on_call: Callable[[], None], earlier: str | None
+    ) -> None:
         self._device, self._on_call = simulator.library(), on_call
         options = {
             **spec.provider_options,
             **{key: str(simulator.address_of(name)) for key, name in _ALLOCATOR.items()},
         }
         apart = replace(spec, provider_options=options).with_options(enable_mem_pattern="False", log_severity_level="4")
-        simulator.load_lessons(None)
+        simulator.load_lessons(earlier)
         self._session = create_session(profiled(apart.without_ort_threads()))
         self._call = make_call("run", caller_of(self._session, spec, in_place))
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, Any] = dict(np.load(earlier)) if earlier else {}
         self.repeats, self.has_failed = True, False
 
     def learn(self, feeds: Sequence[Feed], downloads: Sequence[list[Download]], *, profiled_feeds: int) -> set[str]:
@@ -121,7 +137,7 @@ class _Rehearsal:
             "table": simulator.fetch("device_lessons", np.uint8),
             "kernels": simulator.fetch("device_kernels_used", np.uint64),
         }
-        save_arrays(path, {**learned, **self._values})
+        save_arrays(path, {**self._values, **learned})
 
 
 def _guessed(session: Any, downloads: Sequence[Any], suppliers: Sequence[ReadBack | None]) -> set[str]:

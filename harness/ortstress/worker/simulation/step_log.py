@@ -39,6 +39,14 @@ def nodes_of(session: Any, steps: Sequence[Any]) -> list[tuple[str | None, str |
     return nodes_running_at(session, [int(step["nanoseconds"]) / 1e3 for step in steps])
 
 
+def unordered(error: simulator.UnorderedError) -> Failure:
+    def described(step: simulator.Step) -> DeviceStep:
+        plain = DeviceStep(step.name.decode(), step.identity, step.position, step.sender_name, bool(step.writes))
+        return replace(plain, memory="pinned") if step.is_pinned else plain
+
+    return Failure("unordered", str(error), device_steps=tuple(map(described, error.steps)))
+
+
 def with_nodes(failure: Failure, spec: SessionSpec, feeds: Feeds) -> Failure:
     """Name the node of each of its steps, by making the calls again under the profiler."""
     logged: list[Any] = []

@@ -69,7 +69,7 @@ static int claim(const char *name, uintptr_t start, Handle handle) {
     if (stream->capture) report_unmodelled("an allocation in a CUDA graph");
     if (!allocation || stream->capture) return 0;
     order_begin_work(&order, stream->number);
-    check_order(stream, (Access){start, allocation->end, allocation->end, true, .origin = {name, 0, self.steps, self.sender}}, allocation);
+    check_order(stream, (Access){start, allocation->end, allocation->end, true, .origin = {name, 0, self.steps, self.sender, self.place}}, allocation);
     return 0;
 }
 

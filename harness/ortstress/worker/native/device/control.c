@@ -15,7 +15,7 @@ enum { MOST_NOTED = 32, SOILED_STACK = 1 << 15 };
 typedef struct {
     char name[LONGEST_NAME];
     uint64_t identity;
-    uint32_t position, sender, stream, is_default_stream, writes, is_pinned;
+    uint32_t position, sender, place, stream, is_default_stream, writes, is_pinned;
 } Described;
 
 typedef struct {
@@ -114,7 +114,7 @@ void report_unmodelled(const char *what) { note_once(notes->unmodelled, what); }
 static uint64_t shortened(uint64_t identity) { return identity >> 12; }
 
 static Described described(const Origin *origin) {
-    Described step = {.identity = shortened(origin->identity), .position = origin->position, .sender = origin->sender};
+    Described step = {.identity = shortened(origin->identity), .position = origin->position, .sender = origin->sender, .place = origin->place};
     snprintf(step.name, sizeof step.name, "%s", origin->name ?: "");
     return step;
 }
@@ -140,6 +140,7 @@ void report_step(const Origin *origin, uint64_t downloaded, Substance substance)
 }
 
 EXPORT void device_configure(int cuda_major, int capability, int devices) { hardware = (Hardware){cuda_major, capability, devices}; }
+EXPORT void device_set_place(uint32_t place) { self.place = place; }
 EXPORT Notes *device_notes(void) { return notes; }
 
 /* Each function that the device lacks leads here. */

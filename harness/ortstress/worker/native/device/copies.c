@@ -51,6 +51,13 @@ static void upload(Allocation *allocation, uintptr_t to, uintptr_t from, size_t 
     set_content(allocation, (Content){to, to + bytes, mix_bytes(bytes, (void *)to, bytes), 0, REAL, false, self.call});
 }
 
+/* What a kernel would have left in this memory, which may be the host's too. It is no step, and orders nothing. */
+EXPORT void device_put(uintptr_t to, uintptr_t from, size_t bytes) {
+    LOCKED;
+    if (on_device(to)) upload(on_device(to), to, from, bytes);
+    else memmove((void *)to, (void *)from, bytes);
+}
+
 static void move_contents(Allocation *target, uintptr_t to, Allocation *source, uintptr_t from, size_t bytes) {
     moved.count = 0;
     Content *end = source->contents.items + source->contents.count;

@@ -42,6 +42,8 @@ typedef struct {
     Handle own_streams[MOST_DEVICES];
     /* Zero outside a call. */
     uint32_t call, sender, steps;
+    /* Stands for the line of the user's code that it is in, if any. */
+    uint32_t place;
     /* The sum of the results of the call's steps, and the first step that no golden run has had. */
     uint64_t sent;
     Origin stray;

@@ -20,7 +20,7 @@ typedef LIST(uint64_t) Clock;
 typedef struct {
     const char *name;
     uint64_t identity;
-    uint32_t position, sender;
+    uint32_t position, sender, place;
 } Origin;
 
 typedef struct {

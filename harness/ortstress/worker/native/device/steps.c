@@ -176,7 +176,7 @@ static int compute(const Step *step, Stream *stream, const Origin *origin) {
 
 int perform_step(const Step *step, Stream *stream) {
     order_begin_work(&order, stream->number);
-    return (step->perform ?: compute)(step, stream, &(Origin){step->name, step->identity, self.steps++, self.sender});
+    return (step->perform ?: compute)(step, stream, &(Origin){step->name, step->identity, self.steps++, self.sender, self.place});
 }
 
 int send_step(const Step *step, Handle handle) {

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ortstress.worker.ort.ort_values import is_an_ort_value, readable
+from ortstress.worker.ort.ort_values import is_addressable, is_an_ort_value, readable
 
 #: Of objects, of further ones for each of the user's own modules, and of the items of one. What lies beyond cannot be
 #: named.
@@ -50,7 +50,7 @@ def _contents(holder: Any) -> dict[str, Any]:
         items = holder.items() if isinstance(holder, dict) else enumerate(holder)
         return {f"[{key!r:.40}]" if isinstance(key, _PLAIN) else f"[#{hash(key)}]": item for key, item in list(items)}
     if is_an_ort_value(holder):
-        content = readable(holder) if holder.is_tensor() and holder.device_name().lower() == "cpu" else None
+        content = readable(holder) if holder.is_tensor() and is_addressable(holder.device_name()) else None
         return {} if content is None else _contents(content)
     if _module_of(type(holder)) == "torch":
         return {"": getattr(holder, "_version", None)}

@@ -69,6 +69,7 @@ def make_golden_runs(workspace: Workspace, seconds: float, searching_seconds: fl
         unseen=unseen,
         call_seconds=golden.slowest_call,
         load_seconds=golden.make_seconds,
+        unmodelled=tuple(sorted(workspace.notebook.unmodelled)),
     )
     sessions, dead_inputs = tuple(workspace.notebook.sessions.values()), tuple(sorted(runs.dead_inputs))
     return WrapperGolden(
@@ -168,6 +169,7 @@ class _GoldenRuns:
         finally:
             workspace.recorder.is_on = False
             self._settle_files()
+        workspace.finish_rehearsing()
         self._golden.samples, deadline = len(stream), time.perf_counter() + _STREAM_SECONDS
         while len(stream) < _LONGEST_STREAM and time.perf_counter() < deadline:
             sample = len(stream) % self._golden.samples

@@ -46,7 +46,7 @@ class Recorder(Listener):
         if self.is_on and self.model_of(run.session):
             with self._recording:
                 key = self._note(run)
-                file = self._saved(key, _copied(run.session, run.feed()))
+                file = self._saved(key, copy_of_feed(run.session, run.feed()))
                 self._save()
             run.when_done.append(functools.partial(self._drop_if_refused, key, file))
 
@@ -68,19 +68,22 @@ class Recorder(Listener):
             openings[session] = replace(openings[session], model=(model := str(file)))
         return model
 
-    def _note(self, run: Run) -> str:
-        session, known = run.session, self._notebook.sessions
-        model, opening = Path(self.model_of(session)), openings[session]
+    def spec_of(self, session: Any) -> SessionSpec:
+        model, opening = self.model_of(session), openings[session]
         options, defaults = session.get_session_options(), ort.SessionOptions()
         chosen = {key: getattr(options, key) for key in _ATTRIBUTES if getattr(options, key) != getattr(defaults, key)}
         provider = next(one for one in session.get_providers() if one != "AzureExecutionProvider")
-        spec = SessionSpec(
-            str(model),
+        return SessionSpec(
+            model,
             provider,
             portable_options(provider, opening.provider_options.get(provider, {})),
             options={**{key: str(getattr(value, "name", value)) for key, value in chosen.items()}, **opening.entries},
             custom_ops=opening.libraries,
         )
+
+    def _note(self, run: Run) -> str:
+        spec, known = self.spec_of(run.session), self._notebook.sessions
+        model = Path(spec.model)
         name, feeds = model.stem if model.parent == self._folder else model.name, self._folder / f"feeds-{len(known)}"
         recorded = known.get(repr(spec)) or RecordedSession(name, spec, str(feeds), 0)
         known[repr(spec)] = replace(recorded, runs_async=recorded.runs_async or run.is_async)
@@ -120,7 +123,7 @@ def portable_options(provider: str, given: Mapping[Any, Any]) -> dict[str, str]:
     return options
 
 
-def _copied(session: Any, feed: dict[str, Any]) -> dict[str, Any] | None:
+def copy_of_feed(session: Any, feed: dict[str, Any]) -> dict[str, Any] | None:
     """None when an input cannot be read."""
     types, copied = {port.name: port.type for port in session.get_inputs()}, dict[str, Any]()
     for name, value in feed.items():

@@ -302,4 +302,5 @@ class CodeScheduler:
 def _ending(failure: Failure | None) -> str:
     if failure is None:
         return "returns"
-    return "raises an error" if failure.symptom == "error" else "returns a wrong result"
+    endings = {"error": "raises an error", "unordered": "does not wait for the device"}
+    return endings.get(failure.symptom, "returns a wrong result")

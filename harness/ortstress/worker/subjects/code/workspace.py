@@ -16,6 +16,7 @@ from typing import Any
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.wrappers import Address, Doubt, Notebook, Wrapper
+from ortstress.worker.devices import simulator
 from ortstress.worker.heartbeat import Heartbeat
 from ortstress.worker.ort import hooks as ort_hooks
 from ortstress.worker.ort import own_faults
@@ -24,7 +25,7 @@ from ortstress.worker.scheduling.python import primitives
 from ortstress.worker.scheduling.python.shared_state import SharedState
 from ortstress.worker.scheduling.python.tracing import SlowTracer, Tracer
 from ortstress.worker.scheduling.python.watching import Watcher
-from ortstress.worker.subjects.code import draws
+from ortstress.worker.subjects.code import draws, missing_waits
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
 from ortstress.worker.subjects.code.batches import Batches, SerialRuns
 from ortstress.worker.subjects.code.files import FileWatch
@@ -36,6 +37,7 @@ from ortstress.worker.subjects.code.own_test import OwnTest, with_result
 from ortstress.worker.subjects.code.recording import Recorder
 from ortstress.worker.subjects.code.repeated_work import LoadWatch
 from ortstress.worker.subjects.code.samples import arguments_of
+from ortstress.worker.subjects.code.simulated_runs import SimulatedRuns
 from ortstress.worker.subjects.code.web import secrets
 from ortstress.worker.subjects.code.web.exchange import Service, TurnedAwayError
 from ortstress.worker.subjects.code.web.running import RunningService
@@ -96,6 +98,11 @@ class Workspace:
             self.files,
             self.loads,
         ]
+        self._device: SimulatedRuns | None = None
+        if wrapper.device:
+            self._device = SimulatedRuns(wrapper.device, self.recorder, wrapper.lessons_file, heartbeat.step)
+            ort_hooks.listeners.append(self._device)
+            missing_waits.install()
         self.code = UsersCode(wrapper)
         self.golden = pickle.loads(wrapper.golden_file.read_bytes()) if wrapper.golden_file.exists() else Golden()
         self.own_test = OwnTest(self.code, wrapper.compare) if wrapper.compare else None
@@ -227,8 +234,27 @@ class Workspace:
             self.save_notebook()
             return error
         except (Exception, SystemExit) as error:
-            return error
-        return answer
+            return self._unordered_work() or error
+        return self._unordered_work() or answer
+
+    def finish_rehearsing(self) -> None:
+        if self._device:
+            self._device.rehearse_the_rest()
+            self._unordered_work()
+
+    def _unordered_work(self) -> BaseException | None:
+        """On the simulated device, since the last call of any thread."""
+        if self._device is None:
+            return None
+        (unmodelled, doubts, _), notebook = simulator.take_notes(), self.notebook
+        unmodelled |= self._device.unmodelled
+        if unmodelled - notebook.unmodelled or doubts - notebook.device_doubts:
+            notebook.unmodelled, notebook.device_doubts = (
+                notebook.unmodelled | unmodelled,
+                notebook.device_doubts | doubts,
+            )
+            self.save_notebook()
+        return simulator.take_unordered()
 
     def _answer_of(self, result: Any, given: tuple[Any, ...]) -> Answer:
         answer = answer_of(result, given)
@@ -326,6 +352,8 @@ def clients_of(workspace: Workspace, targets: Sequence[Callable[..., Any]], coun
 
 
 def raised(error: BaseException) -> Failure:
+    if isinstance(error, simulator.UnorderedError):
+        return missing_waits.as_failure(error)
     node, operator = blamed_node(str(error))
     message, stacks = map(secrets.hidden, (f"{type(error).__name__}: {error}", users_traceback(error)))
     return Failure("error", message, node=node, operator=operator, stacks=stacks, place=raised_at(error))

@@ -9,6 +9,7 @@ from typing import Any
 from ortstress.protocol.evidence import DeviceStep, Difference, Failure
 from ortstress.worker.devices import simulator
 from ortstress.worker.ort.sessions import blamed_node
+from ortstress.worker.simulation.step_log import unordered
 from ortstress.worker.values.expected import ExpectedOutputs
 
 
@@ -30,18 +31,7 @@ def wrong_output(difference: Difference, outputs: Sequence[Any] = ()) -> Failure
 
 def raised(error: Exception) -> Failure:
     if isinstance(error, simulator.UnorderedError):
-        steps = (
-            DeviceStep(
-                one.name.decode(),
-                one.identity,
-                one.position,
-                one.sender_name,
-                bool(one.writes),
-                "pinned" if one.is_pinned else "device",
-            )
-            for one in error.steps
-        )
-        return Failure("unordered", str(error), device_steps=tuple(steps))
+        return unordered(error)
     node, operator = blamed_node(str(error))
     message, impossible_size = str(error) or type(error).__name__, hasattr(error, "impossible_size")
     return Failure("error", message, node=node, operator=operator, impossible_size=impossible_size)
