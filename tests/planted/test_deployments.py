@@ -160,7 +160,7 @@ def test_code_that_remembers_its_files_is_not_blamed_for_their_removal():
     ("name", "is_suspect"), [("LoadsOnEveryMiss", True), pytest.param("LoadsForEachThread", False, marks=slow)]
 )
 def test_a_model_that_overlapping_calls_each_open_is_a_suspect(name, is_suspect):
-    (case,) = ortstress.run(f"deployments.py:{name}", time=0.3, seed=1, threads=4, scenario="cold").cases
+    (case,) = ortstress.run(f"deployments.py:{name}", seed=1, scenario="interleave").cases
     lines = [at for at, line in enumerate(DEPLOYMENTS.read_text().splitlines(), 1) if line.endswith(f"# {name}")]
     assert (case.finding, len(lines)) == (None, is_suspect)
     assert [one.location for one in case.suspects] == [f"deployments.py:{line}" for line in lines]

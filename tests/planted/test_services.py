@@ -25,6 +25,7 @@ def slow(*values):
     ("name", "shared"),
     [
         slow("InAPool", "self.x"),
+        slow("InAnOlderPool", "self.x"),
         slow("TakesTheOldestResult", "self.pending"),
         slow("AcrossAnAwait", "self.x"),
         ("LoadsBehindAnAwait", "self.is_loading"),
@@ -51,6 +52,7 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared):
     "name",
     [
         slow("InAPoolOfOne"),
+        "InAnOlderPoolWithLocals",
         slow("BetweenAwaits"),
         "AwaitsItsLoading",
         slow("Batches"),

@@ -32,7 +32,7 @@ def each_model_alone_once(monkeypatch):
 
     def hunt_alone(job, recorded, dead_inputs, *rest):
         key = recorded.name, recorded.runs_async, tuple(dead_inputs)
-        if key not in HUNTED_ALONE:
+        if key not in HUNTED_ALONE or HUNTED_ALONE[key].verdict == "inconclusive":  # Beside a finding it gets 2 s.
             HUNTED_ALONE[key] = sessions.hunt_alone(job, recorded, dead_inputs, *rest)
         return HUNTED_ALONE[key]
 

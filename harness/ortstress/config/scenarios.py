@@ -10,7 +10,7 @@ from ortstress.errors import SetupError, did_you_mean
 from ortstress.protocol.plan import API, CUDA_GRAPH, EXPLORER, SHARE, STREAM, Scenario
 
 #: Where these find a fault at all, they mostly do in their first few calls, so even the shortest hunt tries them.
-QUICK_TO_SHOW = ("cold", "intra-op", "cold-intra-op", "edges", "interleave-no-arena")
+QUICK_TO_SHOW = ("cold", "intra-op", "cold-intra-op", "edges", "invalid-input", "interleave-no-arena")
 #: The weight of a variation on the main scenarios.
 _MINOR = 0.3
 #: More intra-op threads than this only slow the calls on a small machine.

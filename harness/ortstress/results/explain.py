@@ -101,8 +101,7 @@ def _coverage_in_short(case: CaseResult) -> list[tuple[str, str]]:
     untried = [one for one in case.scenarios if one.verdict == "inconclusive" and not one.calls]
     shown = f"nothing failed in {count(len(ran), 'way')} of calling"
     shown += "" if case.excluded_rate else ", with too little hammering to state a rate"
-    remedy = f", for which about --time {case.seconds_for_all}s is enough" if case.seconds_for_all else ""
-    rest = f"; not tried: {count(len(untried), 'rarer one')}{remedy}" if untried else ""
+    rest = f"; not tried: {count(len(untried), 'rarer one')}, which a longer --time would reach" if untried else ""
     is_worth_saying = case.verdict == "clean" and len(case.scenarios) > 1
     return _noise_rows(case) + [("shown", f"{shown}{rest} (--verbose lists them)")] * is_worth_saying
 
@@ -124,6 +123,8 @@ def _coverage_rows(case: CaseResult) -> list[tuple[str, str]]:
             if scenario.verdict == verdict:
                 by_reason[scenario.reason].append(scenario.name)
         rows += [(label, f"{', '.join(names)}: {reason}") for reason, names in by_reason.items()]
+    if case.seconds_for_all:
+        rows.append(("to prove", f"every scenario would take about --time {case.seconds_for_all}s"))
     return rows
 
 

@@ -28,6 +28,9 @@ SHORTEST_SLICE = 0.02
 _CHEAP_SLICE = 0.3
 #: With no --time this much is, so that only on a large model does it depend on the machine which scenarios run.
 _AFFORDABLE_SLICE = 2.0
+#: With no --time, each rarer scenario gets one slice if the case's share is at least the first of these. Where
+#: schedules give the verdict, the share must hold so many such slices.
+_LEAST_SHARE_FOR_ALL, _SLICES_IN_A_SHARE = 0.5, 16
 #: With several cases, the first look at each takes up to this part of its share. The rest goes to those that need it.
 _FIRST_LOOK = 0.45
 #: The most of a case's time that the first slice of an exhaustible scenario takes. It mostly ends sooner.
@@ -109,6 +112,8 @@ class CaseStanding:
     scenarios: Sequence[Standing] | None = None
     spent: float = 0.0
     has_verdict: bool = False
+    #: Every switch point has been tried.
+    is_exhausted: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,7 @@ def _by_urgency(cases: Sequence[CaseStanding], budget: Budget, spent: float) -> 
     undecided = [(at, case) for at, case in live if not case.has_verdict and case.spent < cap]
     ways = _costs(undecided, _WAYS_TO_A_VERDICT)
     yield from (one for cost, one in ways if cost <= min(left + budget.slack, cap - cases[one.case].spent))
+    yield from _untried(live, budget.seconds / len(cases) * budget.is_open_ended)
     yield from (_within(one, left) for cost, one in _costs(live, [lambda one: one.to_finish]) if cost < left)
     # A verdict that is out of reach is still worth more than anything else.
     yield from (_within(one, left - overhead) for _, one in ways if left > (overhead := _overhead(cases, one)) + 0.1)
@@ -169,6 +175,14 @@ def _first_look(cases: Sequence[CaseStanding], position: int, budget: Budget, le
     quick = [(at, one) for at, one in fresh if (one.decides or one.quick_to_show) and one.overhead < affordable]
     for at, one in (*wanted, *quick):
         yield Slice(position, at, _weighted(one, share / sum(other.weight for other in sharing)))
+
+
+def _untried(cases: Sequence[tuple[int, CaseStanding]], share: float) -> Iterator[Slice]:
+    """A fault that takes another way of calling mostly shows in its first calls."""
+    for position, case in cases if share >= _LEAST_SHARE_FOR_ALL else ():
+        most = share / _SLICES_IN_A_SHARE if case.is_exhausted else share / 2
+        fresh = (at for at, one in enumerate(case.scenarios or ()) if not one.slices and one.overhead < most)
+        yield from (Slice(position, at, _FIRST_SLICE) for at in fresh)
 
 
 def _costs(cases: Sequence[tuple[int, CaseStanding]], needs: Sequence[Need]) -> list[tuple[float, Slice]]:

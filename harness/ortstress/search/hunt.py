@@ -84,7 +84,8 @@ class Hunt:
         )
         scenarios = [one.standing(golden, explored=explored) for one in self._live()]
         has_verdict = so_far is not None and so_far.verdict != "inconclusive"
-        return CaseStanding(scenarios, self.seconds + preparation_seconds, has_verdict)
+        is_exhausted = any(one.explores and one.settled and one.settled.verdict == "clean" for one in self._scenarios)
+        return CaseStanding(scenarios, self.seconds + preparation_seconds, has_verdict, is_exhausted)
 
     def _live(self) -> list[ScenarioRun]:
         return [] if self.over else [one for one in self._scenarios if not one.settled]

@@ -15,7 +15,7 @@ class InAPool(Plain):
         self.pool = ThreadPoolExecutor(2)
 
     def work(self, x):
-        self.x = x  # InAPool
+        self.x = x  # InAPool InAnOlderPool
         return Plain.__call__(self, self.x)
 
     def __call__(self, x):
@@ -229,3 +229,16 @@ class RenewsInTwoSteps(RenewsEvery20Calls):
     def renew(self):
         self.session = None  # RenewsInTwoSteps
         self.session = open_session()
+
+
+class InAnOlderPool(InAPool):
+    """Its pool outlives an import of this module, as a library's does, so its threads are older than the search."""
+
+    def __init__(self):
+        super().__init__()
+        self.pool = vars(threading).setdefault("planted_pool", self.pool)
+
+
+class InAnOlderPoolWithLocals(InAnOlderPool):
+    def work(self, x):
+        return Plain.__call__(self, x)

@@ -93,3 +93,10 @@ def test_with_no_time_given_a_case_stops_at_the_cap():
     endless = [replace(EXPLORING, to_finish=1e5), replace(DECIDING, to_verdict=1e5)]
     (first, second), _, _ = play([endless, [EXPLORING]], Budget.of_run(None, 2))
     assert (first.has_verdict, first.spent < 1.01 * MOST_SECONDS_FOR_A_CASE, second.has_verdict) == (False, True, True)
+
+
+@pytest.mark.parametrize(("cases", "slices"), [(1, 1), (20, 1), (368, 0)])
+def test_with_no_time_given_each_cheap_scenario_is_tried_once_however_late_the_verdict(cases, slices):
+    scenarios = [replace(EXPLORING, to_finish=50), *[replace(MINOR, overhead=0.01)] * 9, replace(MINOR, overhead=5)]
+    standings, _, _ = play([scenarios] * cases, Budget.of_run(None, cases))
+    assert [one.slices for one in standings[-1].scenarios[1:]] == [slices] * 9 + [0]

@@ -57,6 +57,8 @@ def _background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Ba
             yield Batch(unwatched=frozenset(["timers"]))
             continue
         call, helpers = watcher.traces(usual)[0], scene.helpers
+        if not work.writes and all(place.library in call.frameworks for place in work.places if place):
+            continue  # As when a framework ends its idle threads.
         orders = [(helpers, stop, 0) for stop in points.worth_trying(work, call) if stop.kind != "return"]
         orders += [(0, stop, helpers) for stop in (points.worth_trying(call, work) if work.writes else ())]
         choices = ((Choice(one, stop), Choice(other), Choice(one)) for one, stop, other in orders)
@@ -66,7 +68,8 @@ def _background_work(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Ba
 def _crowds(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[tuple[Schedule, Trace, Trace]]:
     for scene in (one for one in pairs.usual() if one.instances == 1 and (one.history or not watcher.objects_are_dear)):
         first, second = watcher.traces(scene)
-        if first.writes or second.writes:
+        is_new = scene.history or first.leaves_a_change  # Or a fresh object is as a used one.
+        if is_new and (first.writes or second.writes):
             yield pairs.with_a_third(scene), first, second
 
 

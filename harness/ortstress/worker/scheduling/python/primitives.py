@@ -18,6 +18,7 @@ from typing import Any
 
 from ortstress.worker.scheduling.python import event_loops
 from ortstress.worker.scheduling.python.handover import note_delivery
+from ortstress.worker.scheduling.python.older_threads import waiting_outside, waking
 from ortstress.worker.scheduling.python.places import line_of
 from ortstress.worker.scheduling.python.world import Strand, Timer, current, unscheduled
 
@@ -52,12 +53,14 @@ class Lock:
             taken = _waited(lambda: real.acquire(False), lambda: not self.locked(), None if timeout < 0 else timeout)
             if taken is not None:
                 return taken
-        return bool(real.acquire(blocking, timeout))
+        if not blocking:
+            return bool(real.acquire(blocking, timeout))
+        return bool(real.acquire(False) or waiting_outside(self, lambda: real.acquire(blocking, timeout)))
 
     __enter__ = acquire
 
     def release(self) -> None:
-        self._real.release()
+        waking(self, self._real.release)
 
     def __exit__(self, *_: object) -> None:
         self._real.release()
@@ -82,6 +85,9 @@ class RLock(Lock):
     def __init__(self) -> None:
         self._real = _thread.RLock()
 
+    def release(self) -> None:
+        self._real.release()
+
     def locked(self) -> bool:
         """Before Python 3.14 only its text tells another thread."""
         return repr(self._real).startswith("<locked")
@@ -97,7 +103,13 @@ class SimpleQueue(queue.SimpleQueue):  # type: ignore[type-arg]
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         if block and _waited(self.qsize, self.qsize, timeout) is False:
             raise queue.Empty
-        return super().get(block, timeout)
+        take = functools.partial(super().get, block, timeout)
+        return waiting_outside(self, take) if block and self.empty() else take()
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        waking(self, functools.partial(super().put, item))
+
+    put_nowait = put
 
 
 class _Function:

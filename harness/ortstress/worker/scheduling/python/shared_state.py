@@ -103,6 +103,8 @@ class SharedState:
         self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
         #: For those that have a plain store: that, a copy which keeps identities apart, and the identities.
         self._glances: dict[int, tuple[Any, Any, list[int]]] = {}
+        #: For those that have changed: their contents at the first look.
+        self._at_first: dict[int, dict[str, Any]] = {}
         self._modules: set[int] = set()
         self._containers: set[str] = set()
         self._restless: set[int] = set()
@@ -146,8 +148,8 @@ class SharedState:
                 now = self._look_into(holder)
             except Exception:  # As below; or a thread of the user's is changing it.
                 continue
-            changed = [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
-            if changed:
+            if changed := _changed(before, now):
+                self._at_first.setdefault(key, before)
                 self._holders[key] = path, holder, now
                 self._restless.add(key)
                 self._written.add(path)
@@ -157,6 +159,13 @@ class SharedState:
                 for name in changed:
                     self._add(path + name, now.get(name))
         return written
+
+    def left_changed(self) -> list[str]:
+        """The paths of the holders that are not as they were at first. Of a queue, only an empty one is known to be."""
+        holders = ((*self._holders[key], first) for key, first in self._at_first.items())
+        return [
+            path for path, holder, now, first in holders if _changed(first, now) or (_is_opaque(holder) and now.get(""))
+        ]
 
     def _look_into(self, holder: Any) -> dict[str, Any]:
         self._glances.pop(id(holder), None)
@@ -209,6 +218,15 @@ def _also_reached(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif not isinstance(value, (type, _Globals)):
         own = [one for one in type(value).__mro__ if _module_of(one).partition(".")[0] not in ("builtins", "numpy")]
         yield from ((one.__name__, one) for one in own)
+
+
+def _is_opaque(holder: Any) -> bool:
+    """Only its length is looked at."""
+    return _is_a(holder, (set, *_QUEUES)) or (_is_a(holder, (dict, list, deque)) and len(holder) > _MOST_ITEMS)
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [name for name in {**before, **now} if _differ(before.get(name, _ABSENT), now.get(name, _ABSENT))]
 
 
 def _differ(before: object, now: object) -> bool:

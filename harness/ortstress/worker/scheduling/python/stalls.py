@@ -26,13 +26,17 @@ class StallWatch:
     def watching(self, thread: threading.Thread) -> Callable[[], bool]:
         """What it returns is to be asked once in each window."""
         used = _cpu_seconds(thread)
-        start = used - self.excused
+        start, windows = used - self.excused, 0
 
         def has_stalled() -> bool:
-            nonlocal used
-            earlier, used = used, _cpu_seconds(thread)
-            is_asleep = used - earlier < _IDLE_SHARE * self.window and not _is_runnable(thread)
-            return is_asleep or used - self.excused - start > self._longest
+            nonlocal used, windows
+            earlier, used, windows = used, _cpu_seconds(thread), windows + 1
+            if used - self.excused - start > self._longest:
+                return True
+            if used - earlier >= _IDLE_SHARE * self.window or _is_runnable(thread.native_id):
+                return False
+            # It may wait for the GIL, or for ORT's threads, while a busy machine gives those no time.
+            return windows * self.window > self._longest or not any(map(_is_runnable, _other_threads()))
 
         return has_stalled
 
@@ -44,8 +48,14 @@ def _cpu_seconds(thread: threading.Thread) -> float:
     return time.process_time()
 
 
-def _is_runnable(thread: threading.Thread) -> bool:
-    """On a busy machine a thread may get no time although it waits for nothing. So may one that has the GIL."""
+def _other_threads() -> list[int]:
     with contextlib.suppress(OSError):
-        return Path(f"/proc/self/task/{thread.native_id}/stat").read_text().rpartition(") ")[2][0] in "RD"
+        return list({int(one.name) for one in Path("/proc/self/task").iterdir()} - {threading.get_native_id()})
+    return []
+
+
+def _is_runnable(native_id: int | None) -> bool:
+    """On a busy machine a thread may get no time although it waits for nothing."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/self/task/{native_id}/stat").read_text().rpartition(") ")[2][0] in "RD"
     return False

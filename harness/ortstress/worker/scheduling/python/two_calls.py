@@ -54,9 +54,12 @@ def two_calls(watcher: LineWatcher, pairs: SamplePairs) -> Iterator[Batch]:
             yield Batch(both, progress=0.7)
         else:
             lines += both
-    writing = {bool(one.history) for one in (*usual, *branches) if any(trace.writes for trace in traces(one))}
+    seen = [(bool(one.history), trace) for one in (*usual, *branches) for trace in traces(one)]
+    writing = {is_used for is_used, trace in seen if trace.writes}
     more = [] if watcher.follows_streams else _new(pairs.for_shared_state(), (*usual, *branches))
-    for scene in (more := [one for one in more if bool(one.history) in writing]):
+    if not any(trace.leaves_a_change for _, trace in seen):  # No history can matter, but equal inputs may.
+        more = [one for one in more if one.history and one.calls[0] == one.calls[1]]
+    for scene in (more := _unlike([one for one in more if bool(one.history) in writing], watcher)):
         first, second = traces(scene)
         # A call that only reads what the other writes, as on a hit in a cache, has no write to be stopped at.
         every_line = points.everywhere(scene, first, second) if second.writes and scene.history else []
@@ -70,3 +73,9 @@ def two_calls(watcher: LineWatcher, pairs: SamplePairs) -> Iterator[Batch]:
 
 def _new(scenes: Sequence[Schedule], known: Sequence[Schedule]) -> list[Schedule]:
     return [one for one in dict.fromkeys(scenes) if one not in known]
+
+
+def _unlike(scenes: Sequence[Schedule], watcher: LineWatcher) -> list[Schedule]:
+    """Of ever longer histories after which the same calls go the same way, the shortest and the longest."""
+    ways = [(one.calls, [trace.stops for trace in watcher.traces(one)]) for one in scenes]
+    return [one for at, one in enumerate(scenes) if not (at and ways[at - 1 : at + 2] == [ways[at]] * 3)]

@@ -58,6 +58,8 @@ class Trace:
     frameworks: set[str] = field(default_factory=set)
     #: By the place of a stop: the names in its line.
     names: dict[int, set[str]] = field(default_factory=dict)
+    #: What it wrote is not all as it was once it has returned, so that a later call may find it.
+    leaves_a_change: bool = False
     #: It can reach more objects than were looked at.
     has_unseen_state: bool = False
 
@@ -105,6 +107,8 @@ class Watcher(Tracer):
         trace.places.append(self._places[stop.place][0] if frame else None)
         if stop.kind == "return":  # A framework keeps books on every request in its globals.
             trace.writes = [one for one in trace.writes if self._state.library_with(one.what) not in trace.frameworks]
+            left = (one for one in self._state.left_changed() if self._state.library_with(one) not in trace.frameworks)
+            trace.leaves_a_change |= bool(trace.writes) and any(True for _ in left)
 
     def entered(self, frame: FrameType) -> None:
         self._state.add_globals(frame.f_globals, library_of(frame.f_code.co_filename))
@@ -124,6 +128,7 @@ class Watcher(Tracer):
     def binding(self, binding: Any) -> None:
         if path := self._state.path_of(binding):
             self.trace.writes.append(Write(path, self._line[0], len(self.trace.stops)))
+            self.trace.leaves_a_change = True
 
     def _look(self, *, everywhere: bool) -> None:
         start, tracing, (line, is_with) = thread_time(), sys.gettrace(), self._line

@@ -148,6 +148,9 @@ class World:
         self.strands.add(strand)
         self._arrivals.put(strand)
 
+    def has_thread(self, ident: int) -> bool:
+        return any(one.thread.ident == ident for one in (self._maker, *list(self.strands)))
+
     def begin(self, strand: Strand) -> None:
         self._await_turn(strand)
 
@@ -239,6 +242,10 @@ class World:
             except Empty:
                 if running.is_outside:
                     has_stalled = None
+                elif not running.thread.is_alive() and self._arrivals.empty():  # An older one does not say so.
+                    running.has_ended = True
+                    self.strands.discard(running)
+                    return
                 elif has_stalled is None:
                     has_stalled = self.stalls.watching(running.thread)
                 elif has_stalled() and self._is_in_the_way(running) and self._arrivals.empty():

@@ -45,6 +45,8 @@ class CodeScheduler:
         self._clients: list[Client] = []
         #: Whether a call of a fresh object, and of a used one, has been seen to write.
         self._writes = [False, False]
+        #: A call of a used object has left it changed.
+        self._remembers = False
         self._orders = SerialOrders(workspace)
         self._stage = Stage(event_loop(), self._golden.slowest_call)
         workspace.import_anew_for_the_next_object()  # The threads that its modules start must be on the stage.
@@ -115,6 +117,7 @@ class CodeScheduler:
             first.adopt_writes_of(second)
             self._traces[scene] = first, second
             self._writes[bool(scene.history)] |= bool(first.writes or second.writes)
+            self._remembers |= bool(scene.history) and (first.leaves_a_change or second.leaves_a_change)
         return self._traces[scene]
 
     def _traces_by_task(self, schedule: Schedule) -> dict[int, Trace]:
@@ -159,12 +162,12 @@ class CodeScheduler:
 
     def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
         """Clients whose objects have lived through the scene's history, or at least through its end."""
-        history, is_dear = scene.history, self.objects_are_dear or not self._writes[True]
+        history, is_dear = scene.history, self.objects_are_dear or not self._remembers
         has_room = len(self._clients) == len(scene.calls)
         has_room = has_room and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
         # A shared stateful object's calls are played again to judge them, so its past must be the scene's own.
         if history and has_room and is_dear and not exactly and self._clients[0].log is None:
-            changes = self._writes[True] or Schedule(scene.history, scene.calls[:2]) not in self._traces
+            changes = self._remembers or Schedule(scene.history, scene.calls[:2]) not in self._traces
             history = history if changes and not self._golden.stateful else ()
         else:
             self._clients = []
@@ -203,6 +206,8 @@ class CodeScheduler:
         played = self._stage.run(tasks, schedule, rules, is_patient=is_patient)
         if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
+        if not (self._own_objects or schedule.history):
+            self._workspace.loads.review(self._golden.opened_once)
         failure, endings = self._first_failure(played, calls)
         if failure and not played.holds:
             raise FailedError(Attempt(schedule, reached=False, failure=failure))
