@@ -1,4 +1,4 @@
-"""Threads that are older than a world, such as those of a library's pool, join it when one of its threads wakes them."""
+"""Threads that are older than a world, as those of a library's pool are, join it when one of its own wakes them."""
 
 from __future__ import annotations
 
