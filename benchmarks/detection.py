@@ -58,19 +58,20 @@ def subjects_of(part, built, folder):
                 yield built.named(name), {"right": one.verdict, "held_out": one.held_out, "window_ns": one.window_ns}
 
 
-def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def parse_arguments(description, parts, tools, published):
+    """The first part is the one without which nothing is published."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seconds", type=float, default=3.0, help="for each tool on each subject")
     parser.add_argument("--seeds", type=int, default=FEWEST_SEEDS)
-    parser.add_argument("--part", action="append", choices=PARTS, help="repeatable; default: all")
-    parser.add_argument("--tool", action="append", choices=TOOLS, help="repeatable; default: all")
+    parser.add_argument("--part", action="append", choices=parts, help="repeatable; default: all")
+    parser.add_argument("--tool", action="append", choices=tools, help="repeatable; default: all")
     parser.add_argument("--subject", action="append", help="only this subject of the parts; repeatable")
-    parser.add_argument("--out", type=Path, default=ROOT / "results" / "detection.jsonl")
+    parser.add_argument("--out", type=Path, default=ROOT / "results" / published.name)
     parser.add_argument("--publish", action="store_true", help="replace these tools' trials in results/published/")
     arguments = parser.parse_args()
-    arguments.part, arguments.tool = arguments.part or PARTS, arguments.tool or TOOLS
-    if arguments.publish and (arguments.subject or arguments.seeds < FEWEST_SEEDS or "races" not in arguments.part):
-        parser.error(f"--publish needs the part races, at least {FEWEST_SEEDS} seeds, and no --subject")
+    arguments.part, arguments.tool = arguments.part or parts, arguments.tool or tools
+    if arguments.publish and (arguments.subject or arguments.seeds < FEWEST_SEEDS or parts[0] not in arguments.part):
+        parser.error(f"--publish needs the part {parts[0]}, at least {FEWEST_SEEDS} seeds, and no --subject")
     return arguments
 
 
@@ -84,7 +85,14 @@ def read_rows(path):
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def run_trials(subjects, arguments):
+def chosen(subjects, arguments):
+    names = [subject.name for _, subject, _ in subjects]
+    if unknown := sorted(set(arguments.subject or ()) - set(names)):
+        sys.exit(f"These parts have no subject {', '.join(unknown)}. They have: {', '.join(names)}")
+    return [one for one in subjects if one[1].name in (arguments.subject or names)]
+
+
+def run_trials(trial, subjects, arguments):
     """The trials that were asked for, of which those in the file are not made again."""
     stored, rows, commit = read_rows(arguments.out), [], measured_commit()
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
@@ -101,30 +109,25 @@ def run_trials(subjects, arguments):
     return rows
 
 
-def publish(rows, path):
+def publish(rows, path, title, report):
     """The published trials of a tool that did not run are kept, if it was given the same time."""
     tools = {row["tool"] for row in rows}
     rows = rows + [row for row in read_rows(path) if row["tool"] not in tools and row["budget"] == rows[0]["budget"]]
     path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    path.with_suffix(".md").write_text(f"# Detection\n\n{report(rows, path.with_suffix('.svg'))}\n")
+    path.with_suffix(".md").write_text(f"# {title}\n\n{report(rows)}\n")
 
 
 def main():
-    arguments = parse_arguments()
+    arguments = parse_arguments(__doc__, PARTS, TOOLS, PUBLISHED)
     with tempfile.TemporaryDirectory() as folder:
         built = Planted(folder)
         subjects = [(part, *one) for part in arguments.part for one in subjects_of(part, built, folder)]
-        if arguments.subject:
-            names = [subject.name for _, subject, _ in subjects]
-            if unknown := sorted(set(arguments.subject) - set(names)):
-                sys.exit(f"These parts have no subject {', '.join(unknown)}. They have: {', '.join(names)}")
-            subjects = [one for one in subjects if one[1].name in arguments.subject]
-        rows = run_trials(subjects, arguments)
+        rows = run_trials(trial, chosen(subjects, arguments), arguments)
         for name in FOR_HELGRIND if "helgrind" in arguments.part and shutil.which("valgrind") else ():
             seconds, reports, in_subject = helgrind(built.named(name), 1)
             print(f"Helgrind on {name}: {seconds:.0f} s, {reports} reports, {in_subject} of them in the operator")
     if arguments.publish:
-        publish(rows, PUBLISHED)
+        publish(rows, PUBLISHED, "Detection", lambda rows: report(rows, PUBLISHED.with_suffix(".svg")))
     print(report(rows, arguments.out.with_suffix(".svg")))
 
 

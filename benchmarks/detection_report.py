@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 
 from trials import OURS, TOOLS
 
@@ -49,12 +50,31 @@ def report(rows, plot_path):
     return text
 
 
-def _extent(rows, tools):
+def code_report(rows):
+    races, twins = _by(rows, part="code"), _by(rows, part="code-twins")
+    kinds = (("tuned", False), ("held out", True))
+    summary = [(f"Races, {kind}", _by(races, held_out=held_out), _found) for kind, held_out in kinds]
+    summary += [(f"Twins blamed, {kind}", _by(twins, held_out=held_out), _alarms) for kind, held_out in kinds]
+    summary += [
+        (f"{name} without a verdict", group, _undecided) for name, group in (("Races", races), ("Twins", twins))
+    ]
+    each = [
+        (name + ", held out" * held_out, _by(group, subject=name), _with_the_undecided(cell))
+        for group, cell in ((races, _found), (twins, _alarms))
+        for name, held_out in dict.fromkeys((row["subject"], row["held_out"]) for row in group)
+    ]
+    tools, racy = list(dict.fromkeys(row["tool"] for row in rows)), len({row["subject"] for row in races})
+    tables = _table(summary, tools), _extent(rows, tools, "code"), _table(each[:racy], tools)
+    blamed = _table(each[racy:], tools)
+    return "\n\n".join(filter(None, (_LEGEND, *tables, blamed and "Twins blamed:", blamed)))
+
+
+def _extent(rows, tools, part="races"):
     """What each column rests on, and how much the result owes to the seed."""
     lines = []
     for tool in tools:
         own = _by(rows, tool=tool)
-        seeds, races = sorted({row["seed"] for row in own}), _by(own, part="races")
+        seeds, races = sorted({row["seed"] for row in own}), _by(own, part=part)
         line = f"- {tool}: {own[0]['budget']:g} s a trial"
         if races:
             found = ", ".join(str(sum(map(_is_found, _by(races, seed=seed)))) for seed in seeds)
@@ -91,6 +111,16 @@ def _alarms(rows):
 
 def _blamed(rows):
     return f"{sum(row['said'] == 'race' for row in rows)}/{len(rows)}"
+
+
+def _undecided(rows):
+    """Such as a subject that a tool cannot run, which is neither a find nor a false alarm."""
+    counts = Counter(row["said"] for row in rows if row["said"] not in (*_FINDINGS, "clean"))
+    return ", ".join(f"{count} {said}" for said, count in sorted(counts.items())) or "0"
+
+
+def _with_the_undecided(cell):
+    return lambda rows: f"{cell(rows)} ({_undecided(rows)})".removesuffix(" (0)")
 
 
 def _calls(rows):

@@ -28,12 +28,13 @@ import planted
 THREADS = 4
 #: A peer that has not ended this long after its time has hung. ortstress waits as long.
 HANG_SECONDS = 5
-_PEERS = Path(__file__).parent / "peers"
-_PYTEST = ["-m", "pytest", "-qx", "-c", os.devnull, "-p", "no:cacheprovider", f"--rootdir={_PEERS}"]
+PEERS_FOLDER = Path(__file__).parent / "peers"
+PYTEST = ["-m", "pytest", "-qx", "-c", os.devnull, "-p", "no:cacheprovider", f"--rootdir={PEERS_FOLDER}"]
+RUN_PARALLEL = [*PYTEST, f"--parallel-threads={THREADS}", "--forever"]
 PEERS = {
-    "script": [_PEERS / "script.py"],
-    "script, distinct inputs": [_PEERS / "script.py", "--distinct"],
-    "pytest-run-parallel": [*_PYTEST, f"--parallel-threads={THREADS}", "--forever", _PEERS / "run_parallel.py"],
+    "script": [PEERS_FOLDER / "script.py"],
+    "script, distinct inputs": [PEERS_FOLDER / "script.py", "--distinct"],
+    "pytest-run-parallel": [*RUN_PARALLEL, PEERS_FOLDER / "run_parallel.py"],
 }
 OURS = ("ortstress", "its hammer alone")
 TOOLS = (*OURS, *PEERS)
@@ -95,17 +96,22 @@ def trial(tool, subject, seconds, seed):
     with tempfile.TemporaryDirectory() as folder:
         if tool in OURS:
             return _ortstress(subject, tool, seconds, seed, Path(folder))
-        return _peer(PEERS[tool], subject, seconds, seed, Path(folder))
+        python = choose_runtime(subject.ort, None).python
+        return run_peer([python, *PEERS[tool]], _job(subject, seconds, seed, Path(folder)), folder)
 
 
 def _ortstress(subject, tool, seconds, seed, folder):
-    """A find counts only as a verdict, which takes its repeats and its control."""
     given = {"custom_ops": subject.library, "inputs": subject.inputs, "ep": subject.ep, "ort": subject.ort}
-    settings = check_settings({**given, "time": seconds, "seed": seed, "threads": THREADS, "out": folder})
     # As on a platform where the interleaving cannot be chosen: naming the other scenarios would force a turn on each.
     left_out = None if tool == "ortstress" else "it is left out of this trial"
     with mock.patch.object(applicability, "why_not_here", return_value=left_out):
-        (case,) = Run([(subject.model, settings)], settings, bundles=False).execute().cases
+        return run_ortstress(subject.model, given, seconds, seed, folder)
+
+
+def run_ortstress(target, given, seconds, seed, folder):
+    """A find counts only as a verdict, which takes its repeats and its control."""
+    settings = check_settings({**given, "time": seconds, "seed": seed, "threads": THREADS, "out": folder})
+    (case,) = Run([(target, settings)], settings, bundles=False).execute().cases
     return Outcome(case.verdict, case.first_failure_seconds, case.calls, case.excluded_rate)
 
 
@@ -137,24 +143,27 @@ def _environment(job):
     return {**os.environ, "PEER_JOB": json.dumps(job, default=str), "OPENBLAS_NUM_THREADS": "1"}
 
 
-def _peer(arguments, subject, seconds, seed, folder):
-    job, python = _job(subject, seconds, seed, folder), choose_runtime(subject.ort, None).python
+def run_peer(command, job, folder, finds_hangs=False):
+    """A peer that `finds_hangs` is given the time to report one, and gets no credit for hanging itself."""
+    patience = HANG_SECONDS * (3 if finds_hangs else 1)
     events, environment = job["events"], _environment(job)
     with subprocess.Popen(
-        [python, *arguments], env=environment, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, env=environment, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as peer:
         try:
-            printed = peer.communicate(timeout=seconds + HANG_SECONDS)[0]
+            printed = peer.communicate(timeout=job["seconds"] + patience)[0]
         except subprocess.TimeoutExpired:
             peer.kill()
             printed = None
     if not events.exists():
-        raise RuntimeError(f"{arguments} did not start:\n{printed}")
+        raise RuntimeError(f"{command} did not start:\n{printed}")
     marks = {event: float(at) for event, at in map(str.split, reversed(events.read_text().splitlines()))}
+    if "unsupported" in marks or (finds_hangs and printed is None):
+        return Outcome("unsupported")
     if peer.returncode == 0:
         return Outcome("clean", calls=int(printed) if printed.strip().isdigit() else 0)
     if printed is not None and peer.returncode > 0 and "threads" in marks and "failed" not in marks:
-        raise RuntimeError(f"{arguments} failed, but not in a call:\n{printed}")
+        raise RuntimeError(f"{command} failed, but not in a call:\n{printed}")
     # When a hang began is not known, so the peer is credited with the earliest moment.
     failed = marks.get("failed", time.time()) - marks["started"] if printed is not None else HANG_SECONDS
     return Outcome("race" if "threads" in marks else "serial-fault", failed)

@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 #: The benchmark passes the subject in this variable, as pytest has flags of its own.
 JOB = json.loads(os.environ["PEER_JOB"])
-FEEDS = [dict(np.load(path)) for path in sorted(Path(JOB["inputs"]).glob("*.npz"))]
+FEEDS = [dict(np.load(path)) for path in sorted(Path(JOB["inputs"]).glob("*.npz"))] if "inputs" in JOB else []
 
 
 def mark(event):
