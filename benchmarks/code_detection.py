@@ -52,7 +52,8 @@ class Code:
 def subjects_of(part):
     for module, names in SUBJECTS[part].items():
         for name in names.split():
-            yield Code(name, module), {"right": "race" if part == "code" else "clean", "held_out": module == "held_out"}
+            is_held_out = module == "held_out" and name not in held_out.MENDED_FOR
+            yield Code(name, module), {"right": "race" if part == "code" else "clean", "held_out": is_held_out}
 
 
 def trial(tool, subject, seconds, seed):

@@ -8,12 +8,14 @@ import pytest
 import ortstress
 
 SERVICES = Path(__file__).parent / "wrappers" / "services.py"
+HELD_OUT = SERVICES.with_name("held_out.py")
+pytestmark = pytest.mark.usefixtures("verdict_only")
 
 
-def explore(name):
+def explore(name, file=SERVICES):
     """With no time given, the search ends when it has tried all its schedules."""
-    shutil.copy(SERVICES, ".")
-    (case,) = ortstress.run(f"services.py:{name}", scenario="interleave", seed=1, workarounds=False).cases
+    shutil.copy(file, ".")
+    (case,) = ortstress.run(f"{file.name}:{name}", scenario="interleave", seed=1, workarounds=False).cases
     return case
 
 
@@ -66,6 +68,23 @@ def test_a_correct_twin_passes_at_every_switch_point(project, name):
     case = explore(name)
     assert case.verdict == "clean"
     assert f"all {case.switch_points.total} switch points tried" in case.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "twin", "symptom"),
+    [
+        ("CountsItsUseTooLate", None, "error"),
+        slow("CountsItsUseTooLate", "RetiresOnceUnused", "error"),
+        slow("SignalsBeforeItStores", "SingleFlight", "error"),
+        slow("TrustsItsWakeUp", "SessionPool", "error"),
+        slow("DropsLateArrivals", "FlushesWhatItTook", "hang"),
+        slow("LocksInBothOrders", "BacksOffFromALock", "hang"),
+    ],
+)
+def test_a_schedule_finds_faults_in_timers_wake_ups_and_the_order_of_locks(project, name, twin, symptom):
+    case = explore(name, HELD_OUT)
+    assert (case.verdict, case.symptom, case.blame) == ("race", symptom, "code")
+    assert twin is None or explore(twin, HELD_OUT).verdict == "clean"
 
 
 @pytest.mark.slow

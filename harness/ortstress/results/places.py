@@ -27,7 +27,8 @@ def place(frame: Frame) -> str:
 def location_of(failure: Failure) -> str | None:
     """Where the race is. A schedule says more than the place where it ended, unless the threads still stand there."""
     own = place(failure.place) if failure.place else None
-    if own and failure.symptom == "hang":
+    has_a_cause = any(step.is_the_cause for step in failure.steps)
+    if own and failure.symptom == "hang" and not (failure.shared_state and has_a_cause):
         return own
     if failure.symptom == "unordered":
         return own or " and ".join(step.name for step in failure.device_steps)

@@ -43,6 +43,16 @@ class Heartbeat:
         self.vitals.idle_patience, self.vitals.busy_patience = patience, 2 * patience
         self.step()
 
+    def give_up(self) -> None:
+        """No thread can go on, so the supervisor need not wait to be sure."""
+        if self.vitals.idle_patience:
+            self._dump_stacks()
+            self.vitals.idle_patience = self.vitals.busy_patience = 0.0
+
+    def _dump_stacks(self) -> None:
+        os.write(self._stacks.fileno(), b"Timeout (no progress)\n")
+        faulthandler.dump_traceback(self._stacks)
+
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """While a forked child beats in its place."""
@@ -70,8 +80,7 @@ class Heartbeat:
                     last, since = now, time.monotonic()
                 elif time.monotonic() - since > _STACKS_AFTER:
                     since = math.inf
-                    os.write(self._stacks.fileno(), b"Timeout (no progress)\n")
-                    faulthandler.dump_traceback(self._stacks)
+                    self._dump_stacks()
                 # A C thread dumps the stacks when a stuck call holds the GIL. It must not while Python code is
                 # running, as it would read frames that change under it, and crash.
                 faulthandler.dump_traceback_later(_STACKS_AFTER, file=self._stacks)

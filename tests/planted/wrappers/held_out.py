@@ -1,7 +1,7 @@
 """Faults and their correct twins that were written without sight of the harness. Lines are marked as in app.
 
-They measure how ortstress does on code that it was not tuned on: a subject that prompts a change to the harness belongs
-in app or services from then on. Every answer depends on its sample alone, and coroutines share one event loop.
+They measure how ortstress does on code that it was not tuned on: a subject that prompts a change to the harness is
+listed in MENDED_FOR from then on. Every answer depends on its sample alone, and coroutines share one event loop.
 """
 
 import asyncio
@@ -484,3 +484,7 @@ TWINS = {
     "SharesAGenerator": "RoundRobin",
     "LocksInBothOrders": "BacksOffFromALock",
 }
+MENDED_FOR = (
+    *("CountsItsUseTooLate", "SignalsBeforeItStores", "TrustsItsWakeUp", "LocksInBothOrders"),
+    *("DropsLateArrivals", "CallsBackTheLatest", "ReusesARequestNumber"),
+)

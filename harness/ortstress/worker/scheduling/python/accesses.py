@@ -8,12 +8,13 @@ from types import CodeType
 
 _ITEM = "[]"
 _LOADS = ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF", "BINARY_SUBSCR", "BINARY_SLICE")
+_ENTERING = ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL")
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR", "STORE_SLICE")
 
 
 @functools.lru_cache(maxsize=4096)
 def inner_stops(code: CodeType) -> frozenset[int]:
-    """The offsets of a store after a load of the same name or after another store, and of a load after its store."""
+    """Before a store that follows a load of its name or any store, a load after its store, and a second ``with``."""
     starts, offsets = {offset for offset, _ in dis.findlinestarts(code)}, set()
     loaded: set[object] = set()
     stored: set[object] = set()
@@ -26,7 +27,10 @@ def inner_stops(code: CodeType) -> frozenset[int]:
         prefix = offset if step.opname == "EXTENDED_ARG" else None
         is_an_item = step.opname.endswith(("_SUBSCR", "_SLICE")) or step.argrepr == _ITEM
         name = _ITEM if is_an_item else step.argval
-        if step.opname in _STORES:
+        if step.opname in _ENTERING and step.argrepr != "__exit__":
+            offsets.update([offset] if _ENTERING in loaded else [])
+            loaded.add(_ENTERING)
+        elif step.opname in _STORES:
             offsets.update([offset] if stored or name in loaded else [])
             stored.add(name)
         elif step.opname in _LOADS or (step.opname == "BINARY_OP" and is_an_item):

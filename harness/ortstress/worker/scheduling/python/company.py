@@ -29,13 +29,16 @@ class CompanyWatcher(LineWatcher, Protocol):
     def background(self, scene: Schedule) -> Trace | None:
         """Of what its timer wakes. None where that rightly changes the answers, so that none is known to be right."""
 
+    def has_to_wait(self, schedule: Schedule) -> bool:
+        """Whether its second call cannot end while the first is stopped."""
+
     def paths_in_a_row(self, scene: Schedule) -> list[set[int]]:
         """The lines that each call of its history runs, as far as there is time."""
 
 
 def all_schedules(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
     """The few that something points to come before the many of two calls, and random ones of three come last."""
-    by_progress = [(0.2, _background_work), (0.7, _third_call), (0.7, _long_past)]
+    by_progress = [(0.2, _background_work), (0.7, _third_call), (0.7, _wake_ups), (0.7, _long_past)]
     for batch in two_calls(watcher, pairs):
         yield batch
         while by_progress and by_progress[0][0] <= batch.progress:
@@ -76,6 +79,21 @@ def _crowds(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[tuple[Sched
 def _third_call(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
     """Two calls are stopped, and a third runs."""
     return (Batch(points.with_both_stopped(*crowd)) for crowd in _crowds(watcher, pairs))
+
+
+def _wake_ups(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:
+    """A call waits for one that is inside ORT. It goes on the moment that it is woken, or only after a third call."""
+    usual = pairs.usual()[0]
+    for scene in [] if watcher.follows_streams or usual.instances > 1 else (usual, pairs.with_equal_inputs(usual)):
+        first, _ = watcher.traces(scene)
+        inside = next((at for at, stop in enumerate(first.stops) if stop.kind == "run"), None)
+        if inside is None or not first.writes:
+            return
+        if inside not in first.on_the_loop and watcher.has_to_wait(scene.stopped_at(run := first.stops[inside])):
+            waiting, worth = (Choice(0, run), Choice(1)), set(points.worth_trying(first, first))
+            later = [stop for stop in first.stops[inside + 1 :] if stop in worth]
+            yield Batch([replace(scene, choices=(*waiting, Choice(0, stop), Choice(1))) for stop in later])
+            yield Batch([replace(pairs.with_a_third(scene), choices=(*waiting, Choice(0), Choice(2, run), Choice(1)))])
 
 
 def _long_past(watcher: CompanyWatcher, pairs: SamplePairs) -> Iterator[Batch]:

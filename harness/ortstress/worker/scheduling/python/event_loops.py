@@ -54,6 +54,10 @@ class _Callback:
         self._loop, self.__wrapped__, self._task, self._timer = loop, callback, task, timer
         self.handle: Callable[[], asyncio.Handle | None] = lambda: None
 
+    def __repr__(self) -> str:
+        """asyncio's log names a callback that has raised."""
+        return repr(self.__wrapped__)
+
     def __call__(self, *arguments: Any) -> None:
         strand = current()
         if strand and self._timer and strand.world.loop_timers.pop(self._timer, None):

@@ -39,14 +39,23 @@ def _culprit(at: int, mine: Trace, theirs: set[str]) -> Write | None:
         since -= 1
     near = [one for one in _telling(mine) if since <= one.next_point <= at + POINTS_BEFORE_A_WRITE]
     near = [one for one in near if one.next_point <= at + 1 or one.what in theirs]
-    return min(near, key=lambda one: (one.next_point > at + 1, one.what not in theirs, one.next_point), default=None)
+    if mine.stops[at].kind == "access" and all(one.place != mine.places[at] for one in near):
+        return None  # It is between two locks.
+    if near:
+        return min(
+            near, key=lambda one: (one.next_point > at + 1, one.what not in theirs, not one.is_buffer, one.next_point)
+        )
+    # It is stopped far from any write, as inside ORT. What it writes next may undo what the other call has written.
+    both = [one for one in _telling(mine) if one.what in theirs]
+    return next((one for one in both if one.next_point > at), both[-1] if both else None)
 
 
 def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, endings: Sequence[str]) -> Account:
     """``traces`` are by task, and ``endings`` by call."""
     holds = [one for one in played.holds if one.stop in traces[one.task].stops] or played.holds
-    # In a crowd, the earlier stops only set the scene.
-    blamed = [_Suspicion(schedule, traces, one) for one in (holds[::-1] if len(schedule.calls) > 2 else holds)]
+    # In a crowd, or where one call is stopped twice, the earlier stops only set the scene.
+    is_last_chief = len(schedule.calls) > 2 or len({one.task for one in holds}) == 1
+    blamed = [_Suspicion(schedule, traces, one) for one in (holds[::-1] if is_last_chief else holds)]
     chief = blamed[0] if len(schedule.calls) == 2 else next((one for one in blamed if one.write), blamed[0])
     write, rival = chief.write, chief.rival
     delivery = played.delivery if write is None or write.is_atomic else None

@@ -188,6 +188,7 @@ def _select(real: Callable[..., Any], selector: Any, timeout: float | None = Non
     if (strand := current()) is None:
         return real(selector, timeout)
     world = strand.world
+    world.listens_outside |= len(selector.get_map() or ()) > 1  # One is the loop's own, by which it is woken.
     world.wait(strand, has_events, None if timeout is None else Timer(world.now + timeout, timeout, None))
     return real(selector, timeout if world.is_closed else 0)
 

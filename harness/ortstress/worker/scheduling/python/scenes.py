@@ -38,6 +38,9 @@ class SamplePairs:
     def swapped(self, scene: Schedule) -> Schedule:
         return self._scenes([(scene.history, scene.calls[1].input, scene.calls[0].input)])[0]
 
+    def with_equal_inputs(self, scene: Schedule) -> Schedule:
+        return self._scenes([(scene.history, scene.calls[0].input, scene.calls[0].input)])[0]
+
     def with_a_third(self, scene: Schedule) -> Schedule:
         first, second = (call.input for call in scene.calls)
         others = [one for one in self._samples if one not in (first, second)]

@@ -107,6 +107,7 @@ class SharedState:
         self._at_first: dict[int, dict[str, Any]] = {}
         self._modules: set[int] = set()
         self._containers: set[str] = set()
+        self._buffers: set[str] = set()
         self._restless: set[int] = set()
         self._room = _MOST_HOLDERS
         #: By the name of a global.
@@ -137,6 +138,9 @@ class SharedState:
     def is_a_container(self, path: str) -> bool:
         return path in self._containers
 
+    def is_a_buffer(self, path: str) -> bool:
+        return path in self._buffers
+
     def changes(self, *, everywhere: bool) -> list[str]:
         """The paths of what was written. Unless ``everywhere``, only where something has been written before."""
         written = []
@@ -155,6 +159,7 @@ class SharedState:
                 self._written.add(path)
                 is_container = _is_a(holder, (dict, list, deque, *_QUEUES))
                 self._containers.update([path] if is_container else [])
+                self._buffers.update([path] if _is_a(holder, (np.ndarray,)) else [])
                 written += [path] if is_container else [path + name for name in changed]
                 for name in changed:
                     self._add(path + name, now.get(name))

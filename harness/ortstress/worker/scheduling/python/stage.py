@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.schedules import Choice, Schedule
@@ -21,8 +21,8 @@ _SLACK = 0.001
 
 
 class Stage:
-    def __init__(self, loop: asyncio.AbstractEventLoop, call_seconds: float) -> None:
-        self.world, self._loop, self._call_seconds = World(call_seconds), loop, call_seconds
+    def __init__(self, loop: asyncio.AbstractEventLoop, call_seconds: float, on_deadlock: Callable[[], None]) -> None:
+        self.world, self._loop, self._call_seconds = World(call_seconds, on_deadlock), loop, call_seconds
         event_loops.bring_in(loop, self.world)
         self._threads = CallingThreads(self.world)
         #: How long a call waits when it is alone, and the origins of the timers that run out then.
@@ -63,8 +63,8 @@ class Stage:
         return not played.expired <= self._usual_timers
 
     def timers(self) -> list[Timer]:
-        """One of each origin, the longest first."""
-        by_origin = {one.origin: one for one in reversed(self.world.timers())}
+        """The longest first. Of those that are alike only the last, as the others may be an earlier object's."""
+        by_origin = {(one.origin, round(one.seconds, 1)): one for one in self.world.timers()}
         return sorted(by_origin.values(), key=lambda one: (-round(one.seconds, 3), repr(one.origin)))
 
     def misses_a_thread(self) -> bool:

@@ -39,6 +39,8 @@ class Write:
     next_point: int
     #: One step that the interpreter or a lock on the same line guards, such as an append.
     is_atomic: bool = False
+    #: To the elements of an array, which are likelier to be a call's data than a counter or a queue is.
+    is_buffer: bool = False
 
 
 @dataclass
@@ -138,9 +140,9 @@ class Watcher(Tracer):
         if everywhere and not has_time and (late := self._state.changes(everywhere=True)):
             written, self.trace.is_rough = written + late, True
         sys.settrace(tracing)
-        self.trace.writes += [
-            Write(what, line, len(self.trace.stops), self._state.is_a_container(what) or is_with) for what in written
-        ]
+        for what in written:
+            is_atomic, is_buffer = self._state.is_a_container(what) or is_with, self._state.is_a_buffer(what)
+            self.trace.writes.append(Write(what, line, len(self.trace.stops), is_atomic, is_buffer))
         seconds = thread_time() - start
         self._looking[is_a_librarys(line)] += seconds
         if strand := current():

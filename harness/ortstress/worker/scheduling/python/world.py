@@ -19,6 +19,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 from typing import Any, Protocol
 
+from ortstress.protocol.vitals import MIN_PATIENCE
 from ortstress.worker.scheduling.python.places import is_outdated, stack_of
 from ortstress.worker.scheduling.python.stalls import StallWatch
 from ortstress.worker.scheduling.python.tracing import stop_tracing
@@ -30,7 +31,8 @@ _POLL_SECONDS = 0.0005
 #: Threads that have taken this many turns in a row poll for something, and will not come to rest.
 MOST_TURNS = 1000
 #: When nothing has gone on for this long, a thread of an earlier object may still be needed.
-_RECALL_SECONDS = 1.0
+_RECALL_SECONDS = 0.5
+_DEADLOCK_SECONDS = 1.0
 
 
 @dataclass(eq=False)
@@ -96,9 +98,12 @@ def unscheduled() -> Iterator[None]:
 class World:
     """The thread that makes it has the first turn."""
 
-    def __init__(self, step_seconds: float) -> None:
+    def __init__(self, step_seconds: float, on_deadlock: Callable[[], None] = lambda: None) -> None:
         """``step_seconds`` is the longest that a thread is known to work without waiting."""
         self.now, self.is_closed = monotonic(), False
+        self._on_deadlock = on_deadlock
+        #: It has an event loop that waits for a socket or a pipe.
+        self.listens_outside = False
         self.director: Director | None = None
         #: Taken off the clock for the time of day.
         self.day_set_back = 0.0
@@ -276,7 +281,9 @@ class World:
             elif ready:
                 return director.choose([*eager, *ready]) if director else (eager or ready)[0]
             else:
-                idle_seconds += self._idle()
+                idle_seconds += self._idle(idle_seconds)
+                if idle_seconds > _DEADLOCK_SECONDS and self._is_deadlocked():
+                    self._on_deadlock()
                 if idle_seconds > _RECALL_SECONDS:
                     self.strands.update(self._retired)
                     self._waiting, self._retired = self._waiting + self._retired, []
@@ -301,10 +308,15 @@ class World:
         timer = strand.timer
         return timer is not None and timer.deadline <= self.now
 
-    def _idle(self) -> float:
-        """By steps that do not depend on how late the system wakes us."""
+    def _is_deadlocked(self) -> bool:
+        """Every thread waits for another, and nothing outside has ever woken one."""
+        has_no_timer = self.next_deadline() > self.now + MIN_PATIENCE
+        return has_no_timer and not (self.surprises or self.strays or self.listens_outside or self._retired)
+
+    def _idle(self, so_far: float) -> float:
+        """By steps that do not depend on how late the system wakes us. They grow, so that a hang looks like sleep."""
         deadline = self.next_deadline()
-        seconds = max(_TICK, min(_POLL_SECONDS, deadline - self.now))
+        seconds = max(_TICK, min(max(_POLL_SECONDS, min(so_far, 1.0) / 20), deadline - self.now))
         sleep(seconds)
         self.now = min(self.now + seconds, max(deadline, self.now))
         return seconds

@@ -47,8 +47,10 @@ class CodeScheduler:
         self._writes = [False, False]
         #: A call of a used object has left it changed.
         self._remembers = False
+        #: The tasks that had to wait in the last schedule.
+        self._blocked: set[int] = set()
         self._orders = SerialOrders(workspace)
-        self._stage = Stage(event_loop(), self._golden.slowest_call)
+        self._stage = Stage(event_loop(), self._golden.slowest_call, workspace.heartbeat.give_up)
         workspace.import_anew_for_the_next_object()  # The threads that its modules start must be on the stage.
         workspace.misuse.checks_inputs = True
 
@@ -109,6 +111,11 @@ class CodeScheduler:
                 self._background[scene] = watcher.trace
             self._clients = []
         return self._background.get(scene)
+
+    def has_to_wait(self, schedule: Schedule) -> bool:
+        if (attempt := self._attempt(self._under_the_lock(schedule))).failure and not attempt.took_luck:
+            raise FailedError(attempt)
+        return 1 in self._blocked
 
     def traces(self, scene: Schedule) -> tuple[Trace, Trace]:
         scene = Schedule(scene.history, scene.calls[:2])
@@ -206,6 +213,7 @@ class CodeScheduler:
         played = self._stage.run(tasks, schedule, rules, is_patient=is_patient)
         if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
+        self._blocked = played.blocked
         if not (self._own_objects or schedule.history):
             self._workspace.loads.review(self._golden.opened_once)
         failure, endings = self._first_failure(played, calls)
