@@ -14,6 +14,7 @@ from ortstress.wording import count, one_in, printable
 
 _WORKAROUND_LABELS = {"helps": "workaround", "fails": "no help"}
 _LOG_LINES = 6
+_SHARED_NAMES = 4
 _STACK_LINES = 14
 _LONGEST_LINE = 1000
 
@@ -146,7 +147,8 @@ def failure_rows(
     if not failure.difference and not failure.device_steps:
         rows.append((failure.symptom, "\n".join(map(_cut, failure.message.strip().splitlines()))))
     if failure.shared_state:
-        rows.append(("shared", ", ".join(failure.shared_state)))
+        named, more = failure.shared_state[:_SHARED_NAMES], len(failure.shared_state[_SHARED_NAMES:])
+        rows.append(("shared", ", ".join(named) + f" and {more} more" * bool(more)))
     if failure.schedule and with_schedule:
         rows.append(("schedule", schedule_text(failure)))
     elif not failure.device_steps and (location := location_of(failure)):

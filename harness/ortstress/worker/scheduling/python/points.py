@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import defaultdict
 from dataclasses import replace
 
 from ortstress.protocol.schedules import Frame, Schedule, Stop, Unwatched
 from ortstress.worker.scheduling.python.places import is_a_librarys
+from ortstress.worker.scheduling.python.shared_state import last_name
 from ortstress.worker.scheduling.python.watching import Trace, Write
 
 #: Writes of each call that are tried in pairs, with both calls stopped.
@@ -17,7 +17,6 @@ _MOST_PAIRED = 4
 POINTS_BEFORE_A_WRITE = 5
 #: So few stops in libraries are all tried. Of more, only those at which calls conflict.
 _FEW_IN_LIBRARIES = 200
-_LAST_NAME = re.compile(r"(\w+)(?:\[[^\]]*\])*$")
 
 
 def _distinct_writes(trace: Trace) -> list[Write]:
@@ -67,7 +66,7 @@ def _conflicts(trace: Trace, other: Trace) -> set[int]:
 
     Between two such points a call touches nothing that the other does, so one stop there stands for all.
     """
-    names = {found[1] for one in (*trace.writes, *other.writes) if (found := _LAST_NAME.search(one.what))}
+    names = {last_name(one.what) for one in (*trace.writes, *other.writes)}
     naming = [at + 1 for at, stop in enumerate(trace.stops) if names & trace.names.get(stop.place, set())]
     return {at + offset for at in (*naming, *(one.next_point for one in trace.writes)) for offset in (-1, 0)}
 

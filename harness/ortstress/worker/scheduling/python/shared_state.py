@@ -8,8 +8,8 @@ import queue
 import re
 import threading
 import zlib
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -29,6 +29,7 @@ _GUARD_THEMSELVES = ("thread", "threading", "queue", "concurrent", "asyncio", "l
 #: What is in one is state all the same: a call may take out what another has put in.
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 _ABSENT = object()
+_LAST_NAME = re.compile(r"(\w+)(?:\[[^\]]*\])*$")
 #: The flag of a class that was written in Python.
 _HEAP_TYPE = 1 << 9
 
@@ -96,8 +97,8 @@ class _Globals:
 
 
 class SharedState:
-    def __init__(self, call: Any, written: set[str]) -> None:
-        """``written`` holds the paths of the holders that have ever changed, in any object, and is added to."""
+    def __init__(self, call: Any, written: dict[str, set[str]]) -> None:
+        """``written`` is added to. By the path of each holder that has ever changed, it has the names involved."""
         self._written = written
         #: By identity: its path, itself, and its contents at the last look. Holding these keeps identities apart.
         self._holders: dict[int, tuple[str, Any, dict[str, Any]]] = {}
@@ -109,6 +110,7 @@ class SharedState:
         self._containers: set[str] = set()
         self._buffers: set[str] = set()
         self._restless: set[int] = set()
+        self._restless_by_name: dict[str, set[int]] = defaultdict(set)
         self._room = _MOST_HOLDERS
         #: By the name of a global.
         self._libraries: dict[str, str] = {"self": ""}
@@ -141,10 +143,11 @@ class SharedState:
     def is_a_buffer(self, path: str) -> bool:
         return path in self._buffers
 
-    def changes(self, *, everywhere: bool) -> list[str]:
-        """The paths of what was written. Unless ``everywhere``, only where something has been written before."""
+    def changes(self, *, everywhere: bool, names: Collection[str] | None = None) -> list[str]:
+        """The paths of what was written: anywhere, or where that has happened before, under one of any ``names``."""
+        named = {key for name in names or () for key in self._restless_by_name.get(name, ())}
         written = []
-        for key in list(self._holders if everywhere else self._restless):
+        for key in list(self._holders if everywhere else self._restless if names is None else named):
             path, holder, before = self._holders[key]
             try:
                 if (glance := self._glances.get(key)) and _identities(glance[0]) == glance[2]:
@@ -155,8 +158,8 @@ class SharedState:
             if changed := _changed(before, now):
                 self._at_first.setdefault(key, before)
                 self._holders[key] = path, holder, now
-                self._restless.add(key)
-                self._written.add(path)
+                self._written.setdefault(path, set()).update(filter(None, (last_name(path + one) for one in changed)))
+                self._note_restless(key, path)
                 is_container = _is_a(holder, (dict, list, deque, *_QUEUES))
                 self._containers.update([path] if is_container else [])
                 self._buffers.update([path] if _is_a(holder, (np.ndarray,)) else [])
@@ -171,6 +174,11 @@ class SharedState:
         return [
             path for path, holder, now, first in holders if _changed(first, now) or (_is_opaque(holder) and now.get(""))
         ]
+
+    def _note_restless(self, key: int, path: str) -> None:
+        self._restless.add(key)
+        for name in self._written[path]:
+            self._restless_by_name[name].add(key)
 
     def _look_into(self, holder: Any) -> dict[str, Any]:
         self._glances.pop(id(holder), None)
@@ -192,7 +200,8 @@ class SharedState:
             except Exception:  # A proxy or a half-made object may raise anything when it is looked at.
                 continue
             self._holders[id(value)] = path, value, contents
-            self._restless.update([id(value)] if path in self._written else [])
+            if path in self._written:
+                self._note_restless(id(value), path)
             # ORT's Python objects are only handles, whose use the hooks report.
             if not module.startswith("onnxruntime."):
                 is_module = type(value) is _Globals
@@ -223,6 +232,11 @@ def _also_reached(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif not isinstance(value, (type, _Globals)):
         own = [one for one in type(value).__mro__ if _module_of(one).partition(".")[0] not in ("builtins", "numpy")]
         yield from ((one.__name__, one) for one in own)
+
+
+def last_name(path: str) -> str:
+    """``cache`` for ``self.cache[1]``."""
+    return found[1] if (found := _LAST_NAME.search(path)) else ""
 
 
 def _is_opaque(holder: Any) -> bool:

@@ -28,6 +28,8 @@ from ortstress.worker.scheduling.python.world import current
 #: Looking at all shared state after each line may take this long in a call, in the user's own lines and again in
 #: their libraries'. Then only what has changed is looked at.
 _LOOKING_SECONDS = 0.05
+#: After so many stops in a call, only what a library's line names is looked at behind it.
+_MANY_STOPS = 2000
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Watcher(Tracer):
         #: By thread: the line that it is in, and whether that is a ``with``.
         self._lines: dict[int, tuple[Frame, bool]] = {}
         self._places: dict[int, tuple[Frame, bool]] = {}
+        self._names: dict[Frame, set[str]] = {}
         self.trace = Trace()
 
     @property
@@ -98,7 +101,7 @@ class Watcher(Tracer):
         self._look(everywhere=stop.kind in ("run", "return"))
         if frame and stop.place not in self._places:
             self._places[stop.place] = where(users_frame(frame)), is_a_with_statement(frame)
-            trace.names[stop.place] = names_in_line(frame)
+            trace.names[stop.place] = self._names[self._places[stop.place][0]] = names_in_line(frame)
         if frame:
             self._lines[thread] = self._last_line = self._places[stop.place]
         if (strand := current()) and thread == strand.world.loop_thread and stop.kind != "await":
@@ -136,7 +139,8 @@ class Watcher(Tracer):
         start, tracing, (line, is_with) = thread_time(), sys.gettrace(), self._line
         sys.settrace(None)  # Looking may run the user's code, such as a property.
         has_time = self._looking[is_a_librarys(line)] < _LOOKING_SECONDS
-        written = self._state.changes(everywhere=has_time)
+        is_hurried = len(self.trace.stops) > _MANY_STOPS and is_a_librarys(line)
+        written = self._state.changes(everywhere=has_time, names=self._names.get(line, ()) if is_hurried else None)
         if everywhere and not has_time and (late := self._state.changes(everywhere=True)):
             written, self.trace.is_rough = written + late, True
         sys.settrace(tracing)

@@ -109,8 +109,8 @@ class Workspace:
         self._leeway: Leeway | None = None
         self.allow_for_batches()
         self.forget_new_draws()
-        #: The paths of what calls have been seen to write.
-        self._written: set[str] = set()
+        #: What calls have been seen to write.
+        self._written: dict[str, set[str]] = {}
         #: No object has been made since the code was imported.
         self._is_untouched = True
         self._newest: list[Callable[..., Any]] = []
