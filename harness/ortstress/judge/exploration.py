@@ -28,6 +28,12 @@ def switch_points(explored: Exploration) -> SwitchPoints:
     return SwitchPoints(len(every - untried), len(every) + (not all_known and not untried))
 
 
+def can_prove(runs: Sequence[Evidence]) -> bool:
+    """Nothing that has been seen so far keeps all the switch points from being tried."""
+    explored = runs[-1].exploration if runs else None
+    return not (explored and explored.unwatched & _HIDE_POINTS)
+
+
 def seconds_to_finish(runs: Sequence[Evidence]) -> float:
     explored = runs[-1].exploration
     if explored is None or explored.finished:

@@ -167,7 +167,8 @@ def _first_look(cases: Sequence[CaseStanding], position: int, budget: Budget, le
     ] or standings
     for at, one in fresh:
         seconds = share if len(standings) == 1 else _EXHAUSTIBLE_SHARE * (most if one.proves else share / 2)
-        seconds = most if budget.is_open_ended and one.proves else seconds
+        # Half is kept for the hammer, in case the schedules turn out to be too many.
+        seconds = most / 2 if budget.is_open_ended and one.proves else seconds
         if one.exhaustible and (one.required or one.decides or one.overhead < seconds):
             yield Slice(position, at, max(SHORTEST_SLICE, seconds))
     affordable = _AFFORDABLE_SLICE if budget.is_open_ended else min(_CHEAP_SLICE, most)

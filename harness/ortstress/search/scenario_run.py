@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from ortstress.config.scenarios import QUICK_TO_SHOW
-from ortstress.judge.exploration import seconds_to_finish
+from ortstress.judge.exploration import can_prove, seconds_to_finish
 from ortstress.judge.overlap import telling_calls
 from ortstress.judge.stats import calls_behind
 from ortstress.judge.unfailed import MIN_CALLS, blind_spot, not_run, seconds_to_reach, without_failure
@@ -87,6 +87,7 @@ class ScenarioRun:
         scenario = self.plan.scenario
         is_called_for = scenario.call == "temporaries" and golden.borrows_inputs
         is_called_for |= scenario.one_caller and golden.failure is not None
+        may_prove = self.explores and self.experiments.proves_by_schedules and can_prove(self.runs)
         return Standing(
             scenario.weight,
             self.spent,
@@ -99,7 +100,7 @@ class ScenarioRun:
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
             exhaustible=self.explores,
             to_finish=seconds_to_finish(self.runs) if self.explores and self.runs else 0.0,
-            proves=self.explores and self.experiments.proves_by_schedules and not blind_spot(golden),
+            proves=may_prove and not blind_spot(golden),
         )
 
     def seconds_to_prove(self, golden: GoldenReport) -> float:
