@@ -30,6 +30,7 @@ def slow(*values):
         slow("InAnOlderPool", "self.x"),
         slow("TakesTheOldestResult", "self.pending"),
         slow("AcrossAnAwait", "self.x"),
+        slow("ResumesInAnyOrder", "self.waiting"),
         ("LoadsBehindAnAwait", "self.is_loading"),
         ("MixesUpItsBatch", "self.asks"),
         ("ReloadsInTwoSteps", "self.session"),
@@ -54,6 +55,7 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared):
     "name",
     [
         slow("InAPoolOfOne"),
+        "ResumesInOrder",
         "InAnOlderPoolWithLocals",
         slow("BetweenAwaits"),
         "AwaitsItsLoading",

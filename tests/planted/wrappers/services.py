@@ -242,3 +242,25 @@ class InAnOlderPool(InAPool):
 class InAnOlderPoolWithLocals(InAnOlderPool):
     def work(self, x):
         return Plain.__call__(self, x)
+
+
+class ResumesInOrder(Plain):
+    """The loop runs ready callbacks first in, first out, so each call takes the sample that it put there."""
+
+    def __init__(self):
+        super().__init__()
+        self.waiting = []
+
+    async def pause(self):
+        await asyncio.sleep(0)
+
+    async def __call__(self, x):
+        self.waiting.append(x)  # ResumesInAnyOrder
+        await self.pause()
+        await asyncio.sleep(0)
+        return super().__call__(self.waiting.pop(0))
+
+
+class ResumesInAnyOrder(ResumesInOrder):
+    async def pause(self):
+        await asyncio.to_thread(int)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 from typing import Any
 
-from ortstress.worker.scheduling.python.handover import Play, note_delivery
+from ortstress.worker.scheduling.python.handover import PlaceInLine, Play, note_delivery
 from ortstress.worker.scheduling.python.places import is_outdated, is_own, is_users, line_of
 from ortstress.worker.scheduling.python.world import Strand, Timer, World, current
 
 LOOP = asyncio.BaseEventLoop
+_numbers = itertools.count()
+#: By the thread of a loop: the callbacks that the one which is running has asked for.
+_caused: dict[Strand, list[_Callback]] = {}
 
 
 def bring_in(loop: asyncio.AbstractEventLoop, world: World) -> None:
@@ -49,10 +53,17 @@ def _frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
         awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)
 
 
+def _is_own(frame: FrameType | None) -> bool:
+    return frame is not None and is_own(frame.f_code.co_filename)
+
+
 class _Callback:
     def __init__(self, loop: Any, callback: Callable[..., object], task: object, timer: Timer | None = None) -> None:
         self._loop, self.__wrapped__, self._task, self._timer = loop, callback, task, timer
         self.handle: Callable[[], asyncio.Handle | None] = lambda: None
+        #: The user's code has caused it with no thread, timer or socket in between, so nothing could have delayed it.
+        self.is_prompt = False
+        self._number = next(_numbers)
 
     def __repr__(self) -> str:
         """asyncio's log names a callback that has raised."""
@@ -63,15 +74,34 @@ class _Callback:
         if strand and self._timer and strand.world.loop_timers.pop(self._timer, None):
             strand.world.expired.add(self._timer.origin)
         play = strand and strand.world.director
-        if strand and isinstance(play, Play) and (handle := self.handle()):
-            self._task = part = play.take_up(strand, self._task)
-            if part and not part.put_off and (frame := self._awaiting_frame()):
-                part.awaited(frame)
-            # All of a task's callbacks wait with the one that was stopped, as asyncio promises their order.
-            if part and part.puts_off_callbacks:
-                part.put_off.append(lambda: self._call_again(handle))
-                return
-        self.__wrapped__(*arguments)
+        if not (strand and isinstance(play, Play) and (handle := self.handle())):
+            self.__wrapped__(*arguments)
+            return
+        self._task = part = play.take_up(strand, self._task)
+        frame = self._awaiting_frame()
+        if part and not part.put_off and frame:
+            part.awaited(frame)
+            part.place_in_line = PlaceInLine(self._number, play.own_steps) if self.is_prompt else None
+        # All of a task's callbacks wait with the one that was stopped, as asyncio promises their order.
+        if part and part.puts_off_callbacks:
+            part.put_off.append(lambda: self._call_next(handle))
+        elif _is_own(frame) and (ahead := play.ahead_of(self._number, is_prompt=self.is_prompt)):
+            self._call_next(handle)
+            for one in reversed(ahead):
+                one.release()
+        else:
+            self._run(strand, play, arguments, is_own_step=_is_own(frame))
+
+    def _run(self, strand: Strand, play: Play, arguments: Sequence[Any], *, is_own_step: bool) -> None:
+        caused = _caused[strand] = list[_Callback]()
+        try:
+            self.__wrapped__(*arguments)
+        finally:
+            del _caused[strand]
+            is_own_step = is_own_step or _is_own(self._awaiting_frame())
+            play.own_steps += is_own_step
+            for callback in caused:
+                callback.is_prompt = is_own_step or self.is_prompt
 
     def _awaiting_frame(self) -> FrameType | None:
         """Where a coroutine is about to go on: in the user's own code if it is in any."""
@@ -80,8 +110,8 @@ class _Callback:
         found = (frame for fits in (is_own, is_users) for frame in frames if fits(frame.f_code.co_filename))
         return next(found, None)
 
-    def _call_again(self, handle: asyncio.Handle) -> None:
-        self._loop._ready.append(handle)
+    def _call_next(self, handle: asyncio.Handle) -> None:
+        self._loop._ready.appendleft(handle)
         self._loop._write_to_self()
 
 
@@ -91,6 +121,7 @@ def _call_soon(real: Callable[..., Any], loop: Any, callback: Any, *arguments: A
     if arguments and asyncio.isfuture(arguments[0]):  # Its ``set_result`` is native, and has no frame.
         note_delivery(strand, sys._getframe(2))
     wrapped = _Callback(loop, callback, strand.task)
+    _caused.get(strand, []).append(wrapped)
     handle = real(loop, wrapped, *arguments, **keywords)
     wrapped.handle = weakref.ref(handle)
     return handle

@@ -29,6 +29,13 @@ class Hold:
     place: Frame | None
 
 
+@dataclass(frozen=True)
+class PlaceInLine:
+    #: The number of a callback, and the play's ``own_steps`` when it was put off.
+    callback: int
+    own_steps: int
+
+
 @dataclass
 class Played:
     outcomes: list[Any]
@@ -64,6 +71,8 @@ class Part(Tracer):
         self.play, self.number, self.stops, self._watcher = play, number, stops, watcher
         self.has_begun = self.has_ended = self.is_held = self.puts_off_callbacks = False
         self.put_off: list[Callable[[], None]] = []
+        #: Where it is stopped at a callback that nothing could have delayed.
+        self.place_in_line: PlaceInLine | None = None
 
     @property
     def tracer(self) -> Tracer | None:
@@ -98,8 +107,8 @@ class Part(Tracer):
     def release(self) -> None:
         self.has_begun, self.is_held, self.puts_off_callbacks = True, False, False
         put_off, self.put_off = self.put_off, []
-        for call_again in put_off:
-            call_again()
+        for call_next in reversed(put_off):
+            call_next()
 
 
 class Play(Follower):
@@ -117,6 +126,8 @@ class Play(Follower):
         self._current: Part | None = None
         self._turns, self._since, self._helpers_began = 0, world.now, 0.0
         self.is_over = False
+        #: How many callbacks have run the user's own coroutines.
+        self.own_steps = 0
 
     def holding(self, hold: Hold) -> None:
         self.played.holds.append(hold)
@@ -128,6 +139,15 @@ class Play(Follower):
         strand.task = part = task if isinstance(task, Part) and task.play is self else self._current
         self.resumed(strand)
         return part
+
+    def ahead_of(self, callback: int, *, is_prompt: bool) -> list[Part]:
+        """The stopped tasks that an event loop would run first. Only one step that came from outside may overtake."""
+        lined_up = [(place, one) for one in self.parts if one.put_off and (place := one.place_in_line)]
+        return [
+            part
+            for place, part in sorted(lined_up, key=lambda pair: pair[0].callback)
+            if place.callback < callback and (is_prompt or place.own_steps != self.own_steps)
+        ]
 
     def tracer_here(self) -> Tracer | None:
         strand = current()
@@ -168,7 +188,7 @@ class Play(Follower):
                 one.stops = []
         if part is self._helpers and not part.has_begun and self.rules.timer:
             self._since = self._helpers_began = self._world.now = max(self._world.now, self.rules.timer.deadline)
-        for one in [part] if part else self.parts:
+        for one in [part] if part else self.parts[::-1]:  # Each puts its callbacks first.
             one.release()
         return True
 
