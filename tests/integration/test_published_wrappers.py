@@ -14,12 +14,14 @@ pytestmark = pytest.mark.slow
 
 FOLDER = ROOT / "tests" / "real_wrappers"
 WITH_TORCH = ("torch==2.13.0", "onnxruntime", "silero-vad==6.3", "optimum-onnx==0.1.0")
+WITH_YOLO = ("onnxruntime", "onnx", "ultralytics==8.4.190")
 WITHOUT_TORCH = ("onnxruntime", "rapidocr==3.10.0", "fastembed==0.10.0", "piper-tts==1.8.0")
 
 
 @functools.cache
 def interpreter(requirements):
-    folder = cache_folder() / "test-environments" / ("wrappers-torch" if requirements is WITH_TORCH else "wrappers")
+    name = {WITH_TORCH: "wrappers-torch", WITH_YOLO: "wrappers-yolo", WITHOUT_TORCH: "wrappers"}[requirements]
+    folder = cache_folder() / "test-environments" / name
     python = folder / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -75,3 +77,14 @@ def test_a_voice_with_random_operators_is_compared_whole_as_one_shared_object(tm
     (case,) = cli_json("run", *words, cwd=FOLDER)[1]["cases"]
     assert (case["verdict"], case["stateful"], case["left_out"]) == ("clean", False, [])
     assert not second_opinion(python, "speech", "make_without_noise", "samples", "shared")
+
+
+@pytest.mark.parametrize("samples", ["samples", "samples_with_options"])
+def test_one_yolo_model_cannot_be_shared(samples, tmp_path, monkeypatch):
+    python = interpreter(WITH_YOLO)
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    subprocess.run([python, FOLDER / "detection.py"], cwd=tmp_path, check=True)
+    words = ["detection.py:make", "--inputs", f"detection.py:{samples}", "--python", python, "--seed", 1]
+    (case,) = cli_json("run", *words, "--out", tmp_path, cwd=FOLDER)[1]["cases"]
+    assert (case["verdict"], case["blame"]) == ("race", "code")
+    assert second_opinion(python, "detection", "make", samples, "shared")

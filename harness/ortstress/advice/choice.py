@@ -85,8 +85,8 @@ def recommend(chosen: Row, ties: Sequence[Row], rows: Sequence[Row], goals: Goal
 def nothing_fits(rows: Sequence[Row]) -> Recommendation:
     safe = [row for row in rows if row.costs and row.verdict == "clean"]
     if not safe:
-        telling = next((row for row in rows if row.verdict != "unsupported"), rows[0])
-        return Recommendation(None, f"No arrangement was shown to be safe. For {telling.name}: {telling.reason}.")
+        first = next((row for row in rows if row.verdict != "unsupported"), rows[0])
+        return Recommendation(None, f"No arrangement was shown to be safe. For {first.name}: {first.reason}.")
     leanest = min(safe, key=lambda row: _costs(row).peak_mib)
     quickest = min(safe, key=lambda row: _costs(row).p99_ms)
     return Recommendation(

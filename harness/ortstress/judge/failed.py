@@ -174,9 +174,9 @@ def _result(
     failures = [hunt.failure for hunt in hunts if hunt.failure]
     in_control = [control.failure for control in controls if control.failure]
     # Golden runs know no thread and no right answer, so a failure of the hunt tells more.
-    telling = in_control or [one for one in failures if not one.in_golden_runs] or failures
+    clearest = in_control or [one for one in failures if not one.in_golden_runs] or failures
     # Python reads the stacks of a crash while the other threads run on, and can stop short.
-    failure = max((one for one in telling if one.symptom == telling[0].symptom), key=_detail)
+    failure = max((one for one in clearest if one.symptom == clearest[0].symptom), key=_detail)
     rated = _behind_the_rate(hunts)
     calls, failed_calls = sum(hunt.calls for hunt in rated), sum(hunt.failures for hunt in rated)
     control = Control(

@@ -40,7 +40,7 @@ def cannot_meet(scenario: Scenario) -> bool:
     return scenario.locked or scenario.sharing == "per-process"
 
 
-def telling_calls(scenario: Scenario, runs: Sequence[Evidence], conditions: Conditions) -> float:
+def exposed_calls(scenario: Scenario, runs: Sequence[Evidence], conditions: Conditions) -> float:
     """The calls that had a chance to show this scenario's kind of race."""
     share = 1.0 if cannot_meet(scenario) else overlap_share(scenario, runs, conditions) or 0.0
     calls = sum(run.calls for run in runs) * share

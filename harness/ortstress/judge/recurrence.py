@@ -10,7 +10,7 @@ from ortstress.judge.case import unproved_after_all
 from ortstress.judge.exploration import on_exploration
 from ortstress.judge.failed import REQUIRED_CHANCE
 from ortstress.judge.memory import ran_out_of_memory
-from ortstress.judge.overlap import telling_calls
+from ortstress.judge.overlap import exposed_calls
 from ortstress.judge.stats import control_calls_needed, excluded_rate
 from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import MIN_CALLS, blind_spot
@@ -87,8 +87,8 @@ def on_recurrence(
     apart = plan.take_turns or (plan.scenario.one_caller and not plan.session.has_ort_threads)
     apart |= conditions.takes_turns and plan.scenario.shares_a_session
     scenario = replace(plan.scenario, locked=plan.scenario.locked or apart)
-    calls, needed = telling_calls(scenario, runs, conditions), calls_to_rule_out(known)
-    seen = f"not seen in {count(made, 'call')}" + (f" ({calls:,.0f} of them telling)" if calls < 0.9 * made else "")
+    calls, needed = exposed_calls(scenario, runs, conditions), calls_to_rule_out(known)
+    seen = f"not seen in {count(made, 'call')}" + (f" ({calls:,.0f} of them overlapping)" if calls < 0.9 * made else "")
     if known.symptom == "wrong-output" and (blind := blind_spot(golden)):
         return Recurrence("unproven", f"{seen}, but {blind}", tuple(runs))
     if known.schedule and not scenario.locked:

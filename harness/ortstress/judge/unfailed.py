@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ortstress.judge.exploration import on_exploration
-from ortstress.judge.overlap import cannot_meet, overlap_share, telling_calls
+from ortstress.judge.overlap import cannot_meet, exposed_calls, overlap_share
 from ortstress.judge.simulation import not_modelled
 from ortstress.judge.stats import calls_behind, excluded_rate
 from ortstress.judge.steps import Conditions, Ruling
@@ -41,7 +41,7 @@ def without_failure(
     scenario = plan.scenario
     if scenario.detector.chooses_schedules:
         return on_exploration(plan, runs, blind_spot(golden, runs), conditions)
-    calls = telling_calls(scenario, runs, conditions)
+    calls = exposed_calls(scenario, runs, conditions)
     seconds, cpu_seconds = sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs)
     parallelism = cpu_seconds / seconds if cpu_seconds and seconds else None
     blind = blind_spot(golden, runs) or _why_none_met(scenario, runs, calls, parallelism, conditions)
@@ -63,14 +63,14 @@ def without_failure(
 
 
 def seconds_to_reach(wanted: float, scenario: Scenario, runs: Sequence[Evidence], conditions: Conditions) -> float:
-    """How much more calling would bring the telling calls up to ``wanted``; 0 when there is no rate to go by."""
-    telling = telling_calls(scenario, runs, conditions)
-    if not 0 < telling < wanted:
+    """How much more calling would bring the exposed calls up to ``wanted``; 0 when there is no rate to go by."""
+    exposed = exposed_calls(scenario, runs, conditions)
+    if not 0 < exposed < wanted:
         return 0.0
     calls = sum(run.calls for run in runs)
     steady = [(run.steady_calls, run.steady_seconds) if run.steady_calls else (run.calls, run.seconds) for run in runs]
     seconds_per_call = sum(seconds for _, seconds in steady) / sum(made for made, _ in steady)
-    return _MARGIN * (wanted - telling) * calls / telling * seconds_per_call
+    return _MARGIN * (wanted - exposed) * calls / exposed * seconds_per_call
 
 
 def blind_spot(golden: GoldenReport, runs: Sequence[Evidence] = ()) -> str | None:

@@ -61,7 +61,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Schedule:
-    """When the choices have run out, the calls end in their order. One with no choices is called a scene."""
+    """When the choices have run out, the calls end in their order. One with no choices is called a workload."""
 
     #: The inputs that every instance has been sent before.
     history: tuple[int, ...]
@@ -102,7 +102,7 @@ class Schedule:
         return fits and tasks_exist and all(call.instance in (0, 1) for call in self.calls)
 
     @property
-    def scene(self) -> Schedule:
+    def workload(self) -> Schedule:
         return replace(self, choices=())
 
     def stopped_at(self, *stops: Stop) -> Schedule:

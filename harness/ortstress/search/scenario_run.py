@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ortstress.config.scenarios import QUICK_TO_SHOW
 from ortstress.judge.exploration import can_prove, seconds_to_finish
-from ortstress.judge.overlap import telling_calls
+from ortstress.judge.overlap import exposed_calls
 from ortstress.judge.stats import calls_behind
 from ortstress.judge.unfailed import MIN_CALLS, blind_spot, not_run, seconds_to_reach, without_failure
 from ortstress.protocol.evidence import Evidence, GoldenReport
@@ -121,7 +121,7 @@ class ScenarioRun:
             return 0.0
         if scenario.detector.chooses_schedules:
             return seconds_to_finish(self.runs)
-        if not telling_calls(scenario, self.runs, conditions):
+        if not exposed_calls(scenario, self.runs, conditions):
             has_looked = len(self.runs) >= _LOOKS_FOR_OVERLAP and self.spent >= _SECONDS_FOR_OVERLAP
             lacks_a_core = conditions.cores < 2 and not conditions.under_the_gil
             is_hopeless = has_looked or lacks_a_core or scenario.one_caller or conditions.takes_turns

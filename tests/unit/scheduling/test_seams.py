@@ -76,9 +76,9 @@ class ToySubject(Subject):
         return search(ToyScheduler(self))
 
 
-def last_line_first(scene, stops):
+def last_line_first(workload, stops):
     """The toy strategy."""
-    yield Batch([scene.stopped_at(stop) for stop in reversed(stops)], progress=1)
+    yield Batch([workload.stopped_at(stop) for stop in reversed(stops)], progress=1)
 
 
 class ToyScheduler:
@@ -108,8 +108,8 @@ class ToyScheduler:
     def fitted(self, schedule):
         return schedule
 
-    def one_at_a_time(self, scene, number):
-        return self.attempt([scene.in_order([number % 2])])[0].failure
+    def one_at_a_time(self, workload, number):
+        return self.attempt([workload.in_order([number % 2])])[0].failure
 
 
 class ToyExperiments(Experiments):

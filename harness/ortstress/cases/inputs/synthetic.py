@@ -33,7 +33,7 @@ def catalogue_pool(built: BuiltModel, trial: FeedTester, allowance: Allowance, r
 
 
 def kernel_pool(built: BuiltModel, trial: FeedTester, rng: np.random.Generator) -> Pool:
-    """As few as the scenes of the interleaving detector need, and one that is large enough for ORT's own threads."""
+    """As few as the workloads of the interleaving detector need, and one that is large enough for ORT's own threads."""
     first = _first_trial(built, trial, rng)
     if not first.accepted:
         return Pool([first], [])

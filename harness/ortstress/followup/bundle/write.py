@@ -93,9 +93,9 @@ def write_bundle(
     if own:
         remember_as_own(destination)
     binaries = (*manifest.custom_ops, *filter(None, [manifest.plugin_library]))
-    telling = [name for name in binaries if scrubber.occurs_in((folder / name).read_bytes())]
+    revealing = [name for name in binaries if scrubber.occurs_in((folder / name).read_bytes())]
     shutil.rmtree(folder, ignore_errors=True)
-    return _advice(manifest, destination, telling)
+    return _advice(manifest, destination, revealing)
 
 
 def _only_the_feeds_used(case: Case, plan: Plan, *, keep_all: bool) -> Case:

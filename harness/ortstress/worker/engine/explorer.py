@@ -41,7 +41,7 @@ class _Explorer:
         known = self._asked.plan.schedule
         try:
             if self._asked.plan.take_turns:
-                return self._control(known and known.scene)
+                return self._control(known and known.workload)
             found = (known and not self._asked.explored and self._replay(known)) or self._search() or self._by_luck
         except FailedError as failed:  # After a failure by luck, it may be the damage that that left.
             found = self._by_luck or failed.attempt
@@ -53,9 +53,9 @@ class _Explorer:
         attempts = self._scheduler.repeat(schedule, 1) if schedule else []
         return next((one for one in attempts if one.failure and one.reached), None)
 
-    def _control(self, scene: Schedule | None) -> Evidence:
+    def _control(self, workload: Schedule | None) -> Evidence:
         for number in itertools.count():
-            if failure := self._scheduler.one_at_a_time(scene, number):
+            if failure := self._scheduler.one_at_a_time(workload, number):
                 return Evidence.of_failure(failure, Events(self._scheduler.calls), time.perf_counter() - self._start)
             is_enough = self._scheduler.calls >= (self._asked.enough or Events()).calls
             if (number and is_enough) or time.perf_counter() > self._deadline:

@@ -15,7 +15,7 @@ from ortstress.protocol.schedules import Choice, Schedule, Stop
 _DEPTHS = (2, 2, 3, 3, 4)
 
 
-def random_schedule(scene: Schedule, stops: Sequence[Sequence[Stop]], rng: random.Random) -> Schedule:
+def random_schedule(workload: Schedule, stops: Sequence[Sequence[Stop]], rng: random.Random) -> Schedule:
     """``stops`` has those of each call, in the order in which it comes to them."""
     every = [(task, at) for task, own in enumerate(stops) for at in range(len(own))]
     changes = sorted(rng.sample(every, min(len(every), rng.choice(_DEPTHS))))
@@ -26,10 +26,10 @@ def random_schedule(scene: Schedule, stops: Sequence[Sequence[Stop]], rng: rando
         choices.append(Choice(task, ahead[task].pop(0) if ahead[task] else None))
         if choices[-1].until:
             by_priority.append(task)
-    return replace(scene, choices=tuple(choices))
+    return replace(workload, choices=tuple(choices))
 
 
-def random_schedules(scene: Schedule, stops: Sequence[Sequence[Stop]], seed: int, count: int) -> list[Schedule]:
+def random_schedules(workload: Schedule, stops: Sequence[Sequence[Stop]], seed: int, count: int) -> list[Schedule]:
     rng = random.Random(seed)
-    drawn = (random_schedule(scene, stops, rng) for _ in range(count if any(stops) else 0))
+    drawn = (random_schedule(workload, stops, rng) for _ in range(count if any(stops) else 0))
     return list(dict.fromkeys(drawn))

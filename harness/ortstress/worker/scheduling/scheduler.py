@@ -76,5 +76,5 @@ class Scheduler(Protocol):
     def fitted(self, schedule: Schedule) -> Schedule | None:
         """One that failed under another plan, as this plan would follow it."""
 
-    def one_at_a_time(self, scene: Schedule | None, number: int) -> Failure | None:
+    def one_at_a_time(self, workload: Schedule | None, number: int) -> Failure | None:
         """The ``number``-th round of a control: the same calls in some orders, with no stops."""

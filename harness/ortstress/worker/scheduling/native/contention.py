@@ -21,11 +21,11 @@ _NEW_ACCESSES, _DEEPER = 6, 2
 _WAITING = Stop("wait", False, 0, 0)
 
 
-def with_calls(scene: Schedule, count: int, inputs: Sequence[int]) -> Schedule:
+def with_calls(workload: Schedule, count: int, inputs: Sequence[int]) -> Schedule:
     """The further calls have the first one's shape, and other data as far as that goes."""
-    unused = [one for one in inputs if one not in {call.input for call in scene.calls}] or list(inputs)
-    more = (Call(unused[at % len(unused)]) for at in range(count - len(scene.calls)))
-    return replace(scene, calls=(*scene.calls, *more))
+    unused = [one for one in inputs if one not in {call.input for call in workload.calls}] or list(inputs)
+    more = (Call(unused[at % len(unused)]) for at in range(count - len(workload.calls)))
+    return replace(workload, calls=(*workload.calls, *more))
 
 
 def contended_paths(watcher: Watcher, watches: Watches, tried: Sequence[Candidate]) -> Iterator[Batch]:

@@ -13,13 +13,13 @@ from ortstress.worker.scheduling.native.watching import Watcher
 _FIRST_VISITS, _MOST_VISITS = 3, 6
 
 
-def lent_words(watcher: Watcher, scene: Schedule, first: Trial, second: Trial) -> set[int]:
+def lent_words(watcher: Watcher, workload: Schedule, first: Trial, second: Trial) -> set[int]:
     """Alone, each call borrows the same stream. Once the first has begun to send work, the second gets another."""
     steps = (one for one in accesses(first.recorded()) if one.meaning == "unlock")
     step = next((one for one in steps if one.event.address == watcher.device_lock), None)
-    if step is None or not scene.history:
+    if step is None or not workload.history:
         return set()
-    (beside,) = watcher.record([scene.stopped_at(step.stop(after=True))], "write")
+    (beside,) = watcher.record([workload.stopped_at(step.stop(after=True))], "write")
     return second.written_words() - beside.written_words()
 
 

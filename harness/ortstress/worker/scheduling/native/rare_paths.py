@@ -32,7 +32,7 @@ def keeps_count(watcher: Watcher, watches: Watches) -> bool:
     return first != last or sum(added.values()) % 256 != 0
 
 
-def rare_scenes(watcher: Watcher, watches: Watches, history: tuple[int, ...], known: set[int]) -> Iterator[Schedule]:
+def rare_workloads(watcher: Watcher, watches: Watches, history: tuple[int, ...], known: set[int]) -> Iterator[Schedule]:
     """Each call that touches what no other did meets an ordinary one, in both orders."""
     feeds, found = watcher.feeds, 0
     quick = sorted(feeds.shapes, key=watcher.call_seconds)[: len(feeds.shapes) // 2]

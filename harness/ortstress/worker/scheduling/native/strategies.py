@@ -6,9 +6,9 @@ from collections.abc import Generator, Hashable, Iterator, Sequence
 
 from ortstress.protocol.schedules import Schedule, Stop
 from ortstress.worker.scheduling.native.contention import contended_paths, with_calls
-from ortstress.worker.scheduling.native.rare_paths import keeps_count, rare_scenes
+from ortstress.worker.scheduling.native.rare_paths import keeps_count, rare_workloads
 from ortstress.worker.scheduling.native.switch_points import Rank
-from ortstress.worker.scheduling.native.two_calls import Candidate, Watches, candidates_in, watch_scenes
+from ortstress.worker.scheduling.native.two_calls import Candidate, Watches, candidates_in, watch_workloads
 from ortstress.worker.scheduling.native.watching import Watcher
 from ortstress.worker.scheduling.priorities import random_schedules
 from ortstress.worker.scheduling.scheduler import Batch
@@ -32,18 +32,24 @@ class CallsMeeting:
 
     def two_calls(self) -> Iterator[Batch]:
         put_off: list[Schedule] = []
-        for done, scenes in enumerate(self._by_history, 1):
-            put_off += yield from self._after_one_history(scenes, done / len(self._by_history))
+        for done, workloads in enumerate(self._by_history, 1):
+            put_off += yield from self._after_one_history(workloads, done / len(self._by_history))
         yield from self._three_calls_at_random()
         yield from self._long_histories()
         yield Batch(put_off, is_routine=True, progress=1)
 
-    def _after_one_history(self, scenes: Sequence[Schedule], progress: float) -> Generator[Batch, None, list[Schedule]]:
+    def _after_one_history(
+        self, workloads: Sequence[Schedule], progress: float
+    ) -> Generator[Batch, None, list[Schedule]]:
         """Returns what it has put off: where calls share more than ORT's books, a race is likelier there."""
-        watches = watch_scenes(self._watcher, scenes)
+        watches = watch_workloads(self._watcher, workloads)
         self._places.update(one.place for watch in watches.every for one in watch.recorded())
         every = candidates_in(watches, self._watcher)
-        new = [one for one in every if self._meetings.setdefault(one.meeting, one.schedule.scene) == one.schedule.scene]
+        new = [
+            one
+            for one in every
+            if self._meetings.setdefault(one.meeting, one.schedule.workload) == one.schedule.workload
+        ]
         in_order = sorted((one for one in new if one.is_routine), key=lambda one: one.order)
         routine = [one.schedule for one in self._without_independent_steps(in_order, watches)]
         self._latest, self._has_state = (watches, every), self._has_state or not watches.only_keep_books
@@ -73,8 +79,8 @@ class CallsMeeting:
     def _three_calls_at_random(self) -> Iterator[Batch]:
         assert self._latest is not None
         watches, candidates = self._latest
-        scene = next(iter(watches.seconds))
-        if self._watcher.device_lock or scene.instances > 1 or not self._watcher.can_copy():
+        workload = next(iter(watches.seconds))
+        if self._watcher.device_lock or workload.instances > 1 or not self._watcher.can_copy():
             return
         own = watches.routine.beyond_bookkeeping(watches.writing, self._watcher.bookkeeping, with_counters=True)
         # Under a lock the order of critical sections is all that varies, and two calls show that.
@@ -82,16 +88,16 @@ class CallsMeeting:
         sites = [one for one in own if one.event.nth < 2 and not one.locks and is_open]
         stops: list[Stop] = [one.stop(after=one.meaning == "unlock") for one in sites]
         count = min(_MOST_SAMPLES, _SAMPLES_FOR_A_PAIR * (_SAMPLED_CALLS * len(stops)) ** 2) - self._sampled
-        crowd = with_calls(scene, _SAMPLED_CALLS, self._watcher.feeds.values)
+        crowd = with_calls(workload, _SAMPLED_CALLS, self._watcher.feeds.values)
         yield Batch(random_schedules(crowd, [stops] * _SAMPLED_CALLS, self._seed, count), is_a_sample=True)
 
     def _long_histories(self) -> Iterator[Batch]:
         assert self._latest is not None
-        watches, scene = self._latest[0], self._by_history[-1][0]
+        watches, workload = self._latest[0], self._by_history[-1][0]
         watcher = self._watcher
-        if scene.instances > 1 or watcher.device_lock or not watcher.can_copy():
+        if workload.instances > 1 or watcher.device_lock or not watcher.can_copy():
             return
         if self._has_state or keeps_count(watcher, watches):
-            for rare in rare_scenes(watcher, watches, scene.history, set(self._places)):
+            for rare in rare_workloads(watcher, watches, workload.history, set(self._places)):
                 routine = yield from self._after_one_history([rare], 1)
                 yield Batch(routine, is_routine=True)

@@ -24,7 +24,7 @@ class Watches:
     #: The first call's writes, and its reads where those were watched.
     writing: Trial
     reading: Trial | None
-    #: The writes of each second call, by its scene.
+    #: The writes of each second call, by its workload.
     seconds: dict[Schedule, Trial]
     routine: Routine = field(default_factory=Routine)
     #: As most calls do. They write nothing for another call to read, or for another session to meet.
@@ -57,7 +57,7 @@ class Candidate:
 
     @property
     def order(self) -> tuple[object, ...]:
-        """Those of one scene come together, as the first call comes to their stops."""
+        """Those of one workload come together, as the first call comes to their stops."""
         return repr(self.schedule.calls), self.point.access.position, self.point.stop.after
 
     @property
@@ -74,14 +74,16 @@ class Candidate:
         return schedule.calls, schedule.stops, returns_to_it, *changes
 
 
-def watch_scenes(watcher: Watcher, scenes: Sequence[Schedule]) -> Watches:
+def watch_workloads(watcher: Watcher, workloads: Sequence[Schedule]) -> Watches:
     """They have one history and one first call."""
-    first, copies = scenes[0].alone(0), watcher.can_copy()
+    first, copies = workloads[0].alone(0), watcher.can_copy()
     # Without copies of the process, each cold call has a session of its own, and their addresses say nothing.
     if not copies and not first.history:
         (writing,) = watcher.record([first], "write")
-        return Watches(writing, None, dict.fromkeys(scenes, writing), Routine.of([writing], watcher.bookkeeping, set()))
-    shared, apart = ([one for one in scenes if one.instances == count] for count in (1, 2))
+        return Watches(
+            writing, None, dict.fromkeys(workloads, writing), Routine.of([writing], watcher.bookkeeping, set())
+        )
+    shared, apart = ([one for one in workloads if one.instances == count] for count in (1, 2))
     writing, *others = watcher.record([first, *(one.alone(1) for one in shared)], "write")
     lent = lent_words(watcher, shared[0], writing, others[0]) if watcher.device_lock and shared else set()
     routine = Routine.of((writing, *others), watcher.bookkeeping, lent)
@@ -102,27 +104,29 @@ def watch_scenes(watcher: Watcher, scenes: Sequence[Schedule]) -> Watches:
 
 def candidates_in(watches: Watches, watcher: Watcher) -> list[Candidate]:
     """The likeliest first."""
-    found = [one for scene in watches.seconds for one in _candidates(scene, watches, watcher)]
+    found = [one for workload in watches.seconds for one in _candidates(workload, watches, watcher)]
     return sorted(found, key=lambda one: one.rank)
 
 
-def _candidates(scene: Schedule, watches: Watches, watcher: Watcher) -> Iterator[Candidate]:
-    routine, books, apart = watches.routine, watcher.bookkeeping, scene.instances > 1
-    writes, theirs = routine.others_in(watches.writing, books), routine.others_in(watches.seconds[scene], books)
+def _candidates(workload: Schedule, watches: Watches, watcher: Watcher) -> Iterator[Candidate]:
+    routine, books, apart = watches.routine, watcher.bookkeeping, workload.instances > 1
+    writes, theirs = routine.others_in(watches.writing, books), routine.others_in(watches.seconds[workload], books)
     reads = routine.others_in(watches.reading, books) if watches.reading else None
     arena = watches.arena
     found = points(writes, reads, theirs, arena, books.places, own_session=apart)
     mirrored = points(theirs, None, writes, arena, books.places, own_session=apart)
     if watcher.device_lock:
-        is_alike = all(call.input in watcher.feeds.values for call in scene.calls)
+        is_alike = all(call.input in watcher.feeds.values for call in workload.calls)
         on_device = device_points(
             writes, arena - watcher.provider_locks, watcher.device_lock, is_alike=is_alike, own_session=apart
         )
-        yield from (Candidate(scene.stopped_at(one.stop), one, one.rank, is_alike and not apart) for one in on_device)
+        yield from (
+            Candidate(workload.stopped_at(one.stop), one, one.rank, is_alike and not apart) for one in on_device
+        )
         found = [point for point in found if point.access.event.address not in arena and point.rank != Rank.HOLDING]
     for point in (one for one in found if one.rank != Rank.TWO_STOPS):
         rank = Rank.ARENA if point.rank == Rank.GAP and point.stop.place in books.places else point.rank
-        yield Candidate(scene.stopped_at(point.stop), point, rank)
-    lock_free = around_atomics(found, mirrored) if scene.calls[1].input in watcher.feeds.values else ()
+        yield Candidate(workload.stopped_at(point.stop), point, rank)
+    lock_free = around_atomics(found, mirrored) if workload.calls[1].input in watcher.feeds.values else ()
     for point, second in (*two_stops(found, mirrored, theirs), *doubted_locks(writes, theirs), *lock_free):
-        yield Candidate(scene.stopped_at(point.stop, second.stop), point, Rank.TWO_STOPS)
+        yield Candidate(workload.stopped_at(point.stop, second.stop), point, Rank.TWO_STOPS)

@@ -27,7 +27,7 @@ class Account:
     shared: tuple[str, ...]
 
 
-def _telling(trace: Trace) -> list[Write]:
+def _own_writes(trace: Trace) -> list[Write]:
     """A framework keeps books on every request, and is not what the user has to mend."""
     return [one for one in trace.writes if one.place.library not in trace.frameworks]
 
@@ -37,7 +37,7 @@ def _culprit(at: int, mine: Trace, theirs: set[str]) -> Write | None:
     since = at
     while since - 1 in mine.on_the_loop:  # All that a coroutine does between two awaits is one step.
         since -= 1
-    near = [one for one in _telling(mine) if since <= one.next_point <= at + POINTS_BEFORE_A_WRITE]
+    near = [one for one in _own_writes(mine) if since <= one.next_point <= at + POINTS_BEFORE_A_WRITE]
     near = [one for one in near if one.next_point <= at + 1 or one.what in theirs]
     if mine.stops[at].kind == "access" and all(one.place != mine.places[at] for one in near):
         return None  # It is between two locks.
@@ -46,14 +46,16 @@ def _culprit(at: int, mine: Trace, theirs: set[str]) -> Write | None:
             near, key=lambda one: (one.next_point > at + 1, one.what not in theirs, not one.is_buffer, one.next_point)
         )
     # It is stopped far from any write, as inside ORT. What it writes next may undo what the other call has written.
-    both = [one for one in _telling(mine) if one.what in theirs]
-    return next((one for one in both if one.next_point > at), both[-1] if both else None)
+    both = [one for one in _own_writes(mine) if one.what in theirs]
+    # Past all its writes, a line that it is stopped before is the read, which says more than the write.
+    earlier = both[-1] if both and mine.stops[at].kind not in ("line", "return") else None
+    return next((one for one in both if one.next_point > at), earlier)
 
 
 def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, endings: Sequence[str]) -> Account:
     """``traces`` are by task, and ``endings`` by call."""
     holds = [one for one in played.holds if one.stop in traces[one.task].stops] or played.holds
-    # In a crowd, or where one call is stopped twice, the earlier stops only set the scene.
+    # In a crowd, or where one call is stopped twice, the earlier stops only prepare for it.
     is_last_chief = len(schedule.calls) > 2 or len({one.task for one in holds}) == 1
     blamed = [_Suspicion(schedule, traces, one) for one in (holds[::-1] if is_last_chief else holds)]
     chief = blamed[0] if len(schedule.calls) == 2 else next((one for one in blamed if one.write), blamed[0])
@@ -67,7 +69,7 @@ def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, 
         if hold is chief.hold and rival not in played.blocked:
             # The other's write says where the race is only if that was stopped there, or no call makes it.
             is_cause = not (write or delivery) and (len(played.holds) > 1 or rival == schedule.helpers)
-            theirs = [one for one in _telling(traces[rival]) if not write or one.what == write.what]
+            theirs = [one for one in _own_writes(traces[rival]) if not write or one.what == write.what]
             steps += [ScheduleStep(rival, f"writes {one.what}", (one.place,), is_cause) for one in theirs[:1]]
     stopped = [one.task for one in played.holds]
     late = [task for task in range(len(endings)) if task in stopped or task in played.blocked]
@@ -96,7 +98,7 @@ class _Suspicion:
         tasks = [one.task for one in schedule.choices]
         after = tasks[tasks.index(hold.task) :] + list(range(len(schedule.calls)))
         self.rival = next(task for task in after if task != hold.task)
-        self._theirs = [one.what for one in _telling(traces[self.rival])]
+        self._theirs = [one.what for one in _own_writes(traces[self.rival])]
         # An earlier slice may have planned it, when the call took another path.
         self.at = self._mine.stops.index(hold.stop) if hold.stop in self._mine.stops else 0
         self.write = _culprit(self.at, self._mine, set(self._theirs)) if hold.stop in self._mine.stops else None
@@ -111,7 +113,7 @@ class _Suspicion:
         return []
 
     def shared_names(self) -> tuple[str, ...]:
-        mine, write = _telling(self._mine), self.write
+        mine, write = _own_writes(self._mine), self.write
         both = [what for what in self._theirs if any(one.what == what for one in mine)]
         if write and write.is_atomic and write.what in both:  # The value was in this container, whatever else moved.
             return (write.what,)

@@ -37,19 +37,19 @@ def _open_to_others(trace: Trace, at: int) -> Stop:
     return trace.stops[at]
 
 
-def around_writes(scene: Schedule, first: Trace) -> list[Schedule]:
+def around_writes(workload: Schedule, first: Trace) -> list[Schedule]:
     """The likeliest first: just after each write, and then just before it."""
     points = [max(0, one.next_point + offset) for offset in (0, -1) for one in _distinct_writes(first)]
-    return [scene.stopped_at(stop) for stop in dict.fromkeys(_open_to_others(first, at) for at in points)]
+    return [workload.stopped_at(stop) for stop in dict.fromkeys(_open_to_others(first, at) for at in points)]
 
 
-def with_both_stopped(scene: Schedule, first: Trace, second: Trace) -> list[Schedule]:
+def with_both_stopped(workload: Schedule, first: Trace, second: Trace) -> list[Schedule]:
     """The first call has passed its check, or is about to run its session, and the second is half-way through."""
     mine = dict.fromkeys(_open_to_others(first, max(0, one.next_point - 1)) for one in _distinct_writes(first))
     theirs = dict.fromkeys(_open_to_others(second, one.next_point) for one in _distinct_writes(second))
     runs = [stop for stop in first.stops if stop.kind == "run" and not stop.after][:1]
     pairs = itertools.product([*mine][:_MOST_PAIRED] + runs, [*theirs][:_MOST_PAIRED])
-    return [scene.stopped_at(*pair) for pair in pairs]
+    return [workload.stopped_at(*pair) for pair in pairs]
 
 
 def _in_libraries(trace: Trace) -> set[int]:
@@ -92,15 +92,15 @@ def left_out(*traces: Trace) -> frozenset[Unwatched]:
     return frozenset(gap for gap, is_there in gaps.items() if is_there)
 
 
-def everywhere(scene: Schedule, trace: Trace, other: Trace) -> list[Schedule]:
-    return [scene.stopped_at(stop) for stop in worth_trying(trace, other)]
+def everywhere(workload: Schedule, trace: Trace, other: Trace) -> list[Schedule]:
+    return [workload.stopped_at(stop) for stop in worth_trying(trace, other)]
 
 
-def where_it_is_cold(scene: Schedule, cold: Trace, warm: Trace) -> list[Schedule]:
+def where_it_is_cold(workload: Schedule, cold: Trace, warm: Trace) -> list[Schedule]:
     """Fresh objects are dear. A first call is special only in lines that it alone runs, and where it writes."""
     writes, usual = [one.next_point for one in cold.writes], set(warm.stops)
     setting_up = set(cold.stops[max(0, min(writes) - POINTS_BEFORE_A_WRITE) : max(writes) + 1] if writes else ())
-    return [one for one in everywhere(scene, cold, cold) if one.stops[0] not in usual or one.stops[0] in setting_up]
+    return [one for one in everywhere(workload, cold, cold) if one.stops[0] not in usual or one.stops[0] in setting_up]
 
 
 def unguarded_writes(schedule: Schedule, first: Trace, second: Trace) -> set[tuple[Frame, ...]]:

@@ -12,14 +12,14 @@ from dataclasses import replace
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Schedule, Stop
-from ortstress.worker.scheduling.python.company import all_schedules
 from ortstress.worker.scheduling.python.handover import Played, Rules
+from ortstress.worker.scheduling.python.more_tasks import all_schedules
 from ortstress.worker.scheduling.python.narration import account_of
 from ortstress.worker.scheduling.python.points import unguarded_writes
-from ortstress.worker.scheduling.python.scenes import SamplePairs
-from ortstress.worker.scheduling.python.stage import Stage
+from ortstress.worker.scheduling.python.schedule_runner import ScheduleRunner
 from ortstress.worker.scheduling.python.tracing import RETURNED, Pathfinder, Tracer
 from ortstress.worker.scheduling.python.watching import Trace
+from ortstress.worker.scheduling.python.workloads import SamplePairs
 from ortstress.worker.scheduling.scheduler import Attempt, Batch, CannotWatchError, FailedError, Strategy
 from ortstress.worker.subjects.code.answers import event_loop
 from ortstress.worker.subjects.code.serial_orders import SerialOrders
@@ -50,14 +50,14 @@ class CodeScheduler:
         #: The tasks that had to wait in the last schedule.
         self._blocked: set[int] = set()
         self._orders = SerialOrders(workspace)
-        self._stage = Stage(event_loop(), self._golden.slowest_call, workspace.heartbeat.give_up)
-        workspace.import_anew_for_the_next_object()  # The threads that its modules start must be on the stage.
+        self._runner = ScheduleRunner(event_loop(), self._golden.slowest_call, workspace.heartbeat.give_up)
+        workspace.import_anew_for_the_next_object()  # The threads that its modules start must be on the runner.
         workspace.misuse.checks_inputs = True
 
     def close(self) -> None:
         self._workspace.misuse.checks_inputs = False
         self._if_the_worker_dies(None)
-        self._stage.close()
+        self._runner.close()
 
     def strategies(self) -> Sequence[Strategy]:
         pairs = SamplePairs(
@@ -79,53 +79,53 @@ class CodeScheduler:
         answers = self._golden.streams[0]
         return len(self._workspace.comparer.wrong_parts(answers[first][1], answers[second][1]))
 
-    def paths(self, scene: Schedule) -> list[set[int]]:
+    def paths(self, workload: Schedule) -> list[set[int]]:
         finders = [Pathfinder() for _ in range(self._golden.samples)]
-        client = self._ready(replace(scene, history=(len(finders) - 1,)), exactly=False)[0]
+        client = self._ready(replace(workload, history=(len(finders) - 1,)), exactly=False)[0]
         for sample, finder in enumerate(finders):
-            self._alone(scene, 0, client, sample, finder)
+            self._alone(workload, 0, client, sample, finder)
         return [finder.places for finder in finders]
 
-    def paths_in_a_row(self, scene: Schedule) -> list[set[int]]:
-        client, paths = self._ready(replace(scene, history=()), exactly=True)[0], []
+    def paths_in_a_row(self, workload: Schedule) -> list[set[int]]:
+        client, paths = self._ready(replace(workload, history=()), exactly=True)[0], []
         deadline = time.process_time() + _HISTORY_SECONDS
-        for sample in itertools.takewhile(lambda _: time.process_time() < deadline, scene.history):
-            self._alone(scene, 0, client, sample, finder := Pathfinder())
+        for sample in itertools.takewhile(lambda _: time.process_time() < deadline, workload.history):
+            self._alone(workload, 0, client, sample, finder := Pathfinder())
             paths.append(finder.places)
         return paths
 
-    def timers(self, scene: Schedule) -> int:
-        self._ready(scene, exactly=False)
-        return len(self._stage.timers())
+    def timers(self, workload: Schedule) -> int:
+        self._ready(workload, exactly=False)
+        return len(self._runner.timers())
 
-    def background(self, scene: Schedule) -> Trace | None:
-        scene = scene.scene
-        if scene not in self._background and not self._golden.stateful:
-            clients = self._ready(scene, exactly=True)
+    def background(self, workload: Schedule) -> Trace | None:
+        workload = workload.workload
+        if workload not in self._background and not self._golden.stateful:
+            clients = self._ready(workload, exactly=True)
             watcher = self._workspace.watcher_of(clients[0].target)
-            self._stage.run_background(scene.timer, watcher)
+            self._runner.run_background(workload.timer, watcher)
             with contextlib.suppress(FailedError):
-                self._background[scene] = None
-                for task, call in enumerate(scene.calls):
-                    self._alone(scene, task, clients[task], call.input)
-                self._background[scene] = watcher.trace
+                self._background[workload] = None
+                for task, call in enumerate(workload.calls):
+                    self._alone(workload, task, clients[task], call.input)
+                self._background[workload] = watcher.trace
             self._clients = []
-        return self._background.get(scene)
+        return self._background.get(workload)
 
     def has_to_wait(self, schedule: Schedule) -> bool:
         if (attempt := self._attempt(self._under_the_lock(schedule))).failure and not attempt.took_luck:
             raise FailedError(attempt)
         return 1 in self._blocked
 
-    def traces(self, scene: Schedule) -> tuple[Trace, Trace]:
-        scene = Schedule(scene.history, scene.calls[:2])
-        if scene not in self._traces:
-            first, second = self._trace(scene, 0), self._trace(scene, 1)
+    def traces(self, workload: Schedule) -> tuple[Trace, Trace]:
+        workload = Schedule(workload.history, workload.calls[:2])
+        if workload not in self._traces:
+            first, second = self._trace(workload, 0), self._trace(workload, 1)
             first.adopt_writes_of(second)
-            self._traces[scene] = first, second
-            self._writes[bool(scene.history)] |= bool(first.writes or second.writes)
-            self._remembers |= bool(scene.history) and (first.leaves_a_change or second.leaves_a_change)
-        return self._traces[scene]
+            self._traces[workload] = first, second
+            self._writes[bool(workload.history)] |= bool(first.writes or second.writes)
+            self._remembers |= bool(workload.history) and (first.leaves_a_change or second.leaves_a_change)
+        return self._traces[workload]
 
     def _traces_by_task(self, schedule: Schedule) -> dict[int, Trace]:
         """A third call is taken to go the second one's way."""
@@ -133,23 +133,25 @@ class CodeScheduler:
         background = (self.background(schedule) if schedule.timer else None) or Trace()
         return {**dict.fromkeys(range(schedule.helpers), second), 0: first, schedule.helpers: background}
 
-    def _trace(self, scene: Schedule, task: int) -> Trace:
+    def _trace(self, workload: Schedule, task: int) -> Trace:
         for _ in range(2):
-            client = self._ready(scene, exactly=False)[task]
+            client = self._ready(workload, exactly=False)[task]
             watcher = self._workspace.watcher_of(client.target)
-            played = self._alone(scene, task, client, scene.calls[task].input, watcher)
-            watcher.trace.escapes = played.took_luck or self._stage.misses_a_thread()
+            played = self._alone(workload, task, client, workload.calls[task].input, watcher)
+            watcher.trace.escapes = played.took_luck or self._runner.misses_a_thread()
             # On a busy machine a call may seem to stall once, as when it waits for ORT's threads.
             if not (watcher.trace.is_rough or played.took_luck):
                 break
         return watcher.trace
 
-    def _alone(self, scene: Schedule, thread: int, client: Client, sample: int, tracer: Tracer | None = None) -> Played:
-        played = self._stage.run_alone(thread, functools.partial(client.send, sample), tracer)
+    def _alone(
+        self, workload: Schedule, thread: int, client: Client, sample: int, tracer: Tracer | None = None
+    ) -> Played:
+        played = self._runner.run_alone(thread, functools.partial(client.send, sample), tracer)
         if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
         if failure := self._judged(played.outcomes[0]):
-            raise FailedError(Attempt(scene, reached=False, failure=failure))
+            raise FailedError(Attempt(workload, reached=False, failure=failure))
         return played
 
     def _judged(self, outcome: Outcome) -> Failure | None:
@@ -164,27 +166,27 @@ class CodeScheduler:
         if client.log is None:
             return None
         self._clients = []
-        with self._stage.renewing():
+        with self._runner.renewing():
             return self._orders.unexplained(client.log)
 
-    def _ready(self, scene: Schedule, *, exactly: bool) -> list[Client]:
-        """Clients whose objects have lived through the scene's history, or at least through its end."""
-        history, is_dear = scene.history, self.objects_are_dear or not self._remembers
-        has_room = len(self._clients) == len(scene.calls)
+    def _ready(self, workload: Schedule, *, exactly: bool) -> list[Client]:
+        """Clients whose objects have lived through the workload's history, or at least through its end."""
+        history, is_dear = workload.history, self.objects_are_dear or not self._remembers
+        has_room = len(self._clients) == len(workload.calls)
         has_room = has_room and min(one.calls_left for one in self._clients) > _CALLS_IN_A_TRIAL + 1
-        # A shared stateful object's calls are played again to judge them, so its past must be the scene's own.
+        # A shared stateful object's calls are played again to judge them, so its past must be the workload's own.
         if history and has_room and is_dear and not exactly and self._clients[0].log is None:
-            changes = self._remembers or Schedule(scene.history, scene.calls[:2]) not in self._traces
+            changes = self._remembers or Schedule(workload.history, workload.calls[:2]) not in self._traces
             history = history if changes and not self._golden.stateful else ()
         else:
             self._clients = []
-            with self._stage.renewing():
-                targets = self._workspace.fresh_objects(scene.instances)
-            self._clients = clients_of(self._workspace, targets, len(scene.calls), self._plan)
+            with self._runner.renewing():
+                targets = self._workspace.fresh_objects(workload.instances)
+            self._clients = clients_of(self._workspace, targets, len(workload.calls), self._plan)
         clients = self._clients
         for sample in history:
-            for thread, client in enumerate(clients[: scene.instances]):
-                self._alone(scene, thread, client, sample)
+            for thread, client in enumerate(clients[: workload.instances]):
+                self._alone(workload, thread, client, sample)
         return clients
 
     def attempt(self, schedules: Sequence[Schedule], *, is_routine: bool = False) -> list[Attempt]:
@@ -210,7 +212,7 @@ class CodeScheduler:
         calls = [(client, call.input) for client, call in zip(clients, schedule.calls)]
         tasks = [functools.partial(client.send, sample) for client, sample in calls]
         rules = Rules(on_stop=on_stop, on_going_on=self._on_going_on)
-        played = self._stage.run(tasks, schedule, rules, is_patient=is_patient)
+        played = self._runner.run(tasks, schedule, rules, is_patient=is_patient)
         if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
         self._blocked = played.blocked
@@ -219,12 +221,12 @@ class CodeScheduler:
         failure, endings = self._first_failure(played, calls)
         if failure and not played.holds:
             raise FailedError(Attempt(schedule, reached=False, failure=failure))
-        if failure and is_patient and self._stage.met_a_timeout(played):
+        if failure and is_patient and self._runner.met_a_timeout(played):
             # Correct code may give up on a call that we keep stopped. Only what fails in no time at all is a race.
             return self._attempt(schedule, exactly=exactly, is_patient=False)
         failure = failure and narrated(failure, played, endings)
-        is_telling = not (failure or played.blocked or played.took_luck)
-        suspects = unguarded_writes(schedule, traces[0], traces[1]) if is_telling else set()
+        ran_as_planned = not (failure or played.blocked or played.took_luck)
+        suspects = unguarded_writes(schedule, traces[0], traces[1]) if ran_as_planned else set()
         return Attempt(schedule, bool(played.holds), failure, played.took_luck, frozenset(suspects))
 
     def _on_going_on(self, stop: Stop) -> None:
@@ -240,7 +242,7 @@ class CodeScheduler:
         failures, later = [self._judged(outcome) for outcome in played.outcomes], None
         if not any(failures) and (any(self._writes) or self._golden.stateful):
             outcomes = (client.send(sample) for client, sample in calls[::-1] if client.calls_left)
-            with self._stage.world.entered():
+            with self._runner.world.entered():
                 later = next(filter(None, map(self._judged, outcomes)), None)
         self._if_the_worker_dies(None)
         if not (any(failures) or later) and (unexplained := self._out_of_order(calls[0][0])):
@@ -287,27 +289,27 @@ class CodeScheduler:
 
     def fitted(self, schedule: Schedule) -> Schedule | None:
         first, second = (call.input for call in schedule.calls[:2])
-        scene = Schedule.of_two(
+        workload = Schedule.of_two(
             schedule.history or (first,) * self._plan.warm_up, first, second, apart=self._own_objects
         )
-        fitted = replace(schedule, history=scene.history, calls=(*scene.calls, *schedule.calls[2:]))
+        fitted = replace(schedule, history=workload.history, calls=(*workload.calls, *schedule.calls[2:]))
         if self._own_objects and len(fitted.calls) > 2:
             return None
         fitted = self._under_the_lock(fitted)
         lead = next(one for one in fitted.choices if one.until)
         return fitted if lead.until in self._traces_by_task(fitted)[lead.task].stops else None
 
-    def one_at_a_time(self, scene: Schedule | None, number: int) -> Failure | None:
-        """Each call twice, as the calls after a trial are checked too. With no scene, every pair of samples meets."""
+    def one_at_a_time(self, workload: Schedule | None, number: int) -> Failure | None:
+        """Each call twice, as the calls after a trial are checked too. By default every pair of samples meets."""
         samples, pair = self._golden.samples, number // 2
         first, second = pair % samples, (pair + pair // samples + 1) % samples
-        scene = scene or Schedule.of_two([second], first, second, apart=self._own_objects)
-        clients, tasks = self._ready(scene, exactly=number < 2), list(range(len(scene.calls)))
-        if scene.timer:
-            self._stage.run_background(scene.timer)
+        workload = workload or Schedule.of_two([second], first, second, apart=self._own_objects)
+        clients, tasks = self._ready(workload, exactly=number < 2), list(range(len(workload.calls)))
+        if workload.timer:
+            self._runner.run_background(workload.timer)
         for task in (tasks if number % 2 else tasks[::-1]) * 2:
             if clients[task].calls_left:
-                self._alone(scene, task, clients[task], scene.calls[task].input)
+                self._alone(workload, task, clients[task], workload.calls[task].input)
         unexplained = self._out_of_order(clients[0])
         return self._workspace.failure_of(unexplained) if unexplained else None
 

@@ -18,9 +18,9 @@ from ortstress.worker.scheduling.native.frames import address_of
 from ortstress.worker.scheduling.native.helper_threads import helper_threads
 from ortstress.worker.scheduling.native.interleaving import Trial, new_trial, watch_for_words
 from ortstress.worker.scheduling.native.narration import steps_of
-from ortstress.worker.scheduling.native.scenes import scenes
 from ortstress.worker.scheduling.native.strategies import CallsMeeting
 from ortstress.worker.scheduling.native.watching import Bookkeeping, Routine
+from ortstress.worker.scheduling.native.workloads import workloads
 from ortstress.worker.scheduling.scheduler import Attempt, CannotWatchError, FailedError, Strategy
 from ortstress.worker.subjects.session.trials import Job, Sessions
 from ortstress.worker.values.compare import as_value
@@ -55,7 +55,7 @@ class SessionScheduler:
             interleaving.take_for_routine(lock)
 
     def strategies(self) -> Sequence[Strategy]:
-        by_history = scenes(self._plan, self.feeds, self._size_of)
+        by_history = workloads(self._plan, self.feeds, self._size_of)
         sampled = len(self._asked.explored.sampled) if self._asked.explored else 0
         between = CallsMeeting(self, by_history, self._asked.seed, sampled).two_calls
         self.sessions.bring_to(by_history[0][0].history)
@@ -83,7 +83,7 @@ class SessionScheduler:
             if failure and trial.reached[0]:
                 raise FailedError(self._attempt(schedule, trial, failure))
             unwatched = self._each_alone([schedule])[0] if failure and schedule.stops_a_helper else None
-            if unwatched and unwatched.failure and not self.sessions.run([self._job(schedule.scene)])[0]:
+            if unwatched and unwatched.failure and not self.sessions.run([self._job(schedule.workload)])[0]:
                 raise FailedError(unwatched)  # The order of the pieces is enough.
             if failure:
                 raise CannotWatchError(
@@ -218,7 +218,7 @@ class SessionScheduler:
         schedule, failure, beside = attempt.schedule, attempt.failure, None
         assert failure is not None
         trial = self._failed[schedule]
-        if copies.can_leave_a_trace() and self.one_at_a_time(schedule.scene, 1):
+        if copies.can_leave_a_trace() and self.one_at_a_time(schedule.workload, 1):
             raise CannotWatchError("its trials disturb one another through a file", failure)
         if trial.reached[0] and not schedule.stops_a_helper and copies.can_fork() and not trial.was_waited_out:
             first = schedule.choices[0]
@@ -236,12 +236,12 @@ class SessionScheduler:
         as_found = not plan.warm_up and (plan.scenario.sharing == "shared" or schedule.instances > 1)
         return schedule if as_found and max(schedule.inputs) < len(self.feeds.files) else None
 
-    def one_at_a_time(self, scene: Schedule | None, number: int) -> Failure | None:
-        scene = scene or scenes(self._plan, self.feeds, self._size_of)[0][0]
-        self.sessions.ready_for([scene])
-        tasks = range(len(scene.calls))
+    def one_at_a_time(self, workload: Schedule | None, number: int) -> Failure | None:
+        workload = workload or workloads(self._plan, self.feeds, self._size_of)[0][0]
+        self.sessions.ready_for([workload])
+        tasks = range(len(workload.calls))
         orders = [
-            scene.in_order(tasks[:: 1 if (number + at) % 2 == 0 else -1]) for at in range(self.sessions.at_once())
+            workload.in_order(tasks[:: 1 if (number + at) % 2 == 0 else -1]) for at in range(self.sessions.at_once())
         ]
         return next(filter(None, self.sessions.run(list(map(self._job, orders)))), None)
 

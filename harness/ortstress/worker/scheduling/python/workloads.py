@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ortstress.protocol.schedules import Call, Schedule
 
-#: The longest history of a scene. It is long enough to fill the small caches whose evictions race.
+#: The longest history of a workload. It is long enough to fill the small caches whose evictions race.
 _LONGEST_HISTORY = 8
 
 
@@ -24,8 +24,12 @@ class SamplePairs:
     def _partner(self, first: int, among: Sequence[int]) -> int:
         return max(reversed(among), key=lambda other: self._unlikeness(first, other))
 
-    def _scenes(self, scenes: Sequence[tuple[tuple[int, ...], int, int]]) -> list[Schedule]:
-        return [Schedule.of_two(*scene, apart=self._own_objects) for scene in scenes if scene[0] or not self._warm_up]
+    def _workloads(self, workloads: Sequence[tuple[tuple[int, ...], int, int]]) -> list[Schedule]:
+        return [
+            Schedule.of_two(*workload, apart=self._own_objects)
+            for workload in workloads
+            if workload[0] or not self._warm_up
+        ]
 
     def _after_another(self, first: int, second: int) -> tuple[tuple[int, ...], int, int]:
         """So that neither call finds its answer in a cache."""
@@ -33,24 +37,24 @@ class SamplePairs:
 
     def usual(self) -> list[Schedule]:
         """The first call meets an object that has been used, and a fresh one."""
-        return self._scenes([self._after_another(0, self._second), ((), 0, self._second)])
+        return self._workloads([self._after_another(0, self._second), ((), 0, self._second)])
 
-    def swapped(self, scene: Schedule) -> Schedule:
-        return self._scenes([(scene.history, scene.calls[1].input, scene.calls[0].input)])[0]
+    def swapped(self, workload: Schedule) -> Schedule:
+        return self._workloads([(workload.history, workload.calls[1].input, workload.calls[0].input)])[0]
 
-    def with_equal_inputs(self, scene: Schedule) -> Schedule:
-        return self._scenes([(scene.history, scene.calls[0].input, scene.calls[0].input)])[0]
+    def with_equal_inputs(self, workload: Schedule) -> Schedule:
+        return self._workloads([(workload.history, workload.calls[0].input, workload.calls[0].input)])[0]
 
-    def with_a_third(self, scene: Schedule) -> Schedule:
-        first, second = (call.input for call in scene.calls)
+    def with_a_third(self, workload: Schedule) -> Schedule:
+        first, second = (call.input for call in workload.calls)
         others = [one for one in self._samples if one not in (first, second)]
-        unused = [one for one in others if one not in scene.history]
-        return replace(scene, calls=(*scene.calls, Call(self._partner(second, unused or others or [first]))))
+        unused = [one for one in others if one not in workload.history]
+        return replace(workload, calls=(*workload.calls, Call(self._partner(second, unused or others or [first]))))
 
     def in_a_row(self, length: int) -> Schedule:
         """The samples are sent in turn, and the first call is the next of them."""
         *history, first = (at % len(self._samples) for at in range(length + 1))
-        return self._scenes([(tuple(history), first, self._partner(first, self._samples))])[0]
+        return self._workloads([(tuple(history), first, self._partner(first, self._samples))])[0]
 
     def for_other_branches(self, paths: Sequence[set[int]]) -> list[Schedule]:
         """``paths`` holds the lines of each sample. One with new lines meets its like, and the usual first call."""
@@ -63,13 +67,13 @@ class SamplePairs:
         # The usual second call may not come to the first one's lines at all.
         if own := paths[0] - paths[self._second]:
             pairs.append((0, self._partner(0, [one for one in self._samples if one and own & paths[one]] or [0])))
-        return self._scenes([self._after_another(*pair) for pair in pairs])
+        return self._workloads([self._after_another(*pair) for pair in pairs])
 
     def for_shared_state(self) -> list[Schedule]:
         """Once a call is known to write: the same input twice, a hit in a cache, and the oldest entry of a full one."""
         second, last = self._second, self._samples[-1]
         (other,), _, _ = self._after_another(0, second)
-        scenes = [
+        workloads = [
             ((second,), 0, other),
             ((0,), 0, second),
             ((other,), 0, 0),
@@ -78,4 +82,4 @@ class SamplePairs:
             ((), second, 0),
         ]
         lengths = range(2, min(len(self._samples), _LONGEST_HISTORY + 1))
-        return self._scenes([*scenes, *((tuple(range(length)), 0, last) for length in lengths)])
+        return self._workloads([*workloads, *((tuple(range(length)), 0, last) for length in lengths)])

@@ -20,7 +20,7 @@ from ortstress.worker.scheduling.python.world import Timer, World
 _SLACK = 0.001
 
 
-class Stage:
+class ScheduleRunner:
     def __init__(self, loop: asyncio.AbstractEventLoop, call_seconds: float, on_deadlock: Callable[[], None]) -> None:
         self.world, self._loop, self._call_seconds = World(call_seconds, on_deadlock), loop, call_seconds
         event_loops.bring_in(loop, self.world)
@@ -68,7 +68,7 @@ class Stage:
         return sorted(by_origin.values(), key=lambda one: (-round(one.seconds, 3), repr(one.origin)))
 
     def misses_a_thread(self) -> bool:
-        """The user's code has one that is older than the stage, as when its module cannot be imported anew."""
+        """The user's code has one that is older than the runner, as when its module cannot be imported anew."""
         ours = {threading.get_ident(), *(one.thread.ident for one in list(self.world.strands))}
         for ident, innermost in sys._current_frames().items():
             frames = [] if ident in ours else [one for one in stack_of(innermost) if is_own(one.f_code.co_filename)]

@@ -8,7 +8,7 @@ from ortstress.protocol.plan import Feeds, Plan
 from ortstress.protocol.schedules import Schedule
 
 
-def scenes(plan: Plan, feeds: Feeds, size_of: Callable[[int], int]) -> list[list[Schedule]]:
+def workloads(plan: Plan, feeds: Feeds, size_of: Callable[[int], int]) -> list[list[Schedule]]:
     """Schedules without stops, by history. Each history begins with the one before.
 
     A cache that hits writes nothing, and one that misses reads little. So the first call meets a fresh session, one
