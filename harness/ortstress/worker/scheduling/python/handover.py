@@ -40,8 +40,8 @@ class PlaceInLine:
 class Played:
     outcomes: list[Any]
     holds: list[Hold] = field(default_factory=list)
-    #: The tasks that had to wait for a stopped one.
-    blocked: set[int] = field(default_factory=set)
+    #: The tasks that had to wait for a stopped one, each with the number of holds before it last did.
+    blocked: dict[int, int] = field(default_factory=dict)
     #: The line of the user's at which a thread or coroutine that serves calls last handed something over.
     delivery: Frame | None = None
     #: The seconds for which every thread waited, and the origins of the timers that ran out.
@@ -180,7 +180,7 @@ class Play(Follower):
         if part and not (part.is_held or self._has_ended(part, ready)):
             if not self._waits_for_a_stopped_task(ready, idle_seconds):
                 return False
-            self.played.blocked.add(part.number)
+            self.played.blocked[part.number] = len(self.played.holds)
         self._current = part = self.parts[self._coming.pop(0)] if self._coming else None
         self._turns, self._since, self._chosen = 0, self._world.now, self._chosen - 1
         if self._chosen < 0:

@@ -61,19 +61,22 @@ def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, 
     chief = blamed[0] if len(schedule.calls) == 2 else next((one for one in blamed if one.write), blamed[0])
     write, rival = chief.write, chief.rival
     delivery = played.delivery if write is None or write.is_atomic else None
-    steps = []
-    for hold in played.holds:
+    stopped, steps = [one.task for one in played.holds], []
+    for number, hold in enumerate(played.holds, 1):
         if hold is chief.hold:
             steps += chief.steps_before(is_the_cause=not delivery)
-        steps.append(ScheduleStep(hold.task, _ACTIONS[hold.stop.kind, hold.stop.after], _place_of(hold, traces)))
+        # Where one call is stopped twice and no write explains it, the race is at its last stop.
+        is_cause = hold is chief.hold and number > 1 and len({*stopped}) == 1 and not (write or delivery)
+        action = _ACTIONS[hold.stop.kind, hold.stop.after]
+        steps.append(ScheduleStep(hold.task, action, _place_of(hold, traces), is_cause))
         if hold is chief.hold and rival not in played.blocked:
             # The other's write says where the race is only if that was stopped there, or no call makes it.
             is_cause = not (write or delivery) and (len(played.holds) > 1 or rival == schedule.helpers)
             theirs = [one for one in _own_writes(traces[rival]) if not write or one.what == write.what]
             steps += [ScheduleStep(rival, f"writes {one.what}", (one.place,), is_cause) for one in theirs[:1]]
-    stopped = [one.task for one in played.holds]
-    late = [task for task in range(len(endings)) if task in stopped or task in played.blocked]
-    steps += [ScheduleStep(task, "waits") for task in sorted(played.blocked - {*stopped})]
+        waiting = (task for task, after in sorted(played.blocked.items()) if after == number and task not in stopped)
+        steps += [ScheduleStep(task, "waits") for task in waiting]
+    late = [task for task in range(len(endings)) if task in stopped or played.blocked.get(task) == len(stopped)]
     steps += [ScheduleStep(task, ending) for task, ending in enumerate(endings) if task not in late]
     if write and write.next_point > chief.at:
         steps.append(ScheduleStep(chief.hold.task, f"writes {write.what}", (write.place,), not delivery))

@@ -215,7 +215,7 @@ class CodeScheduler:
         played = self._runner.run(tasks, schedule, rules, is_patient=is_patient)
         if played.broke:
             raise CannotWatchError(_CANNOT_FOLLOW)
-        self._blocked = played.blocked
+        self._blocked = set(played.blocked)
         if not (self._own_objects or schedule.history):
             self._workspace.loads.review(self._golden.opened_once)
         failure, endings = self._first_failure(played, calls)
