@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.steps import Ruling
+from ortstress.judge.unfailed import not_run
 from ortstress.results.reasons import case_reason
 from ortstress.results.records import FINDINGS, INTERLEAVE, CaseResult, Gap, GapKind, ScenarioResult
 
@@ -13,6 +14,9 @@ from ortstress.results.records import FINDINGS, INTERLEAVE, CaseResult, Gap, Gap
 def gaps_in(scenarios: Sequence[ScenarioResult], ruling: Ruling, expected: Collection[str]) -> tuple[Gap, ...]:
     """Any scenario that ran out of memory, and each ``expected`` one that proved nothing."""
     unproved = [one for one in scenarios if one.verdict in ("unsupported", "inconclusive") and one is not ruling.quoted]
+    if ruling.verdict == "clean" and any(one.verdict == "clean" and one.switch_points for one in scenarios):
+        # Schedules gave the verdict, and the line below it counts the scenarios that there was no need to begin.
+        unproved = [one for one in unproved if one != not_run(one.name, settled=False) or one.name == INTERLEAVE]
     gaps = (_gap(one, ruling) for one in unproved if one.out_of_memory or one.name in expected)
     return () if ruling.verdict == "unsupported" else tuple(filter(None, gaps))
 

@@ -9,6 +9,7 @@ from ortstress.judge.blame import Usage, with_blame
 from ortstress.judge.case import on_case, unsupported_case
 from ortstress.judge.recurrence import on_recurrence
 from ortstress.judge.steps import Conditions
+from ortstress.judge.unfailed import not_run
 from ortstress.judge.wrappers import on_investigated, on_undecided_rounds, with_own_faults
 from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import EXPLORER, Plan, Scenario, SessionSpec
@@ -144,6 +145,11 @@ def test_a_remedy_helps_once_it_has_passed_what_showed_the_failure(finding, run,
 )
 def test_the_line_says_once_what_did_not_run_or_finish(other, words):
     assert wrapper(HAMMERED, other).reason.count(words) == 1
+
+
+def test_a_hammer_that_was_never_begun_is_no_gap_once_every_schedule_has_passed():
+    case = wrapper(EXPLORED, *(not_run(name, settled=False) for name in ("values", "cold")))
+    assert (case.verdict, case.gaps) == ("clean", ())
 
 
 def test_a_wrapper_keeps_its_gaps_when_a_session_takes_its_verdict_away():
