@@ -39,6 +39,13 @@ def test_the_script_fails_by_its_schedule_and_can_do_without_it(found, tmp_path,
     assert (folder / "libinterleave" / "interleave.h").is_file()
 
 
+def test_the_script_stops_a_thread_of_the_operator_by_its_schedule(tmp_path, capsys):
+    (case,) = ortstress.run("scatter-nd-add", scenario="interleave", seed=1, workarounds=False, out=tmp_path).cases
+    assert case.finding.schedule.stops_a_helper
+    assert repro(unzip(case.bundle, tmp_path), "--seconds", "0") == 1
+    assert "in follow_schedule" in capsys.readouterr().out
+
+
 def test_the_report_and_the_page_show_both_calls(found, out, tmp_path):
     report = zipfile.Path(found.bundle, "ISSUE.md").read_text()
     assert report.index("planted::TornRead 'TornRead_1'\n  fixed = 0") < report.index("**Expected:**")

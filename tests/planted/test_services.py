@@ -39,6 +39,8 @@ def slow(*values):
         slow("CountsInOneLine", "self.total"),
         ("TwoBuffers", "self.buffers"),
         slow("RenewsInTwoSteps", "self.session"),
+        ("ReadsAfterGivingBack", "self.free"),
+        slow("RingOfBuffers", "self.buffers"),
     ],
 )
 def test_a_planted_fault_is_found_at_its_line(project, name, shared):
@@ -64,6 +66,8 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared):
         slow("GivesUpOnALock"),
         slow("TwoBuffersInTurn"),
         slow("RenewsEvery20Calls"),
+        "ReadsBeforeGivingBack",
+        "RefusesALongQueue",
     ],
 )
 def test_a_correct_twin_passes_at_every_switch_point(project, name):

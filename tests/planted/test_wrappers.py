@@ -149,6 +149,17 @@ def test_parts_that_differ_between_serial_runs_are_left_out(project):
     assert set(case.left_out) == {f"result[*].{name}" for name in ("milliseconds", "request", "thread", "trace")}
 
 
+def test_timestamps_are_left_out(project):
+    case = hunt("WithTimestamps", scenario="interleave")
+    assert (case.verdict, case.stateful) == ("clean", False)
+    assert set(case.left_out) == {f"result[{name!r}]" for name in ("created", "expires", "id", "at")}
+
+
+def test_a_clock_in_whole_seconds_is_left_out_once_it_has_ticked(project):
+    case = hunt("WithAnUptime", scenario="values", time=0.5)
+    assert (case.finding, case.left_out) == (None, ("result['uptime']",))
+
+
 def test_a_wrong_number_that_lasts_is_not_taken_for_a_timing(project):
     case = hunt("SpoilsALibrary")
     assert (case.verdict, case.left_out) == ("race", ())

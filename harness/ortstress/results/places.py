@@ -9,7 +9,7 @@ from ortstress.protocol.evidence import Failure
 from ortstress.protocol.schedules import Frame, Schedule
 
 _FRAMES_SHOWN, _MOST_COLUMNS, _HISTORY_SHOWN = 2, 3, 8
-_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "helpers'")
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 _PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 
@@ -49,7 +49,11 @@ def schedule_columns(failure: Failure) -> list[tuple[str, ...]]:
         places = (
             f"  {word} {place(frame)}" for word, frame in zip(("in", "from"), step.frames[:_FRAMES_SHOWN], strict=False)
         )
-        lines = (step.action, *places) if step.call in tasks else (f"(the {_ORDINALS[step.call]} call {step.action})",)
+        lines = (
+            (step.action, *places)
+            if step.call in tasks
+            else (f"(the {_call_name(schedule, step.call)} {step.action})",)
+        )
         column = step.call if step.call in tasks else tasks[-1]
         rows += [tuple(line if task == column else "" for task in tasks) for line in lines]
     return rows
@@ -60,7 +64,13 @@ def _task_name(schedule: Schedule, task: int) -> str:
         return "background work" if schedule.timer else "a thread of the operator's"
     call = schedule.calls[task]
     own = f", on its own {_what_is_shared(schedule)}" if call.instance else ""
-    return f"{_ORDINALS[task] if len(schedule.calls) > 1 else 'the'} call (input {call.input}{own})"
+    return f"{_call_name(schedule, task) if len(schedule.calls) > 1 else 'the call'} (input {call.input}{own})"
+
+
+def _call_name(schedule: Schedule, task: int) -> str:
+    if task == schedule.helpers:
+        return "helpers' call"
+    return f"{_ORDINALS[task]} call" if task < len(_ORDINALS) else f"call number {task + 1}"
 
 
 def _what_is_shared(schedule: Schedule) -> str:

@@ -406,6 +406,26 @@ class SpoilsALibrary(Plain):
         return {"y": y, "label": int(y.argmax()) + np.spoiled}
 
 
+class WithTimestamps(Plain):
+    def __call__(self, x):
+        now = int(time.time())
+        stamps = {"created": now, "expires": now + 3600, "id": f"reply-{now}", "at": time.strftime("%F %H:%M")}
+        return {"y": super().__call__(x), **stamps}
+
+
+class WithAnUptime(Plain):
+    """It is 0 for every young object, and one that the threads share is old by their first call."""
+
+    def __init__(self):
+        super().__init__()
+        self.born = time.monotonic()
+
+    def __call__(self, x):
+        if threading.current_thread().name.startswith("caller"):
+            time.sleep(max(0, self.born + 1 - time.monotonic()))
+        return {"y": super().__call__(x), "uptime": int(time.monotonic() - self.born)}
+
+
 class WithACoarseTiming(Plain):
     """No golden call is slow enough to move it, but the machine stalls once under the callers."""
 

@@ -1,6 +1,7 @@
 """Faults in pools, coroutines, batchers and background work, each with its correct twin. Lines are marked as in app."""
 
 import asyncio
+import itertools
 import queue
 import threading
 import time
@@ -264,3 +265,56 @@ class ResumesInOrder(Plain):
 class ResumesInAnyOrder(ResumesInOrder):
     async def pause(self):
         await asyncio.to_thread(int)
+
+
+class ReadsAfterGivingBack(Plain):
+    """A pool lends its buffers in turn, so one comes round again only after all the others."""
+
+    size = 12
+
+    def __init__(self):
+        super().__init__()
+        self.free = queue.Queue()
+        for _ in range(self.size):
+            self.free.put([None])
+
+    def __call__(self, x):
+        buffer = self.free.get()
+        buffer[0] = super().__call__(x)
+        self.free.put(buffer)  # ReadsAfterGivingBack
+        return buffer[0]
+
+
+class ReadsBeforeGivingBack(ReadsAfterGivingBack):
+    def __call__(self, x):
+        buffer = self.free.get()
+        buffer[0] = Plain.__call__(self, x)
+        y = buffer[0]
+        self.free.put(buffer)
+        return y
+
+
+class RingOfBuffers(Plain):
+    def __init__(self):
+        super().__init__()
+        self.buffers, self.slots = [None] * 5, itertools.cycle(range(5))
+
+    def __call__(self, x):
+        slot = next(self.slots)
+        self.buffers[slot] = x  # RingOfBuffers
+        return super().__call__(self.buffers[slot])
+
+
+class RefusesALongQueue(Plain):
+    def __init__(self):
+        super().__init__()
+        self.places, self.lock = threading.Semaphore(4), threading.Lock()
+
+    def __call__(self, x):
+        if not self.places.acquire(False):
+            raise RuntimeError("busy")
+        with self.lock:
+            self.x = x
+            y = super().__call__(self.x)
+        self.places.release()
+        return y

@@ -71,6 +71,11 @@ class Trial(ctypes.Structure):
     #: Its process neither ended nor was seen to deadlock, so playing it again would take as long.
     was_waited_out = False
 
+    def look_in(self, words: Iterable[int]) -> None:
+        ordered = sorted(words)
+        self.kept = (c_uint64 * len(ordered))(*ordered)
+        self.words, self.word_count = ctypes.addressof(self.kept), len(ordered)
+
     def forget_outcome(self) -> None:
         """So that it can be played again."""
         ctypes.memset(ctypes.byref(self, Trial.reached.offset), 0, Trial.stacks.offset - Trial.reached.offset)
@@ -97,9 +102,7 @@ def new_trial(
         trial.choices[position] = _Choice(stop.place, stop.nth, KINDS[stop.kind], stop.after) if stop else _Choice()
         trial.choices[position].task = choice.task
     trial.choice_count, trial.call_count = len(schedule.choices), len(schedule.calls)
-    ordered = sorted(words)
-    trial.kept = (c_uint64 * len(ordered))(*ordered)
-    trial.words, trial.word_count = ctypes.addressof(trial.kept), len(ordered)
+    trial.look_in(words)
     trial.record, trial.record_from, trial.exit_on_deadlock = KINDS.get(record, 0), since, True
     is_watched = record or schedule.stops[1:] or schedule.stops_a_helper
     trial.spin_seconds = _LEAST_SPIN + _SLOWDOWN * call_seconds + _WATCHING_SECONDS * bool(is_watched)

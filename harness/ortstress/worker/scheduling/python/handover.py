@@ -19,6 +19,8 @@ from ortstress.worker.scheduling.python.world import MOST_TURNS, Strand, Timer, 
 Task = Callable[[Tracer], Any]
 #: Background work that pauses for longer than this in all has come to its end.
 _LONGEST_ROUND = 1.0
+#: Correct code may refuse a long queue, so once this many calls are under way, the stopped one goes on.
+MOST_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,8 @@ class Play(Follower):
             if not self._waits_for_a_stopped_task(ready, idle_seconds):
                 return False
             self.played.blocked[part.number] = len(self.played.holds)
+            if len(self.played.outcomes) > MOST_AT_ONCE and len(self.played.blocked) + 1 >= MOST_AT_ONCE:
+                self._coming, self._chosen = list(range(len(self.played.outcomes))), 0
         self._current = part = self.parts[self._coming.pop(0)] if self._coming else None
         self._turns, self._since, self._chosen = 0, self._world.now, self._chosen - 1
         if self._chosen < 0:

@@ -18,6 +18,8 @@ from ortstress.worker.scheduling.scheduler import Batch
 _MOST_TIMERS = 4
 #: Long enough for what is done every 10, 16, 32, 50 or 100 calls.
 _LONG_HISTORY, _MOST_RARE_PATHS = 128, 3
+#: How many calls pass a stopped one, which is the largest pool that comes full circle; and if calls are slow.
+_PASSERS, _SLOW_PASSERS = 32, 8
 #: For each workload. They come on top of the schedules that the writes suggest.
 _RANDOM_SCHEDULES = 16
 
@@ -106,10 +108,19 @@ def _long_past(watcher: TaskWatcher, pairs: SamplePairs) -> Iterator[Batch]:
         rare = _with_new_lines(paths, len(set(long.history)))
         if len(paths) < _LONG_HISTORY or len(rare) > _MOST_RARE_PATHS:
             yield Batch(unwatched=frozenset(["long-histories"]))
+        yield from _many_passing(watcher, pairs, _PASSERS if len(paths) == _LONG_HISTORY else _SLOW_PASSERS)
         for workload in map(pairs.in_a_row, rare[:_MOST_RARE_PATHS]):
             first, second = watcher.traces(workload)
             yield Batch(points.around_writes(workload, first) + points.everywhere(workload, first, second))
             yield Batch(points.with_both_stopped(workload, first, second))
+
+
+def _many_passing(watcher: TaskWatcher, pairs: SamplePairs, count: int) -> Iterator[Batch]:
+    """A pool or a ring that lends its buffers in turn comes back to the stopped call's only after all the others."""
+    usual = pairs.usual()[0]
+    if usual.instances == 1:
+        crowd = pairs.with_passers(usual, count)
+        yield Batch([crowd.stopped_at(stop) for stop in points.after_own_writes(watcher.traces(usual)[0])])
 
 
 def _in_order(trace: Trace, other: Trace) -> Sequence[Stop]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ortstress.protocol.schedules import Frame, Schedule, ScheduleStep
-from ortstress.worker.scheduling.python.handover import Hold, Played
+from ortstress.worker.scheduling.python.handover import MOST_AT_ONCE, Hold, Played
 from ortstress.worker.scheduling.python.points import POINTS_BEFORE_A_WRITE
 from ortstress.worker.scheduling.python.watching import Trace, Write
 
@@ -77,7 +77,11 @@ def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, 
         waiting = (task for task, after in sorted(played.blocked.items()) if after == number and task not in stopped)
         steps += [ScheduleStep(task, "waits") for task in waiting]
     late = [task for task in range(len(endings)) if task in stopped or played.blocked.get(task) == len(stopped)]
-    steps += [ScheduleStep(task, ending) for task, ending in enumerate(endings) if task not in late]
+    early = {task: ending for task, ending in enumerate(endings) if task not in late}
+    if len(endings) > MOST_AT_ONCE and (passers := [task for task in early if task > 1 and early[task] == "returns"]):
+        early = {task: ending for task, ending in early.items() if task not in passers[1:]}
+        early[passers[0]] += {0: "", 1: ", as does the next"}.get(more := len(passers) - 1, f", as do the next {more}")
+    steps += [ScheduleStep(task, ending) for task, ending in early.items()]
     if write and write.next_point > chief.at:
         steps.append(ScheduleStep(chief.hold.task, f"writes {write.what}", (write.place,), not delivery))
     if delivery:

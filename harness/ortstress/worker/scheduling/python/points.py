@@ -13,6 +13,8 @@ from ortstress.worker.scheduling.python.watching import Trace, Write
 
 #: Writes of each call that are tried in pairs, with both calls stopped.
 _MOST_PAIRED = 4
+#: Writes after which many calls pass.
+_MOST_PASSED = 8
 #: Enough to reach back to the check that the write depends on.
 POINTS_BEFORE_A_WRITE = 5
 #: So few stops in libraries are all tried. Of more, only those at which calls conflict.
@@ -41,6 +43,13 @@ def around_writes(workload: Schedule, first: Trace) -> list[Schedule]:
     """The likeliest first: just after each write, and then just before it."""
     points = [max(0, one.next_point + offset) for offset in (0, -1) for one in _distinct_writes(first)]
     return [workload.stopped_at(stop) for stop in dict.fromkeys(_open_to_others(first, at) for at in points)]
+
+
+def after_own_writes(trace: Trace) -> list[Stop]:
+    """And as ORT first returns, which may have filled a buffer that Python cannot see into."""
+    own = [one.next_point for one in _distinct_writes(trace) if one.place.library not in trace.frameworks]
+    runs = [at for at, stop in enumerate(trace.stops) if stop.kind == "run" and stop.after][: bool(own)]
+    return list(dict.fromkeys(_open_to_others(trace, at) for at in (*own[:_MOST_PASSED], *runs)))
 
 
 def with_both_stopped(workload: Schedule, first: Trace, second: Trace) -> list[Schedule]:

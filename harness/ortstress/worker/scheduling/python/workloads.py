@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -50,6 +51,12 @@ class SamplePairs:
         others = [one for one in self._samples if one not in (first, second)]
         unused = [one for one in others if one not in workload.history]
         return replace(workload, calls=(*workload.calls, Call(self._partner(second, unused or others or [first]))))
+
+    def with_passers(self, workload: Schedule, count: int) -> Schedule:
+        """So many calls after the first, none of which has its answer."""
+        first, second = workload.calls
+        unlike = [Call(one) for one in self._samples if self._unlikeness(first.input, one)] or [second]
+        return replace(workload, calls=(first, *itertools.islice(itertools.cycle(unlike), count)))
 
     def in_a_row(self, length: int) -> Schedule:
         """The samples are sent in turn, and the first call is the next of them."""

@@ -17,6 +17,7 @@ from ortstress.protocol.wrappers import Address, WrapperGolden
 from ortstress.worker.engine.golden import GoldenFailureError, Sender, SerialRuns, random_orders
 from ortstress.worker.ort.hooks import listening
 from ortstress.worker.subjects.code.answers import UNREADABLE, Answer, family_of
+from ortstress.worker.subjects.code.clocks import timestamps_in
 from ortstress.worker.subjects.code.lifetimes import InputWatch
 from ortstress.worker.subjects.code.web import statuses
 from ortstress.worker.subjects.code.workspace import Golden, Workspace, raised
@@ -129,6 +130,7 @@ class _GoldenRuns:
         golden.on_a_device = any(one.spec.provider != CPU for one in workspace.notebook.sessions.values())
         order = [sample for sample, _ in forward]
         golden.streams = [forward]
+        workspace.notebook.left_out |= timestamps_in([answer for _, answer in forward[: golden.samples]])
         self.serial.forget_timings()  # The first calls of a process are slow.
         draws = len(workspace.draws.drawn)
         for (_, first), (_, second) in zip(forward, self._stream(order)):
@@ -138,7 +140,7 @@ class _GoldenRuns:
         # Backwards, and its first sample twice, so that each sample meets another history.
         backward = self._stream([golden.samples - 1, *(golden.samples - 1 - sample for sample in order)])
         golden.streams.append(backward)
-        varying = self._depending_on_history(forward + backward)
+        varying = self._without_clocks(self._depending_on_history(forward + backward), forward)
         if workspace.draws.missed_one:  # Fresh sessions draw the same numbers in turn, which looks like state.
             workspace.notebook.left_out |= varying
         elif varying:
@@ -215,8 +217,16 @@ class _GoldenRuns:
             if varying := self._depending_on_history(forward + (stream := self._stream(order))):
                 again = zip(stream, self._stream(order))
                 repeats = not any(comparer.beyond_rounding(first, second) for (_, first), (_, second) in again)
-                return tuple(sorted(varying)) if repeats else ()
+                return tuple(sorted(self._without_clocks(varying, forward))) if repeats else ()
         return ()
+
+    def _without_clocks(self, varying: set[str], forward: Stream) -> set[str]:
+        """One that has ticked between two streams looks like state, but has moved for a fresh object too."""
+        notebook, (sample, first) = self._workspace.notebook, forward[0]
+        for _, again in self._stream([sample]) if varying else ():
+            moved = self._workspace.comparer.wrong_parts(first, again)
+            notebook.left_out |= {family_of(path) for path in moved if path in first and first[path].size == 1}
+        return varying - notebook.left_out
 
     def _leave_out_bookkeeping(self, varying: set[str]) -> set[str]:
         """Such as a request's number, or whether a cache hit: other samples in the same order give the same.

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ortstress.protocol.evidence import Failure
 from ortstress.protocol.requests import Experiment
 from ortstress.protocol.schedules import Schedule, Stop
-from ortstress.worker.scheduling.python.handover import Played, Rules
+from ortstress.worker.scheduling.python.handover import MOST_AT_ONCE, Played, Rules
 from ortstress.worker.scheduling.python.more_tasks import all_schedules
 from ortstress.worker.scheduling.python.narration import account_of
 from ortstress.worker.scheduling.python.points import unguarded_writes
@@ -199,6 +199,7 @@ class CodeScheduler:
         return []
 
     def _attempt(self, schedule: Schedule, *, exactly: bool = False, is_patient: bool = True) -> Attempt:
+        is_patient &= len(schedule.calls) <= MOST_AT_ONCE  # The waits of many would add up to any deadline.
         traces = self._traces_by_task(schedule)
         clients = self._ready(schedule, exactly=exactly or bool(schedule.timer))
 
@@ -255,7 +256,7 @@ class CodeScheduler:
 
     def explained(self, attempt: Attempt) -> Failure:
         """A race has a window of stops that fail, which opens at the line that is to blame. Mostly this is that one."""
-        attempt = self._with_two_calls(attempt) or attempt
+        attempt = self._with_two_calls(attempt) or self._with_fewer_passers(attempt)
         schedule, failure, trace = attempt.schedule, attempt.failure, self.traces(attempt.schedule)[0]
         assert failure is not None
         stops = [stop for at, stop in enumerate(trace.stops) if at not in trace.on_the_loop]
@@ -286,6 +287,16 @@ class CodeScheduler:
                 if plain.failure and not plain.took_luck:
                     return plain
         return None
+
+    def _with_fewer_passers(self, attempt: Attempt) -> Attempt:
+        """Their number says how large the pool is."""
+        crowd = attempt.schedule
+        with contextlib.suppress(FailedError, CannotWatchError):
+            for count in range(3, len(crowd.calls)) if not self._plan.schedule else ():
+                fewer = self._attempt(Schedule(crowd.history, crowd.calls[:count]).stopped_at(*crowd.stops))
+                if fewer.failure and not fewer.took_luck:
+                    return fewer
+        return attempt
 
     def fitted(self, schedule: Schedule) -> Schedule | None:
         first, second = (call.input for call in schedule.calls[:2])

@@ -28,6 +28,7 @@ from ortstress.worker.scheduling.python.watching import Watcher
 from ortstress.worker.subjects.code import draws, missing_waits
 from ortstress.worker.subjects.code.answers import Answer, Comparer, answer_of, family_of, finished
 from ortstress.worker.subjects.code.batches import Batches, SerialRuns
+from ortstress.worker.subjects.code.clocks import TICK_SECONDS, are_constant
 from ortstress.worker.subjects.code.files import FileWatch
 from ortstress.worker.subjects.code.leeway import Leeway
 from ortstress.worker.subjects.code.lifetimes import CallbackWatch
@@ -278,13 +279,20 @@ class Workspace:
     def is_only_timing(self, doubt: Doubt) -> bool:
         """Whether its parts differ between a quick call and a slow one. Damage that outlives a process spoils both."""
         quick = self.call(self.fresh_objects(1)[0], doubt.sample)
-        if not isinstance(quick, BaseException):
-            self.look_for_timings(doubt.sample, quick, min(doubt.seconds, _SLOW_CALL_SECONDS), _SLOW_CALL_SECONDS)
+        if isinstance(quick, BaseException):
+            return False
+        self.look_for_timings(doubt.sample, quick, min(doubt.seconds, _SLOW_CALL_SECONDS), _SLOW_CALL_SECONDS)
+        left = [path for path in doubt.parts if family_of(path) not in self.notebook.left_out]
+        if left and are_constant(left, [answer for _, answer in self.golden.streams[0][: self.golden.samples]]):
+            self.look_for_timings(doubt.sample, quick, 0.0, 0.0, age=TICK_SECONDS)
         return all(family_of(path) in self.notebook.left_out for path in doubt.parts)
 
-    def look_for_timings(self, sample: int, expected: Answer, pause: float, most_seconds: float) -> None:
+    def look_for_timings(
+        self, sample: int, expected: Answer, pause: float, most_seconds: float, age: float = 0.0
+    ) -> None:
         """They are left out from now on. On a thread of its own, whose name may be in the result too."""
         (target,) = self.fresh_objects(1)
+        time.sleep(age)
         seen: list[Any] = []
         thread = threading.Thread(
             target=lambda: seen.append(self.call(target, sample, SlowTracer(pause, most_seconds)))
