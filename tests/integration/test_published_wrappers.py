@@ -87,4 +87,8 @@ def test_one_yolo_model_cannot_be_shared(samples, tmp_path, monkeypatch):
     words = ["detection.py:make", "--inputs", f"detection.py:{samples}", "--python", python, "--seed", 1]
     (case,) = cli_json("run", *words, "--out", tmp_path, cwd=FOLDER)[1]["cases"]
     assert (case["verdict"], case["blame"]) == ("race", "code")
-    assert second_opinion(python, "detection", "make", samples, "shared")
+    if samples == "samples":
+        paused = subprocess.run([python, "-B", "paused_detection.py"], cwd=FOLDER, capture_output=True, text=True)
+        assert "AttributeError" in paused.stdout
+    else:
+        assert second_opinion(python, "detection", "make", samples, "shared")

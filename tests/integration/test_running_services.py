@@ -167,6 +167,12 @@ def test_other_addresses_are_refused_from_their_text_alone(word, message):
     assert "a-long-secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("word", ["127.0.0.1:8000", "localhost:8000/embed"])
+def test_an_address_without_its_scheme_is_told_to_add_it(word, tmp_path):
+    with pytest.raises(ortstress.SetupError, match=f"http://{word}"):
+        ortstress.run(word, out=tmp_path)
+
+
 def test_the_project_file_takes_a_url_and_a_test_of_results_but_cannot_allow_a_remote_one(tmp_path):
     file = tmp_path / "pyproject.toml"
     file.write_text('[tool.ortstress]\ntargets = [{ model = "http://127.0.0.1:8000", compare = "app.py:same" }]')

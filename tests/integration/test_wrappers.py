@@ -104,6 +104,7 @@ def test_saved_inputs_are_what_the_session_was_sent(project, name):
         ("import os\ndef make():\n    os.abort()", ["SIGABRT"]),
         ("def mak():\n    pass", ["has no function or class make"]),
         ("def make():\n    return 3", ["returned a int"]),
+        ("class make:\n    def __init__(self, path, size=1): pass\nsamples = lambda: [1]", ["make needs path, but"]),
         ("make = lambda: abs", ["Add a function `samples`"]),
         ("make = lambda: abs\nsamples = lambda: [(1, 2)]", ["does not fit"]),
         ("make = lambda: abs\nsamples = lambda: []", ["yields no sample"]),

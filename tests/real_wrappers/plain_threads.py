@@ -1,9 +1,8 @@
-"""A second opinion that uses nothing of ortstress: ``plain_threads.py MODULE MAKE SAMPLES shared|streams|fresh``
+"""A second opinion that uses nothing of ortstress: ``plain_threads.py MODULE MAKE SAMPLES shared|streams``
 
 It exits 1 when a call in a pool of threads fails, or differs from the same call on one thread.
 """
 
-import functools
 import importlib
 import os
 import sys
@@ -45,19 +44,9 @@ def main(module, make, samples, arrangement):
                     os._exit(1)
         return calls
 
-    def first_calls(pool):
-        calls = 0
-        while time.monotonic() < deadline:
-            calls += len(samples)
-            if list(pool.map(functools.partial(send, make()), samples)) != expected:
-                print(f"one of {calls} first calls is wrong")
-                sys.exit(1)
-        return calls
-
     sys.setswitchinterval(1e-5)
     with ThreadPoolExecutor(THREADS) as pool:
-        calls = first_calls(pool) if arrangement == "fresh" else sum(pool.map(work, range(THREADS)))
-        print(f"{calls} calls, none wrong")
+        print(f"{sum(pool.map(work, range(THREADS)))} calls, none wrong")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -88,6 +89,8 @@ def _resolve(word: str, settings: Settings) -> list[Target]:
         if path.suffix.lower() == ".py":
             raise SetupError(f"Name the function or class in {word} that makes what your threads call: {word}:make")
         return [Target(_file_name(path), path, settings)]
+    if re.fullmatch(r"[\w.-]+:\d+(/.*)?", word):
+        raise SetupError(f"{word} looks like the address of a service. Give it with its scheme: http://{word}")
     if function := named_function(word):
         if function.is_in_a_file and not os.path.isfile(function.source):  # noqa: PTH113
             raise SetupError(f"There is no file {word.rpartition(':')[0]}. Check the path.")

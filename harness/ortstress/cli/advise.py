@@ -30,7 +30,7 @@ def advise(
         str | None, typer.Option(metavar="20ms", help="Recommend only what stays under this p99 latency.")
     ] = None,
     time: Annotated[
-        str, typer.Option(metavar="60s", help="The budget; every arrangement runs at least twice.")
+        str, typer.Option(metavar="60s", help="The budget; each arrangement that it reaches runs at least twice.")
     ] = "60s",
     threads: flags.Threads = None,
     scenario: Annotated[

@@ -6,6 +6,7 @@ import contextlib
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated
 
 import typer
@@ -174,10 +175,12 @@ def bisect(
             releases,
             settings.time,
             settings.seed,
-            lambda probe: _say(f"{probe.version:<8} {probe.state:<8} {probe.evidence[:200]}", json=json),
+            lambda probe: _say(
+                f"{probe.version:<8} {probe.state:<8} {shorten(probe.evidence, 200, placeholder=' ...')}", json=json
+            ),
         )
     if found.first_bad:
-        older = f"{found.last_good} is good" if found.last_good else "no older release could be tested"
+        older = f"{found.last_good} is good" if found.last_good else "no older release was found to be good"
         _say(f"\nfirst bad    {found.first_bad} ({older})", json=json)
         _say(f"first fixed  {found.first_fixed or f'none: {found.last_bad} still has it'}", json=json)
     else:

@@ -101,7 +101,7 @@ def _coverage_in_short(case: CaseResult) -> list[tuple[str, str]]:
     ran = [one for one in case.scenarios if one.calls]
     untried = [one for one in case.scenarios if one.verdict == "inconclusive" and not one.calls]
     shown = f"nothing failed in {count(len(ran), 'way')} of calling"
-    shown += "" if case.excluded_rate else ", with too little hammering to state a rate"
+    shown += "" if case.excluded_rate else ", with too few overlapping calls to state a rate"
     rest = f"; not tried: {count(len(untried), 'rarer one')}, which a longer --time would reach" if untried else ""
     is_worth_saying = case.verdict == "clean" and len(case.scenarios) > 1
     return _noise_rows(case) + [("shown", f"{shown}{rest} (--verbose lists them)")] * is_worth_saying

@@ -43,6 +43,8 @@ def points_tried(points: SwitchPoints, unwatched: Collection[Unwatched]) -> str:
     """It says "all" only of calls that were watched whole."""
     if not points.total:
         return f"two calls had no switch point at which to meet{left_out(unwatched)}"
+    if points.tried == points.total == 1 and not unwatched:
+        return "the only switch point was tried"
     share = f"{points.tried:,} of " if points.tried < points.total else "" if unwatched else "all "
     return f"{share}{count(points.total, 'switch point')} tried{left_out(unwatched)}"
 

@@ -64,7 +64,10 @@ def _state(workers: WorkerPool, provider: Provider, installation: Installation) 
     try:
         found = located(provider, installation)
     except SetupError:
-        return ProviderState(provider.name, "absent", install_remedy(provider))
+        on_first_use = f"--ep {provider.name} installs {provider.package} in an environment of its own on first use."
+        return ProviderState(
+            provider.name, "absent", on_first_use if provider.is_simulated else install_remedy(provider)
+        )
     try:
         require_provider(workers, found, {})
     except SetupError as error:

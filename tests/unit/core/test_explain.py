@@ -55,7 +55,7 @@ def test_what_a_clean_case_left_unproven_takes_one_line_unless_asked():
     scenarios = (ScenarioResult("values", "clean", "", calls=900), *unproven)
     case = CaseResult("m", "cpu", "clean", "", calls=900, scenarios=scenarios, seconds_for_all=75)
     assert explain_case(case) == (
-        "  shown       nothing failed in 1 way of calling, with too little hammering to state a rate; "
+        "  shown       nothing failed in 1 way of calling, with too few overlapping calls to state a rate; "
         "not tried: 2 rarer ones, which a longer --time would reach (--verbose lists them)"
     )
     assert "nested: only nested" in explain_case(case, verbose=True)

@@ -135,7 +135,7 @@ class Shrinker:
         confirmed = _judged(self._current, self.best, 5 * self._try_seconds())
         self._confirmed_at = time.monotonic()
         if confirmed is None:
-            self._say("undone: it did not hold up against the control")
+            self._say("undone: the smaller case did not fail reliably enough to confirm; more --time may help")
             self._current = self.best
             self._required_failures += 1
         else:

@@ -124,4 +124,5 @@ class _Suspicion:
         both = [what for what in self._theirs if any(one.what == what for one in mine)]
         if write and write.is_atomic and write.what in both:  # The value was in this container, whatever else moved.
             return (write.what,)
-        return tuple(dict.fromkeys([*([write.what] if write else []), *(both or self._theirs)]))
+        others = [what for what in both or self._theirs if what not in self._mine.lent]
+        return tuple(dict.fromkeys([*([write.what] if write else []), *others]))

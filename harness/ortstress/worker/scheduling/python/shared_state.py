@@ -6,6 +6,7 @@ import asyncio
 import functools
 import queue
 import re
+import sys
 import threading
 import zlib
 from collections import defaultdict, deque
@@ -131,6 +132,12 @@ class SharedState:
     def library_with(self, path: str) -> str:
         """The one from whose globals it was reached, if any."""
         return self._libraries.get(re.split(r"\W", path)[0], "")
+
+    def is_lent_by(self, path: str, libraries: Collection[str]) -> bool:
+        """It was reached through a global that one of them exports, such as Flask's ``request``."""
+        name = re.split(r"\W", path)[0]
+        exported = (vars(sys.modules[one]).get(name) for one in libraries if one in sys.modules)
+        return any(self.path_of(one) == name for one in exported if one is not None)
 
     def path_of(self, value: object) -> str | None:
         """None for what is a call's own."""

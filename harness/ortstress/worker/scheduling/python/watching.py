@@ -60,6 +60,8 @@ class Trace:
     on_the_loop: set[int] = field(default_factory=set)
     #: The libraries that called the user's own code.
     frameworks: set[str] = field(default_factory=set)
+    #: What it wrote through an object of theirs that the user's code has imported.
+    lent: set[str] = field(default_factory=set)
     #: By the place of a stop: the names in its line.
     names: dict[int, set[str]] = field(default_factory=dict)
     #: What it wrote is not all as it was once it has returned, so that a later call may find it.
@@ -112,6 +114,7 @@ class Watcher(Tracer):
         trace.places.append(self._places[stop.place][0] if frame else None)
         if stop.kind == "return":  # A framework keeps books on every request in its globals.
             trace.writes = [one for one in trace.writes if self._state.library_with(one.what) not in trace.frameworks]
+            trace.lent = {one.what for one in trace.writes if self._state.is_lent_by(one.what, trace.frameworks)}
             left = (one for one in self._state.left_changed() if self._state.library_with(one) not in trace.frameworks)
             trace.leaves_a_change |= bool(trace.writes) and any(True for _ in left)
 

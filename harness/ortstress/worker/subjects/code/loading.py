@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
@@ -86,6 +87,11 @@ class UsersCode:
         make = self.find(function)
         if make is None:
             raise UsersError(f"{function.source} has no function or class {function.name}. Check the name.")
+        if not kind_of_app(make) and (needed := _required_parameters(make)):
+            raise UsersError(
+                f"{function.name} needs {', '.join(needed)}, but ortstress calls it with no arguments. "
+                "Write a function without parameters that returns what your threads call, and name that."
+            )
         with as_the_users_error(f"{function.name}()"):
             made = make if kind_of_app(make) else make()
         if not callable(made):
@@ -107,6 +113,15 @@ class UsersCode:
             file.endswith(".py") and not is_installed(file) and not file.startswith((STANDARD_FOLDER, OUR_FOLDER))
         )
         return module is self.module or is_theirs
+
+
+def _required_parameters(make: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(make, follow_wrapped=False).parameters.values()
+    except ValueError:  # A class that is written in C may have no signature.
+        return []
+    named = (one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
+    return [one.name for one in named if one.default is one.empty]
 
 
 def _import_module(name: str) -> ModuleType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ortstress.worker.subjects.code.answers import Answer
@@ -16,6 +17,7 @@ def refused(answers: Sequence[Answer]) -> dict[int, int]:
 
 
 def none_accepted(first: Answer) -> str:
-    words = " ".join(str(part) for part in first.values() if part.dtype.kind == "U" and part.ndim == 0)
+    texts = {path: part for path, part in first.items() if part.dtype.kind == "U" and part.ndim == 0}
+    words = ", ".join(": ".join([*re.findall(r"\['(.*?)'\]", path)[-1:], str(part)]) for path, part in texts.items())
     said = f"{first[_STATUS]} {' '.join(words.split())[:_QUOTED]}".strip()
     return f"the service accepted no request, and answered the first with {said}; correct its url, method and body"
