@@ -100,9 +100,8 @@ def test_guesses_at_a_cache_cause_no_finding(name, in_place, tmp_path):
     assert not case.finding
 
 
-@pytest.mark.needs_overlap
 def test_the_deterministic_part_of_a_random_model_is_compared(tmp_path, verdict_only):
-    case = hunt(miniature("noisy", tmp_path), time=None)
+    case = hunt(miniature("noisy", tmp_path), time=None, scenario=())
     assert case.verdict == "clean"
     assert "random, so checked only for type: y; compared: mean" in case.notes
 

@@ -82,7 +82,8 @@ def test_a_planted_fault_is_found_at_its_line(project, name, shared, misuse):
     assert (case.verdict, case.blame, case.bundle) == ("race", "code", None)
     assert f"app.py:{marked_line(name)})" in case.location
     assert shared in case.finding.failure.shared_state
-    assert case.finding.failures * 2 == case.finding.calls  # Every trial of its schedule.
+    trials = case.finding.calls / len(case.finding.failure.schedule.calls)
+    assert case.finding.failures == trials
     assert misuse is None or any(misuse in note for note in case.notes)
     if name == "CheckThenAct":  # Its error quotes a whole input, which is cut in print and whole in the result.
         assert len(case.finding.failure.message) > 2000 > max(map(len, explain_case(case).splitlines()))

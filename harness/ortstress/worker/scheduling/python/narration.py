@@ -52,7 +52,9 @@ def _culprit(at: int, mine: Trace, theirs: set[str]) -> Write | None:
     return next((one for one in both if one.next_point > at), earlier)
 
 
-def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, endings: Sequence[str]) -> Account:
+def account_of(
+    schedule: Schedule, traces: Mapping[int, Trace], played: Played, endings: Sequence[str], raised_at: Frame | None
+) -> Account:
     """``traces`` are by task, and ``endings`` by call."""
     holds = [one for one in played.holds if one.stop in traces[one.task].stops] or played.holds
     # In a crowd, or where one call is stopped twice, the earlier stops only prepare for it.
@@ -61,12 +63,15 @@ def account_of(schedule: Schedule, traces: Mapping[int, Trace], played: Played, 
     chief = blamed[0] if len(schedule.calls) == 2 else next((one for one in blamed if one.write), blamed[0])
     write, rival = chief.write, chief.rival
     delivery = played.delivery if write is None or write.is_atomic else None
+    # Putting an item into a container is sound. The fault is in the line that counts on its still being there.
+    misses_its_item = bool(write and write.is_atomic) and _place_of(chief.hold, traces) == (raised_at,)
     stopped, steps = [one.task for one in played.holds], []
     for number, hold in enumerate(played.holds, 1):
         if hold is chief.hold:
-            steps += chief.steps_before(is_the_cause=not delivery)
+            steps += chief.steps_before(is_the_cause=not (delivery or misses_its_item))
         # Where one call is stopped twice and no write explains it, the race is at its last stop.
-        is_cause = hold is chief.hold and number > 1 and len({*stopped}) == 1 and not (write or delivery)
+        is_unexplained = number > 1 and len({*stopped}) == 1 and not (write or delivery)
+        is_cause = hold is chief.hold and (is_unexplained or misses_its_item)
         action = _ACTIONS[hold.stop.kind, hold.stop.after]
         steps.append(ScheduleStep(hold.task, action, _place_of(hold, traces), is_cause))
         if hold is chief.hold and rival not in played.blocked:

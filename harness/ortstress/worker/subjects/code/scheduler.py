@@ -204,7 +204,7 @@ class CodeScheduler:
         clients = self._ready(schedule, exactly=exactly or bool(schedule.timer))
 
         def narrated(failure: Failure, played: Played, endings: Sequence[str]) -> Failure:
-            account = account_of(schedule, traces, played, endings)
+            account = account_of(schedule, traces, played, endings, failure.place)
             return replace(failure, schedule=schedule, steps=account.steps, shared_state=account.shared)
 
         def on_stop(played: Played) -> None:
