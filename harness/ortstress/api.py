@@ -82,7 +82,7 @@ def run(
 class Silent:
     """An observer that shows nothing."""
 
-    def started(self, result: RunResult, cases: int) -> None:
+    def started(self, result: RunResult, names: Sequence[str]) -> None:
         pass
 
     def resumed(self, folder: Path, cases: Sequence[CaseResult]) -> None:
@@ -161,7 +161,7 @@ class Run:
         )
         folder = folder or new_run_folder(settings.out, started, private=any_is_private(self.jobs))
         self._keeper = Keeper(folder, result)
-        self._observer.started(result, len(self.jobs))
+        self._observer.started(result, [job.target.name for job in self.jobs])
         return self._keeper
 
     def _words(self) -> list[str]:

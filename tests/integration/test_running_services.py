@@ -19,6 +19,7 @@ from ortstress.protocol.replies import UsersError
 from ortstress.worker.subjects.code.web import apps
 from ortstress.worker.subjects.code.web.exchange import require_httpx
 from ortstress.worker.subjects.code.web.running import RunningService
+from support import cli
 
 ROWS = [np.random.default_rng(seed).standard_normal(12).tolist() for seed in range(4)]
 slow = pytest.mark.slow
@@ -90,6 +91,15 @@ def test_a_running_service_is_judged_from_outside(serve, tmp_path, path, verdict
     (case,) = ortstress.run(serve().url, inputs="requests.json", seed=1, threads=4, workarounds=False).cases
     assert (case.verdict, case.blame, case.bundle) == (verdict, None, None)
     assert words in case.reason
+
+
+def test_no_release_or_provider_is_claimed_for_a_running_service(serve, tmp_path):
+    (tmp_path / "requests.json").write_text(json.dumps([{"url": "/sound", "json": row} for row in ROWS]))
+    url = serve().url
+    done = cli("run", url, "--inputs", "requests.json", "--time", "0.5s", cwd=tmp_path)
+    printed = done.stdout + done.stderr
+    assert f"{url} " in printed
+    assert (" on cpu" in printed, "onnxruntime" in printed) == (False, False)
 
 
 def test_neither_a_proxy_nor_a_redirect_leads_elsewhere(serve, monkeypatch):

@@ -13,12 +13,12 @@ from pathlib import Path
 import ortstress_models
 from ortstress.cases.custom_ops import check_custom_ops
 from ortstress.cases.inputs.dimensions import parse_ranges
-from ortstress.config.addresses import checked_address, is_a_url
+from ortstress.config.addresses import checked_address
 from ortstress.config.functions import named_function
 from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.wrappers import Address, Function
+from ortstress.protocol.wrappers import Address, Function, is_a_url
 from ortstress_models.kernels.cases import KernelCase
 from ortstress_models.kernels.registry import Registry
 

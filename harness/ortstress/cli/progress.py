@@ -13,6 +13,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ortstress.api import Silent
+from ortstress.protocol.wrappers import is_a_url
 from ortstress.results.explain import explain_case, headline, layout, suspect_rows, tally
 from ortstress.results.records import FINDINGS, CaseResult, RunResult, untested
 from ortstress.wording import count, printable
@@ -35,11 +36,13 @@ class Progress(Silent):
         self._start = time.monotonic()
         self._total, self._done, self._activity = 0, set[tuple[str, str]](), ""
 
-    def started(self, result: RunResult, cases: int) -> None:
-        self._total, environment = cases, result.environment
+    def started(self, result: RunResult, names: Sequence[str]) -> None:
+        self._total, environment = len(names), result.environment
+        # A running service has its own release.
+        release = "" if all(map(is_a_url, names)) else f"onnxruntime {environment.onnxruntime}, "
         limit = "until each has a verdict" if result.open_ended else f"{round(result.time, 1):g} s"
         self._console.print(
-            f"onnxruntime {environment.onnxruntime}, {count(cases, 'case')}, {result.threads} threads on "
+            f"{release}{count(len(names), 'case')}, {result.threads} threads on "
             f"{count(environment.cores, 'core')}, {limit}, seed {result.seed}"
         )
 
@@ -79,7 +82,7 @@ class Progress(Silent):
         suspected = [case for case in result.cases if case.suspects and case not in detailed]
         for group in _grouped(suspected, lambda case: (case.ep, *(one.location for one in case.suspects))):
             more = f" and {count(len(group) - 1, 'more case')}" if group[1:] else ""
-            heading = printable(f"{group[0].name} on {group[0].ep}{more}")
+            heading = printable(f"{group[0].title}{more}")
             self._console.print("", heading, layout(suspect_rows(group[0])), sep="\n")
         stopped = "" if result.complete else f"; stopped early, with {self._total - len(result.cases)} not judged"
         calls = count(sum(case.calls for case in result.cases), "call")
@@ -96,7 +99,7 @@ def case_line(case: CaseResult) -> Text:
     text = " ".join(headline(case).split())
     short = text if len(text) <= _HEADLINE_WIDTH or case.verdict != "unsupported" else f"{text[:100]} ... {text[-120:]}"
     verdict = (f"{case.verdict:<13}", _COLOURS.get(case.verdict, "dim"))
-    return Text.assemble(verdict, printable(f"{case.name} on {case.ep}").ljust(34), "  ", short)
+    return Text.assemble(verdict, printable(case.title).ljust(34), "  ", short)
 
 
 def _grouped(cases: list[CaseResult], key: Callable[[CaseResult], object]) -> list[list[CaseResult]]:

@@ -10,10 +10,6 @@ from ortstress.errors import SetupError
 from ortstress.protocol.wrappers import Address
 
 
-def is_a_url(word: str) -> bool:
-    return re.match(r"[a-z][a-z0-9+]+://", word, re.IGNORECASE) is not None
-
-
 def checked_address(word: str, *, allow_remote: bool) -> Address:
     """No error quotes the word, which may hold a password."""
     try:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import ortstress_models
-from ortstress.config.addresses import is_a_url
 from ortstress.config.functions import names_a_module
 from ortstress.config.settings import Settings, check_settings
 from ortstress.errors import SetupError
+from ortstress.protocol.wrappers import is_a_url
 from ortstress.wording import printable
 
 _PATHS = ("inputs", "compare", "custom_ops", "python", "out", "save_inputs")

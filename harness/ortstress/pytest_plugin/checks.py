@@ -67,7 +67,7 @@ class Checker:
         if may_be_unproven:
             failed = [case for case in failed if any(scenario.failure for scenario in case.scenarios)]
         if failed:
-            texts = [f"{one.verdict}: {one.name} on {one.ep}: {headline(one)}\n{explain_case(one)}" for one in failed]
+            texts = [f"{one.verdict}: {one.title}: {headline(one)}\n{explain_case(one)}" for one in failed]
             pytest.fail(printable("\n\n".join(texts) + f"\n  repeat      {result.command}"), pytrace=False)
         if all(case.verdict != "clean" for case in result.cases):
             pytest.skip(f"{result.cases[0].verdict}: {result.cases[0].reason}")

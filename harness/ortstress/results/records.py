@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ortstress.protocol.evidence import Failure, Symptom
 from ortstress.protocol.schedules import Frame, Schedule, Unwatched
+from ortstress.protocol.wrappers import is_a_url
 
 FORMAT = 1
 #: Stands where a scenario's name would, when loading the model is what fails.
@@ -171,6 +172,11 @@ class CaseResult:
     confirmed: bool | None = None
     #: ``reason`` names these too.
     gaps: tuple[Gap, ...] = ()
+
+    @property
+    def title(self) -> str:
+        """Which provider a running service uses cannot be known from outside."""
+        return self.name if is_a_url(self.name) else f"{self.name} on {self.ep}"
 
     @property
     def finding(self) -> ScenarioResult | None:
