@@ -18,7 +18,8 @@ from ortstress.config.functions import named_function
 from ortstress.config.providers import Provider
 from ortstress.config.settings import Settings
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.wrappers import Address, Function, is_a_url
+from ortstress.protocol.urls import is_a_url
+from ortstress.protocol.wrappers import Address, Function
 from ortstress_models.kernels.cases import KernelCase
 from ortstress_models.kernels.registry import Registry
 

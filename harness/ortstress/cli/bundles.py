@@ -49,7 +49,7 @@ def replay(
     settings, progress = check_settings({"time": time, "seed": seed}), Progress(new_console(stderr=json))
     with open_bundle(bundle, trust=trust) as opened:
         result = replaying.replay(opened, Where(ort, python, ep), settings.time if time else None, settings.seed)
-    progress.started(result, 1)
+    progress.started(result, [result.cases[0].name])
     progress.finished(result.cases[0])
     progress.summarise(result, None)
     if json:

@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ortstress.api import Silent
-from ortstress.protocol.wrappers import is_a_url
+from ortstress.protocol.urls import is_a_url
 from ortstress.results.explain import explain_case, headline, layout, suspect_rows, tally
 from ortstress.results.records import FINDINGS, CaseResult, RunResult, untested
 from ortstress.wording import count, printable

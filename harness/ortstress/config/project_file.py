@@ -13,7 +13,7 @@ import ortstress_models
 from ortstress.config.functions import names_a_module
 from ortstress.config.settings import Settings, check_settings
 from ortstress.errors import SetupError
-from ortstress.protocol.wrappers import is_a_url
+from ortstress.protocol.urls import is_a_url
 from ortstress.wording import printable
 
 _PATHS = ("inputs", "compare", "custom_ops", "python", "out", "save_inputs")

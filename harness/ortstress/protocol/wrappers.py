@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Union
@@ -36,10 +35,6 @@ class Address:
     """A service that is already running. Each of its "objects" is only another client."""
 
     url: str
-
-
-def is_a_url(word: str) -> bool:
-    return re.match(r"[a-z][a-z0-9+]+://", word, re.IGNORECASE) is not None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ortstress.protocol.evidence import Failure, Symptom
 from ortstress.protocol.schedules import Frame, Schedule, Unwatched
-from ortstress.protocol.wrappers import is_a_url
+from ortstress.protocol.urls import is_a_url
 
 FORMAT = 1
 #: Stands where a scenario's name would, when loading the model is what fails.
