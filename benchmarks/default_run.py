@@ -18,7 +18,8 @@ with tempfile.TemporaryDirectory() as folder:
     seconds = time.monotonic() - start
 
 cases = result["cases"]
-print(f"{seconds:.0f} s for --time {result['time']:g}s: {dict(Counter(case['verdict'] for case in cases))}")
+budget = "no --time" if result["open_ended"] else f"--time {result['time']:g}s"
+print(f"{seconds:.0f} s with {budget}: {dict(Counter(case['verdict'] for case in cases))}")
 for case in cases:
     if case["verdict"] not in ("clean", "unsupported") or case["suspects"]:
         print(f"  {case['name']}: {case['verdict']}, {case['reason']}", *(one["location"] for one in case["suspects"]))

@@ -132,6 +132,18 @@ def test_no_way_of_calling_fails_on_a_healthy_model(model, gpu_python, tmp_path)
     assert (case["suspects"], "unordered" in json.dumps(case)) == ([], False)
 
 
+def test_a_model_that_suits_no_graph_is_at_fault_only_if_the_user_asks_for_graphs(gpu_python, tmp_path):
+    def with_graphs(*flags):
+        return simulate("lstm-ragged", *flags, cwd=tmp_path, python=gpu_python, scenarios=["cuda-graph"])[1]["cases"][0]
+
+    ours, asked = with_graphs(), with_graphs("--ep-option", "enable_cuda_graph=1")
+    assert (ours["verdict"], asked["verdict"]) == ("unsupported", "serial-fault")
+    assert "does not suit a CUDA graph" in ours["reason"]
+    assert "our setting" not in asked["reason"]
+    _, replayed = cli_json("replay", asked["bundle"], "--python", gpu_python, cwd=tmp_path)
+    assert replayed["cases"][0]["verdict"] == "serial-fault"
+
+
 def test_values_that_the_host_acts_on_are_true_ones_or_else_are_named(gpu_python, tmp_path):
     models = [save_model(tmp_path / f"{at}.onnx", text) for at, text in enumerate((SHAPED_BY_VALUES, ENDED_BY_A_VALUE))]
     shaped, ended = simulate(*models, cwd=tmp_path, python=gpu_python)[1]["cases"]

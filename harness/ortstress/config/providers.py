@@ -25,12 +25,12 @@ def _directml_forbids(scenario: Scenario, _: Options) -> str | None:
     return None
 
 
-def _captures_graphs(options: Options) -> bool:
+def captures_graphs(options: Options) -> bool:
     return any(options.get(key, "").lower() in ("1", "true") for key in (CUDA_GRAPH, "trt_cuda_graph_enable"))
 
 
 def _graph_capture_forbids(scenario: Scenario, options: Options) -> str | None:
-    if not _captures_graphs(options) or scenario.call == "cuda-graph":
+    if not captures_graphs(options) or scenario.call == "cuda-graph":
         return None
     if scenario.shares_a_session:
         return "ORT documents concurrent Run with CUDA graphs as not allowed"
@@ -114,7 +114,7 @@ class Provider:
 
     def deciding_scenarios(self, options: Options) -> tuple[str, ...]:
         """Those that must be clean for a case to be: the most sharing that is allowed with these provider options."""
-        if _captures_graphs(options):
+        if captures_graphs(options):
             return ("cuda-graph",)
         return ("per-thread",) if self.forbids(Scenario("shared", ""), options) else ("values", "shapes")
 

@@ -14,8 +14,9 @@ from ortstress.judge.memory import memory_reason, ran_out_of_memory
 from ortstress.judge.overlap import overlap_share
 from ortstress.judge.stats import chance_of_missing, control_calls_needed, rate_interval
 from ortstress.judge.steps import AllowRounding, Conditions, HuntAgain, Ruling, RunControl
+from ortstress.judge.unfailed import not_applicable
 from ortstress.protocol.evidence import Difference, Events, Evidence, Failure, GoldenReport
-from ortstress.protocol.plan import Plan
+from ortstress.protocol.plan import CUDA_GRAPH, Plan
 from ortstress.results.records import Control, ScenarioResult
 from ortstress.wording import count
 
@@ -28,6 +29,10 @@ _OUTLAST = 3
 _GIVE_UP_FACTOR, _GIVE_UP_SECONDS = 10, 4.0
 #: More failures than this are never the cheaper way to a small chance.
 _MOST_FURTHER_FAILURES = 20
+_NOT_CAPTURED = (
+    "the model does not suit a CUDA graph, whose replays go wrong with one call at a time; "
+    f"--ep-option {CUDA_GRAPH}=1 reports that as a finding"
+)
 
 
 def after_failure(
@@ -55,7 +60,18 @@ def after_failure(
     step = next_step(hunts, controls, golden.load_seconds, seconds_left)
     if not isinstance(step, Ruling):
         return step
+    if _cannot_be_captured(plan, controls):
+        return not_applicable(plan.scenario.name, _NOT_CAPTURED)
     return _result(plan, step, hunts, controls, conditions)
+
+
+def _cannot_be_captured(plan: Plan, controls: Sequence[Evidence]) -> bool:
+    """A graph replays what the host decided while it was captured, so not every model suits one.
+
+    That is no fault where only our scenario asked for graphs.
+    """
+    symptoms = {control.failure.symptom for control in controls if control.failure}
+    return CUDA_GRAPH in plan.scenario.provider_options and bool(symptoms - {"crash", "hang"})
 
 
 def slight_difference(run: Evidence) -> Difference | None:

@@ -6,13 +6,20 @@ from dataclasses import replace
 
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.passthrough import write_passthrough
+from ortstress.config.providers import captures_graphs
 from ortstress.protocol.plan import HAMMER, INTRA_OP, Plan, Scenario
 from ortstress.runtime.probes import write_probe
 from ortstress.search.applicability import sessions_that_fit
 from ortstress.worker.values.feed_files import load_feed
 
 
+def adapted(scenario: Scenario, case: Case) -> Scenario:
+    """CUDA graphs that the user turned on are no setting of ours."""
+    return replace(scenario, provider_options={}) if captures_graphs(case.session.provider_options) else scenario
+
+
 def plan_for(case: Case, scenario: Scenario, threads: int) -> Plan:
+    scenario = adapted(scenario, case)
     session = replace(
         case.session,
         options={INTRA_OP: str(scenario.intra_op), **case.session.options, **scenario.options},

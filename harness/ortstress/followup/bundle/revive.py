@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.metadata
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from ortstress.runtime.simulation.folder import on_own_device
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors.interleave import why_not_here
 from ortstress.search.model_experiments import ModelExperiments
-from ortstress.search.plans import hammered, with_other_model
+from ortstress.search.plans import adapted, hammered, with_other_model
 from ortstress.search.simulated import on_lagging_gpu
 
 
@@ -104,21 +103,18 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     )
     scenario = SCENARIOS["values" if manifest.loading_fails else manifest.finding.name]
     # A case has only the user's options, and a scenario that finds its own among them does not run.
-    users = replace(session, options=_without(session.options, scenario.options))
-    users = replace(users, provider_options=_without(provider_options, scenario.provider_options))
-    case = replace(case, session=users, feeds=feeds, signature=signature, synthetic=not manifest.holds_user_data)
+    users = {key: text for key, text in session.options.items() if key not in scenario.options}
+    case = replace(case, session=replace(session, options=users), feeds=feeds, signature=signature)
     case = replace(
         case,
+        synthetic=not manifest.holds_user_data,
         has_edges=scenario.edges,
         subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else (),
     )
     schedule = manifest.finding.schedule
-    plan = with_other_model(Plan(scenario, session, manifest.threads, gpus=case.gpus, schedule=schedule), case)
+    plan = Plan(adapted(scenario, case), session, manifest.threads, gpus=case.gpus, schedule=schedule)
+    plan = with_other_model(plan, case)
     if provider.needs_gpu and manifest.finding.simulated and manifest.finding.verdict == "race":
         plan = on_lagging_gpu(plan, case)
     plan = hammered(plan) if why_not_here(installation) or provider.needs_gpu else plan
     return Reproducer(ModelExperiments(workers, case, seed), plan, manifest.finding, environment, manifest.operator)
-
-
-def _without(options: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:
-    return {key: text for key, text in options.items() if key not in ours}
