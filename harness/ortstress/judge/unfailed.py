@@ -82,7 +82,10 @@ def blind_spot(golden: GoldenReport, runs: Sequence[Evidence] = ()) -> str | Non
     if pairs := sorted({pair for run in runs for pair in run.unordered}):
         return f"{pairs[0]} were once unordered, but no call that was checked showed it"
     if not golden.sensitive:
-        return "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart"
+        return (
+            "no compared output depends on the inputs, so a mix-up cannot show; give --inputs that tell calls apart "
+            "(for a model, two of one shape)"
+        )
     if golden.failure:
         return "its golden runs fail with ORT's own threads"
     if golden.shifted:
