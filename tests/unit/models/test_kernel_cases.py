@@ -1,6 +1,7 @@
 """The nodes that are proposed for kernels, against the installed ORT's own lists."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -40,6 +41,15 @@ def test_the_largest_feed_is_large_and_only_one_axis_grows(registry, operator):
     feed = pack(registry, nodes).make_feed(np.random.default_rng(0), SIZES - 1)
     assert 1 << 15 < max(array.size for array in feed.values()) <= 1 << 17
     assert operator == "Add" or len(feed) == 1
+
+
+def test_a_cache_is_in_place_only_if_the_node_has_both_its_ends(registry):
+    node = first_nodes(registry, "Add", "opset-13")[-1]
+
+    def in_place(pairs):
+        return pack(registry, [replace(node, example=replace(node.example, in_place=pairs))]).in_place
+
+    assert [len(in_place(pairs)) for pairs in ({0: 1}, {0: 2}, {1: 0})] == [1, 0, 0]
 
 
 def test_a_provider_without_a_list_gets_a_node_for_control_flow():
