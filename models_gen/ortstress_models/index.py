@@ -81,6 +81,6 @@ def _generated(pattern: str) -> list[Entry]:
 
 
 def _generate(number: int, seed: int) -> BuiltModel:
-    from ortstress_models.generated.lowering import generate  # Importing Hypothesis is not free either.
+    from ortstress_models.generated.lowering import generate  # It imports onnx, which listing must not.
 
     return generate(number, seed)

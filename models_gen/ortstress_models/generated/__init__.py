@@ -1,1 +1,1 @@
-"""Graphs generated with Hypothesis."""
+"""Graphs generated at random."""

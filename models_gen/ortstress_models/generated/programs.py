@@ -1,12 +1,10 @@
-"""A Hypothesis strategy for programs: plain descriptions of graphs, every one of which is valid."""
+"""Random programs: plain descriptions of graphs, every one of which is valid."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 #: Steps on one value, on two, and with nested blocks. ``lowering`` says what each becomes.
 UNARY = ("Tanh", "Sigmoid", "Erf", "Sin", "Softsign", "LeakyRelu", "Elu", "Neg")
@@ -29,32 +27,14 @@ class Step:
 Block = tuple[Step, ...]
 
 
-@st.composite
-def blocks(draw: st.DrawFn, shortest: int = 8, longest: int = 16, depth: int = 2) -> Block:
+def draw_program(rng: np.random.Generator, shortest: int = 8, longest: int = 16, depth: int = 2) -> Block:
+    """Decided by ``rng`` alone, so that a number and a seed name the same graph on every machine."""
     groups = [UNARY, LAYERS, LAYERS, BINARY, *([tuple(NESTING)] if depth else [])]
     steps = []
-    for position in range(draw(st.integers(shortest, longest))):
-        kind = draw(st.sampled_from(draw(st.sampled_from(groups))))
+    for position in range(rng.integers(shortest, longest, endpoint=True)):
+        kind = str(rng.choice(groups[rng.integers(len(groups))]))
         # The first operand is a recent value, which makes the graph deep; the second is any, which makes it branch.
-        operands = draw(st.integers(max(0, position - 2), position)), draw(st.integers(0, position))
-        nested = tuple(draw(blocks(1, 3, depth - 1)) for _ in range(NESTING.get(kind, 0)))
-        steps.append(Step(kind, operands, draw(st.sampled_from(WIDTHS)), nested))
+        recent, anywhere = (int(rng.integers(low, position, endpoint=True)) for low in (max(0, position - 2), 0))
+        nested = tuple(draw_program(rng, 1, 3, depth - 1) for _ in range(NESTING.get(kind, 0)))
+        steps.append(Step(kind, (recent, anywhere), int(rng.choice(WIDTHS)), nested))
     return tuple(steps)
-
-
-def draw_program(rng: np.random.Generator) -> Block:
-    """One program, decided by ``rng`` alone.
-
-    A seeded Hypothesis run also mixes in constants from whichever modules are loaded, so it would not replay in
-    another process. Its entry point for fuzzers takes every choice from the given bytes.
-    """
-    drawn: list[Block] = []
-
-    @settings(database=None, deadline=None)
-    @given(blocks())
-    def keep(program: Block) -> None:
-        drawn.append(program)
-
-    while not drawn:  # Hypothesis discards a draw that runs out of bytes.
-        keep.hypothesis.fuzz_one_input(rng.bytes(4096))  # type: ignore[attr-defined]
-    return drawn[0]

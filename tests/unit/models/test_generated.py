@@ -1,21 +1,21 @@
 import subprocess
 import sys
 
+import numpy as np
 import onnx
-from hypothesis import HealthCheck, given, settings
+import pytest
 from onnx.reference import ReferenceEvaluator
 
 from ortstress_models import operators, select
 from ortstress_models.generated.lowering import lower
-from ortstress_models.generated.programs import blocks
+from ortstress_models.generated.programs import draw_program
 from unit.models import numpy_references
 from unit.models.model_checks import assert_close, feed, fingerprint, open_session
 
 
-@settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-@given(blocks())
-def test_every_program_is_valid_sensitive_and_right(program):
-    built = lower(program, "generated", 0)
+@pytest.mark.parametrize("seed", range(25))
+def test_every_program_is_valid_sensitive_and_right(seed):
+    built = lower(draw_program(np.random.default_rng(seed)), "generated", 0)
     onnx.checker.check_model(built.model, full_check=True)
     session, inputs = open_session(built.model), feed(built, 0, 0)
     outputs = session.run(None, inputs)
@@ -25,7 +25,9 @@ def test_every_program_is_valid_sensitive_and_right(program):
 
 def test_the_number_and_the_seed_replay_a_graph_in_another_process():
     script = """
-import sys, ortstress_models
+import sys
+sys.modules["hypothesis"] = None  # Some of its releases never finish a draw from given bytes.
+import ortstress_models
 sys.stdout.buffer.write(ortstress_models.select("random-123")[0].build(7).model.SerializeToString())
 """
     replayed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout

@@ -15,7 +15,7 @@ from ortstress_models import Entry
 from ortstress_models.kernels.from_catalogue import harvest
 from ortstress_models.kernels.registry import Kernel, Operator, Registry
 
-#: The graphs that Hypothesis generates nest these.
+#: The graphs that are generated at random nest these.
 _IN_GENERATED_GRAPHS = ("If", "Loop")
 
 
