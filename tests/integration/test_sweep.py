@@ -54,6 +54,12 @@ def test_one_cause_has_one_bundle(tmp_path):
     assert len({case.bundle for case in result.cases}) == 1
 
 
+@needs_interleaver
+def test_schedules_alone_find_a_race_in_the_tensors_of_every_reduction(tmp_path):
+    result = ortstress.run(op="ScatterND/scatter-nd-m*", scenario="interleave", seed=1, out=tmp_path, workarounds=False)
+    assert [(case.verdict, case.operator) for case in result.cases] == [("race", "ScatterND")] * 3
+
+
 def test_shards_share_out_the_cases(tmp_path):
     def cases(shard):
         result = ortstress.run(

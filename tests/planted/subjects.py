@@ -80,6 +80,7 @@ SCHEDULED_RACES = [
     race("evicting-cache", ["EvictingCache"], ["wrong-output"], 0),
     race("lost-wake-up", ["LostWakeUp"], ["hang"], 0),
     race("counted-pieces", ["CountedPieces"], ["wrong-output"], 0),
+    race("summed-rows", ["SummedRows"], ["wrong-output"], 0),
     race("own-thread", ["OwnThread"], ["wrong-output"], 0),
     race("recycled-head", ["RecycledHead"], ["wrong-output"], 0),
     race("file-position", ["FilePosition"], ["wrong-output", "error"], 0),

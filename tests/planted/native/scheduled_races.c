@@ -127,6 +127,33 @@ static const char *counted_pieces(Kernel *kernel, Call *call) {
     return NULL;
 }
 
+typedef int32_t Row __attribute__((vector_size(16), aligned(4), may_alias));
+
+typedef struct {
+    Kernel *kernel;
+    volatile Row *sums;
+} Summing;
+
+static void add_a_row(void *job, size_t index) {
+    Summing *summing = job;
+    lock_if_fixed(summing->kernel);
+    *summing->sums += (Row){0, 0, 0, 1}; /* What changes is not where the store begins. */
+    unlock_if_fixed(summing->kernel);
+}
+
+/* The sums lie in the output tensor, whose memory a fresh session gets during the call. */
+static const char *summed_rows(Kernel *kernel, Call *call) {
+    if (call->count < 4) return NULL;
+    Summing summing = {kernel, (Row *)call->y};
+    Row kept = *summing.sums;
+    *summing.sums = (Row){0};
+    parallel_for(kernel, call, add_a_row, 8, &summing);
+    int32_t total = (*summing.sums)[3];
+    *summing.sums = kept;
+    scale_output(call, total / 8.0f);
+    return NULL;
+}
+
 typedef struct {
     volatile float given, result;
     atomic_bool is_done;
@@ -255,6 +282,7 @@ const Operator SCHEDULED_RACES[] = {
     {"EvictingCache", evicting_cache, sizeof(Cache)},
     {"LostWakeUp", lost_wake_up, sizeof(Gate)},
     {"CountedPieces", counted_pieces},
+    {"SummedRows", summed_rows},
     {"OwnThread", own_thread},
     {"RecycledHead", recycled_head, sizeof(FreeList), .set_up = link_nodes},
     {"FilePosition", file_position, sizeof(FILE *), close_the_table, .set_up = write_a_table},

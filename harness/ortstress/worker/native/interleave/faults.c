@@ -58,7 +58,7 @@ static void on_access(uintptr_t address, greg_t *registers) {
     enum Kind kind = registers[REG_ERR] & WROTE ? WRITE : READ;
     if (self.watching == OVERLAP ? !note_helpers_write(address, pc) : is_flooding(address, pc)) return open_page(address);
     step.event = NULL, step.stays_open = false;
-    bool is_watched = self.watching == WRITE && !is_helper() ? kind == WRITE : is_watched_word(address);
+    bool is_watched = self.watching == WRITE && !is_helper() ? kind == WRITE : has_watched_word(address, accessed_bytes(pc));
     /* Among reads the writes are noted too, as some of them are locks. The loader only sets up thread-local storage. */
     if (self.counting && is_watched && !in_loader(pc)) {
         int flags = kind == WRITE ? flags_of_instruction(pc) : 0;

@@ -181,6 +181,7 @@ bool is_foreign(const char *path, uintptr_t base);
 /* instructions.c */
 int flags_of_instruction(uintptr_t pc);
 size_t updated_bytes(uintptr_t pc);
+size_t accessed_bytes(uintptr_t pc);
 bool is_at_a_pause(uintptr_t pc);
 
 /* mappings.c */
@@ -197,7 +198,7 @@ void survey_memory(void);
 void forget_range(uintptr_t start, size_t bytes);
 bool is_shared(uintptr_t address);
 bool is_protected_by_us(uintptr_t address);
-bool is_watched_word(uintptr_t address);
+bool has_watched_word(uintptr_t address, size_t bytes);
 void protect(void);
 void unprotect(void);
 void open_page(uintptr_t address);

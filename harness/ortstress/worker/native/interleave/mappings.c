@@ -40,8 +40,18 @@ static bool add(Table *table, uintptr_t start, size_t bytes) {
     return false;
 }
 
+/* A word that one copy of the process saw contested is looked for in the next, so a region must have one address in
+ * both. The kernel's own choice moves with all that Python has mapped meanwhile. It never comes down this far. */
+static uintptr_t after_the_last_region(void) {
+    const uintptr_t lowest = UINT64_C(1) << 45, highest = UINT64_C(1) << 46;
+    uintptr_t address = lowest;
+    for (int at = 0; at < arena_regions.used; at++)
+        if (arena_regions.end[at] >= address && arena_regions.end[at] < highest) address = arena_regions.end[at] + PAGE;
+    return address;
+}
+
 void *new_arena_region(size_t bytes) {
-    long start = KERNEL(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    long start = KERNEL(SYS_mmap, after_the_last_region(), bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
     if (start < 0) return NULL;
     if (add(&arena_regions, start, bytes)) return (void *)start;
     KERNEL(SYS_munmap, start, bytes);

@@ -35,15 +35,14 @@ static bool is_in(const Range *ranges, int count, uintptr_t address) {
 bool is_shared(uintptr_t address) { return is_in(shared, shared_count, address); }
 bool is_protected_by_us(uintptr_t address) { return is_shared(address) || is_in(lent, lent_count, address); }
 
-bool is_watched_word(uintptr_t address) {
+bool has_watched_word(uintptr_t address, size_t bytes) {
     uint32_t low = 0, high = trial->word_count;
     while (low < high) {
         uint32_t middle = (low + high) / 2;
-        if (trial->words[middle] == (address & -8)) return true;
-        if (trial->words[middle] < address) low = middle + 1;
+        if (trial->words[middle] < (address & -8)) low = middle + 1;
         else high = middle;
     }
-    return false;
+    return low < trial->word_count && trial->words[low] < address + bytes;
 }
 
 static void set(Range range, int protection) { KERNEL(SYS_mprotect, range.start, range.end - range.start, protection); }

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ortstress.protocol.schedules import Call, Choice, Schedule, Stop
-from ortstress.worker.scheduling.native.interleaving import UPDATES, watch_for_words
+from ortstress.protocol.schedules import Call, Choice, Schedule, Stop, Unwatched
+from ortstress.worker.scheduling.native.interleaving import UPDATES, Trial, watch_for_words
 from ortstress.worker.scheduling.native.switch_points import Access
 from ortstress.worker.scheduling.native.watching import Watcher
 from ortstress.worker.scheduling.scheduler import Batch
@@ -34,9 +35,17 @@ def helper_threads(watcher: Watcher, history: tuple[int, ...]) -> Iterator[Batch
     stops = [stop for one in found if one.event.nth < 2 for stop in _stops_at(one)]
     # The second call's own helpers may meet the stopped one in a static.
     pair = replace(eager, calls=(*eager.calls, Call(feeds.values[-1])))
-    yield Batch([replace(eager, choices=(Choice(1, stop), Choice(0))) for stop in stops], unwatched=watch.unwatched())
+    unwatched = watch.unwatched() | _lost_sight(survey, watch)
+    yield Batch([replace(eager, choices=(Choice(1, stop), Choice(0))) for stop in stops], unwatched=unwatched)
     if not survey.parallel_pieces:
         yield Batch([replace(pair, choices=(Choice(2, stop), Choice(1))) for stop in stops if stop.after])
+
+
+def _lost_sight(survey: Trial, watch: Trial) -> set[Unwatched]:
+    """Memory that was contested lay elsewhere when the call was watched again, so no stop can be put there."""
+    pages = {word // mmap.PAGESIZE for word in survey.written_words()}
+    is_lost = pages - {event.address // mmap.PAGESIZE for event in watch.recorded()} and not watch.gaps
+    return {"other-threads"} if is_lost else set()
 
 
 def _stops_at(access: Access) -> list[Stop]:
