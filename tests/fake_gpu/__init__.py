@@ -22,6 +22,7 @@ SWITCHES = {
     "error_700_at": "the context is poisoned from the first call of this function on",
     "error_700_on_overlap": "the same, once two threads are inside this function together",
     "only_when_lagging": "and only after a kernel of the caller's own has been launched",
+    "error_700_beside_lag": "the context is poisoned by a call of this function while such a kernel runs",
     "device_mib": "the device's memory",
     "workspace_mib": "what each call of a recurrent layer needs of it",
     "devices": "how many there are",

@@ -28,7 +28,7 @@ void device_configure(int cuda_major, int capability, int devices);
 int cudaMemGetInfo(size_t *left, size_t *total);
 int cudaPointerGetAttributes(int *attributes, long address);
 
-static atomic_int poisoned, inside, has_lagged;
+static atomic_int poisoned, inside, has_lagged, is_lagging;
 static _Atomic bool rounds_up;
 static _Thread_local uint32_t last_upload;
 static int trace = -1;
@@ -49,6 +49,7 @@ static bool enter(const char *function) {
     pthread_once(&started, start);
     if (trace >= 0) dprintf(trace, "%s\n", function);
     if (names("FAKE_ERROR_700_AT", function)) poisoned = true;
+    if (names("FAKE_ERROR_700_BESIDE_LAG", function) && is_lagging) poisoned = true;
     if (names("FAKE_ERROR_700_ON_OVERLAP", function)) {
         if (inside++ && (has_lagged || !getenv("FAKE_ONLY_WHEN_LAGGING"))) poisoned = true;
         pause_for(1e-4);
@@ -69,7 +70,7 @@ FALLIBLE(cudnnRNNForward, CUDNN_FAILED)
 
 /* A replay is all that such a call does, and on a device it takes time. */
 int cudaGraphLaunch(WORDS) { return enter(__func__) ? ILLEGAL_ADDRESS : (pause_for(2e-4), PASS_ON); }
-int cuLaunchKernel(WORDS) { return has_lagged = true, pause_for(1e-3), PASS_ON; }
+int cuLaunchKernel(WORDS) { return has_lagged = is_lagging = true, pause_for(1e-3), is_lagging = false, PASS_ON; }
 
 int cudaMalloc(WORDS) {
     size_t left, total, capacity = number("FAKE_DEVICE_MIB") * (1 << 20);

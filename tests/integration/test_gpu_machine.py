@@ -172,13 +172,28 @@ def test_the_device_id_reaches_the_bundle(run, tmp_path):
 
 
 @pytest.mark.parametrize("shows", [True, False])
-def test_schedules_are_chosen_on_the_simulated_device_and_a_find_is_then_tried_on_the_gpu(run, shows):
+def test_schedules_are_chosen_on_the_simulated_device_and_a_find_is_then_tried_on_the_gpu(run, shows, tmp_path):
     faults = {"error_700_on_overlap": "cudaMemcpyAsync", "only_when_lagging": 1} if shows else {}
     status, result = run("lag-softmax", scenarios=["interleave", "values"], time="60s", echo=1, **faults)
     (case,) = result["cases"]
     assert (status, case["ep"], case["verdict"], case["symptom"]) == (1, "cuda", "race", "unordered")
     assert (case["simulated"], case["confirmed"], "not confirmed" in case["reason"]) == (True, shows, not shows)
     assert [one["simulated"] for one in case["scenarios"]] == [True, False]
+    assert bool(case["scenarios"][0]["confirmation"]) == shows
+    report = zipfile.Path(tmp_path / case["bundle"], "ISSUE.md").read_text()
+    assert ("confirmed on a real GPU" in report, "on the GPU  error in" in report) == (shows, shows)
+
+
+def test_rounding_on_the_gpu_does_not_end_the_attempt_to_confirm(run):
+    _, result = run("lag-softmax", scenarios=["interleave"], time="60s", echo=1, rounding_calls=1000)
+    assert "overlapping call" in result["cases"][0]["reason"].partition("not confirmed on the GPU")[2]
+
+
+def test_what_one_caller_meets_on_a_lagging_gpu_is_no_race(run):
+    faults = {"echo": 1, "error_700_beside_lag": "cudaMemcpyAsync"}
+    (case,) = run("lag-softmax", scenarios=["interleave"], time="60s", **faults)[1]["cases"]
+    assert (case["verdict"], case["symptom"], case["simulated"]) == ("serial-fault", "error", False)
+    assert "on the simulated device, nothing orders two uses" in case["reason"]
 
 
 def test_every_switch_point_on_the_simulated_device_does_not_make_a_gpu_clean(run):

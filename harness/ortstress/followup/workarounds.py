@@ -61,6 +61,8 @@ def as_workaround(name: str, recurrence: Recurrence, baseline: float | None = No
 
 def _baseline(experiments: Experiments, plan: Plan, result: ScenarioResult, seconds: float) -> float | None:
     """Calls a second of the configuration that fails."""
+    if experiments.conditions.is_simulated:  # Its speed says nothing of a GPU's.
+        return None
     if result.symptom in ("crash", "hang"):  # It cannot be run for long, so its runs up to each failure must do.
         return result.calls / result.seconds if result.seconds and result.calls > 1000 * result.episodes else None
     return _throughput([experiments.run(_warm(plan), seconds, linger=seconds)])

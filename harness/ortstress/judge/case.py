@@ -127,7 +127,7 @@ def _rule(
     rates = sorted(((one.excluded_rate or 1.0, one.name) for one in hammered), reverse=True)
     each = ", ".join(f"{name} {one_in(rate)}" for rate, name in rates[:3])
     points = explored.switch_points if explored else None
-    share = f"; {points_tried(points, explored.unwatched)}" if explored and points else ""
-    share += " on the simulated device" * elsewhere
+    where = "on the simulated device, " * elsewhere
+    share = f"; {where}{points_tried(points, explored.unwatched)}" if explored and points else ""
     reason = f"excludes a failure rate above {one_in(rates[0][0])} at 95% ({each}){share}"
     return Ruling("clean", reason, counted=explored), rates[0][0]

@@ -44,4 +44,4 @@ def exposed_calls(scenario: Scenario, runs: Sequence[Evidence], conditions: Cond
     """The calls that had a chance to show this scenario's kind of race."""
     share = 1.0 if cannot_meet(scenario) else overlap_share(scenario, runs, conditions) or 0.0
     calls = sum(run.calls for run in runs) * share
-    return calls if scenario.meanwhile == "nothing" else min(calls, sum(run.events.disturbances for run in runs))
+    return min(calls, sum(run.events.disturbances for run in runs)) if scenario.has_a_disturbing_caller else calls

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.results.records import FINDINGS, CaseResult, ScenarioResult, Suspect
+from ortstress.results.records import FINDINGS, CaseResult, Confirmation, ScenarioResult, Suspect
 from ortstress.wording import count
 
 _A_GUESS = "two streams use one piece of memory with no order, but whether either writes there is a guess"
@@ -41,9 +41,25 @@ def _with_doubts(result: ScenarioResult, doubts: Iterable[str]) -> ScenarioResul
     return replace(result, simulated=True, suspects=suspects)
 
 
-def with_confirmation(case: CaseResult, on_hardware: ScenarioResult) -> CaseResult:
-    """``on_hardware`` is what the GPU did, lagging, under the calls that failed on the simulated device."""
-    confirmed = on_hardware.verdict == "race"
-    seen = f"{on_hardware.symptom} in {count(on_hardware.calls, 'call')}" if confirmed else on_hardware.reason
-    outcome = "confirmed" if confirmed else "not confirmed"
-    return replace(case, confirmed=confirmed, reason=f"{case.reason}; {outcome} on the GPU, made to lag: {seen}")
+def in_the_light_of(on_gpu: ScenarioResult, scenarios: Sequence[ScenarioResult]) -> list[ScenarioResult]:
+    """``on_gpu`` is what the GPU did, lagging, under the calls that raced on the simulated device."""
+    (raced,) = (one for one in scenarios if one.simulated and one.verdict == "race")
+    assert raced.failure is not None
+    revised, added = raced, []
+    if on_gpu.verdict == "race":
+        assert on_gpu.symptom is not None
+        assert on_gpu.control is not None
+        seen = Confirmation(on_gpu.symptom, on_gpu.failures, on_gpu.calls, on_gpu.control.calls)
+        revised = replace(raced, confirmation=seen)
+    elif on_gpu.verdict == "serial-fault":  # The same calls do not pass one at a time, so it is no race.
+        revised = replace(raced, verdict="inconclusive", reason="on the GPU it fails with no concurrency")
+        added = [replace(on_gpu, reason=f"{on_gpu.reason}; on the simulated device, {raced.failure.message}")]
+    return [*(revised if one is raced else one for one in scenarios), *added]
+
+
+def with_confirmation(case: CaseResult, on_gpu: ScenarioResult) -> CaseResult:
+    if case.verdict != "race":
+        return case
+    confirmed = on_gpu.verdict == "race"
+    outcome = "confirmed on the GPU" if confirmed else f"not confirmed on the GPU, made to lag: {on_gpu.reason}"
+    return replace(case, confirmed=confirmed, reason=f"{case.reason}; {outcome}")

@@ -113,9 +113,8 @@ def _why_none_met(
 
 
 def _by_count(scenario: Scenario, calls: float) -> Ruling:
-    what = (
-        "call" if cannot_meet(scenario) else "overlapping call" if scenario.meanwhile == "nothing" else "disturbed call"
-    )
+    what = "disturbed call" if scenario.has_a_disturbing_caller else "overlapping call"
+    what = "call" if cannot_meet(scenario) else what
     if calls >= MIN_CALLS:
         return Ruling("clean", f"no failure in about {count(round(calls), what)}")
     return Ruling(

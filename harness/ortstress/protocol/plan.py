@@ -102,6 +102,11 @@ class Scenario:
         return self.sharing == "shared" and not self.one_caller and not self.locked
 
     @property
+    def has_a_disturbing_caller(self) -> bool:
+        """A lagging GPU is none. It is a condition of the machine, and so must hold in the control too."""
+        return self.meanwhile not in ("nothing", "lag")
+
+    @property
     def ort_options(self) -> dict[str, str]:
         """Without the choice of API, which is a way of calling and not a setting."""
         ours = self.options | self.provider_options | ({"inputs": "edges"} if self.edges else {})

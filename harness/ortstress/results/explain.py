@@ -162,6 +162,9 @@ def failure_rows(
         rows.append(("rate", rate_sentence(scenario)))
     if scenario.control:
         rows.append(("control", control_sentence(scenario)))
+    if seen := scenario.confirmation:
+        control = f"and in none of {seen.control_calls:,} with one call at a time"
+        rows.append(("on the GPU", f"{seen.symptom} in {seen.failures:,} of {count(seen.calls, 'call')}, {control}"))
     if with_logs and failure.stacks:
         rows.append(("stacks", _shortened(failure.stacks, _STACK_LINES)))
     if with_logs and failure.log and failure.symptom != "error":

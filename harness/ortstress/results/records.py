@@ -57,6 +57,17 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class Confirmation:
+    """A simulated race showed on a real GPU too, which was made to lag."""
+
+    symptom: Symptom
+    failures: int
+    calls: int
+    #: None of these failed. They were made one at a time, on a GPU that lagged as much.
+    control_calls: int
+
+
+@dataclass(frozen=True)
 class ScenarioResult:
     name: str
     verdict: Verdict
@@ -92,6 +103,7 @@ class ScenarioResult:
     unwatched: tuple[Unwatched, ...] = ()
     #: It ran on the simulated device.
     simulated: bool = False
+    confirmation: Confirmation | None = None
 
     @property
     def schedule(self) -> Schedule | None:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.case import on_case
-from ortstress.judge.simulation import with_confirmation
+from ortstress.judge.simulation import in_the_light_of, with_confirmation
 from ortstress.protocol.evidence import GoldenReport
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.schedules import Schedule
-from ortstress.results.records import CaseResult, ScenarioResult
-from ortstress.search.budget import FOLLOW_UP_SECONDS, Budget, CaseStanding, next_slice
+from ortstress.results.records import CaseResult
+from ortstress.search.budget import FOLLOW_UP_SECONDS, SHORTEST_SLICE, Budget, CaseStanding, next_slice
 from ortstress.search.experiments import Experiments, Setting
 from ortstress.search.investigation import investigate
 from ortstress.search.scenario_run import ScenarioRun
@@ -55,7 +55,7 @@ class Hunt:
             )
         ]
         self._first_failure: float | None = None
-        self._on_the_gpu: ScenarioResult | None = None
+        self._on_the_gpu: ScenarioRun | None = None
 
     @property
     def over(self) -> bool:
@@ -69,7 +69,8 @@ class Hunt:
         return raced or own_fault or cannot_run or len(settled) == len(self._scenarios)
 
     def setting_of(self, scenario: str) -> tuple[Experiments, Plan]:
-        return next((one.experiments, one.plan) for one in self._scenarios if one.name == scenario)
+        every = filter(None, (self._on_the_gpu, *self._scenarios))
+        return next((one.experiments, one.plan) for one in every if one.name == scenario)
 
     def spend(self, seconds: float) -> None:
         """For a hunt that has the time to itself."""
@@ -134,24 +135,29 @@ class Hunt:
         if plan := self.experiments.on_hardware(simulated):
             self._on_scenario("trying the simulated find on the GPU")
             run = ScenarioRun(Setting(self.experiments, plan), required=True, deciding=False)
-            run.take_slice(min(_CONFIRMING_SECONDS, follow_up_seconds))
-            if run.failed and not run.settled:
-                run.settled = investigate(run.experiments, run.plan, run.runs, follow_up_seconds)
-            self._on_the_gpu = run.result()
+            deadline = time.monotonic() + min(_CONFIRMING_SECONDS, follow_up_seconds)
+            # A slice ends early at a difference that then turns out to be rounding.
+            while not run.settled and (not run.runs or time.monotonic() < deadline):
+                run.take_slice(max(SHORTEST_SLICE, deadline - time.monotonic()))
+                if run.failed and not run.settled:
+                    run.settled = investigate(run.experiments, run.plan, run.runs, follow_up_seconds)
+            self._on_the_gpu = run
 
     def result(self, preparation_seconds: float = 0.0) -> CaseResult:
         experiments, golden = self.experiments, self._first_golden()
+        results = [one.result(hunt_is_over=self.over) for one in self._scenarios]
+        on_gpu = self._on_the_gpu.result() if self._on_the_gpu else None
         judged = on_case(
             experiments.name,
             experiments.ep,
-            [one.result(hunt_is_over=self.over) for one in self._scenarios],
+            in_the_light_of(on_gpu, results) if on_gpu else results,
             self._deciding,
             expected=experiments.expected([one.name for one in self._scenarios]),
             seconds=preparation_seconds + self.seconds + self.overtime,
             golden_runs_flaked=experiments.golden_runs_flaked,
         )
         judged = replace(
-            with_confirmation(judged, self._on_the_gpu) if self._on_the_gpu else judged,
+            with_confirmation(judged, on_gpu) if on_gpu else judged,
             first_failure_seconds=None if self._first_failure is None else preparation_seconds + self._first_failure,
             seconds_for_all=None if self.over else self._seconds_for_all(golden),
         )

@@ -16,7 +16,7 @@ from ortstress.search.plans import hammered
 def simulated_twin(case: Case) -> Case:
     """Its workers are its own, so the page protection of the interleaving detector never meets a real driver."""
     provider = located(PROVIDERS["cuda-sim"], case.installation)
-    options = {**case.session.provider_options, "device_id": "0"}
+    options = {key: value for key, value in case.session.provider_options.items() if key != "device_id"}
     session = replace(case.session, simulator=provider.simulator, provider_options=options)
     return replace(case, provider=provider, session=on_own_device(session, case.installation))
 

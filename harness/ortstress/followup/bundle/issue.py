@@ -62,10 +62,11 @@ def issue_text(manifest: Manifest, plan: Plan) -> str:
     what = _SYMPTOMS[finding.symptom or "error"].capitalize()
     where = f" in {inline_code(manifest.operator)}" if manifest.operator else ""
     how = "under concurrency" if finding.verdict == "race" else "with one call at a time"
+    device = " (simulated device)" if finding.simulated and not finding.confirmation else ""
     options = {**manifest.options, **manifest.provider_options}
     return TEMPLATES.get_template("ISSUE.md.j2").render(
         manifest=manifest,
-        title=f"{what}{where} {how}, on {inline_code(manifest.provider)}{' (simulated device)' * finding.simulated}",
+        title=f"{what}{where} {how}, on {inline_code(manifest.provider)}{device}",
         summary=summary(manifest, plan),
         seen=layout(rows),
         schedule=schedule_text(finding.failure) if finding.failure and finding.failure.schedule else None,

@@ -23,9 +23,18 @@ from ortstress.worker.engine.turns import Turns
 
 #: Long enough that releasing the threads costs little, short enough that a changed input is noticed soon.
 ROUND_SECONDS = 0.25
-
+#: Between disturbances. It gives the callers the GIL, which a rejected call never releases, and a lagging GPU.
+_PAUSE_SECONDS = 0.0002
 
 Script = Iterator[Stride]
+
+
+def _keep_lagging(fill_the_device: Disturbance, stop: threading.Event) -> None:
+    while True:
+        with blaming_the_subject():
+            fill_the_device()
+        if stop.wait(_PAUSE_SECONDS):
+            return
 
 
 class Rounds:
@@ -74,7 +83,8 @@ class Rounds:
         a_caller_ended = threading.Event()
         vitals, enough = self._vitals, self._asked.enough
         # Disturbances are counted between rounds, and calls as they go.
-        most_calls = math.inf if enough is None or disturb or seconds == math.inf else enough.calls
+        is_a_caller = disturb is not None and self._plan.scenario.has_a_disturbing_caller
+        most_calls = math.inf if enough is None or is_a_caller or seconds == math.inf else enough.calls
 
         def drive(script: Script) -> None:
             try:
@@ -88,7 +98,8 @@ class Rounds:
 
         jobs: list[Callable[[], None]] = [functools.partial(drive, script) for script in scripts]
         if disturb:
-            jobs.append(functools.partial(self._keep_disturbing, disturb, a_caller_ended))
+            keep_on = self._keep_disturbing if is_a_caller else _keep_lagging
+            jobs.append(functools.partial(keep_on, disturb, a_caller_ended))
         threads.together(jobs, self._cores())
         vitals.warm = True
         self.add(cpu_seconds=time.process_time() - cpu_before, seconds=perf_counter() - now)
@@ -107,8 +118,7 @@ class Rounds:
                     behind = self._counts["disturbances"] < per_call * self.calls()
                     if not behind or perf_counter() > self._round_end:
                         break
-            # The pause gives the callers the GIL, which a rejected call never releases.
-            if stop.wait(0.0002):
+            if stop.wait(_PAUSE_SECONDS):
                 return
 
     def _cores(self) -> list[int]:
