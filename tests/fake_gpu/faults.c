@@ -70,7 +70,14 @@ FALLIBLE(cudnnRNNForward, CUDNN_FAILED)
 
 /* A replay is all that such a call does, and on a device it takes time. */
 int cudaGraphLaunch(WORDS) { return enter(__func__) ? ILLEGAL_ADDRESS : (pause_for(2e-4), PASS_ON); }
-int cuLaunchKernel(WORDS) { return has_lagged = is_lagging = true, pause_for(1e-3), is_lagging = false, PASS_ON; }
+
+int cuLaunchKernel(WORDS) {
+    has_lagged = true;
+    is_lagging = true;
+    pause_for(1e-3);
+    is_lagging = false;
+    return PASS_ON;
+}
 
 int cudaMalloc(WORDS) {
     size_t left, total, capacity = number("FAKE_DEVICE_MIB") * (1 << 20);

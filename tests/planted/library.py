@@ -19,11 +19,10 @@ def build_library(folder: Path) -> Path:
     return _build(folder / "libplanted.so", *sorted(SOURCES.glob("*.c")))
 
 
-def build_cuda_library(folder: Path) -> Path:
-    """It links with nothing: CUDA's functions are there by the time that it is loaded."""
-    return _build(
-        folder / "libplanted-cuda.so", "-DFOR_CUDA", SOURCES / "glue.c", SOURCES.parent / "cuda" / "operators.c"
-    )
+def build_cuda_library(folder: Path, *more_words: object) -> Path:
+    """On the simulated device it links with nothing: CUDA's functions are there by the time that it is loaded."""
+    sources = SOURCES / "glue.c", SOURCES.parent / "cuda" / "operators.c"
+    return _build(folder / "libplanted-cuda.so", "-DFOR_CUDA", *sources, "-Wl,--no-as-needed", *more_words)
 
 
 def _build(library: Path, *words: object) -> Path:

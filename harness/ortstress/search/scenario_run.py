@@ -71,8 +71,11 @@ class ScenarioRun:
             True,
         )
         self.runs += [setting.evidence] if setting.evidence else []
-        if self.explores and self.settled and self.settled.failure and not (self._required or self._deciding):
-            self.settled = not_run(self.name, settled=True)  # It has nothing to do with schedules; `values` reports it.
+        # Such a failure has nothing to do with schedules, and `values` reports it. Only a missing wait it would not:
+        # that shows on the simulated device, where `values` runs on a GPU that is mostly in time.
+        has_failed = self.settled and self.settled.failure and self.settled.symptom != "unordered"
+        if self.explores and has_failed and not (self._required or self._deciding):
+            self.settled = not_run(self.name, settled=True)
 
     def result(self, *, hunt_is_over: bool = False) -> ScenarioResult:
         result = self.settled or (self._unfailed() if self.runs else not_run(self.name, settled=hunt_is_over))
