@@ -151,6 +151,12 @@ def test_values_that_the_host_acts_on_are_true_ones_or_else_are_named(gpu_python
     assert (ended["verdict"], "does not model: the value that Loop reads" in ended["reason"]) == ("inconclusive", True)
 
 
+def test_an_empty_condition_and_a_count_that_is_not_known_are_no_faults(gpu_python, tmp_path):
+    """On an H100 nothing crashes here."""
+    (case,) = simulate("--op", "Compress/edges", cwd=tmp_path, python=gpu_python)[1]["cases"]
+    assert (case["verdict"], "the value that Compress reads back" in case["reason"]) == ("inconclusive", True)
+
+
 def test_a_model_that_cannot_be_rehearsed_is_not_clean(gpu_python, tmp_path):
     text = "g (int8[n,64] x, int8[64,64] w) => (int32[n,64] y) { y = MatMulInteger(x, w) }"
     (case,) = simulate(save_model(tmp_path / "int8.onnx", text), cwd=tmp_path, python=gpu_python)[1]["cases"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import ortstress
-from support import PLANTED_WRAPPERS, needs_interleaver, save_model
+from support import PLANTED_WRAPPERS, cli_json, needs_interleaver, save_model
 
 pytestmark = [pytest.mark.gpu_wheel, needs_interleaver]
 
@@ -67,3 +67,18 @@ def test_code_that_opens_no_cuda_session_is_not_called_simulated(project, gpu_py
     (case,) = ortstress.run("on_cpu.py:make", ep="cuda-sim", python=gpu_python, seed=1, scenario="interleave").cases
     assert (case.verdict, case.ep, case.simulated) == ("clean", "cpu", False)
     assert any("--ep" in note for note in case.notes)
+
+
+def test_a_missing_wait_is_found_in_code_that_runs_on_a_gpu(project, fake_gpu):
+    shutil.copy(ON_CUDA, project)
+    words = ["on_cuda.py:EarlyUnlock", "on_cuda.py:EarlyUnlockTwin", "--python", fake_gpu.python, "--seed", 1]
+    _, result = cli_json("run", *words, "--no-workarounds", cwd=project, env=fake_gpu.environment(echo=1))
+    faulty, twin = result["cases"]
+    assert (faulty["verdict"], faulty["symptom"], faulty["ep"], faulty["simulated"]) == (
+        "race",
+        "unordered",
+        "cuda",
+        True,
+    )
+    assert (twin["symptom"], twin["simulated"]) == (None, False)
+    assert any(note.startswith("no wait is missing") for note in twin["notes"])

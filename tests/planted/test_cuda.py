@@ -73,6 +73,6 @@ def test_a_missing_wait_is_a_finding_on_a_gpu_that_is_always_in_time(fake_gpu, t
     without_cusparse = "-DcusparseCreate=cublasCreate_v2"
     library = build_cuda_library(tmp_path, without_cusparse, fake_gpu.folder / "libcudart.so.13")
     words = [write_model("UnjoinedStream", 0, tmp_path), "--custom-ops", library, "--shape", "x=2..9,64"]
-    words += ["--ep", "cuda", "--python", fake_gpu.python, "--seed", 1, "--no-workarounds"]
+    words += ["--ep", "cuda", "--python", fake_gpu.python, "--seed", 1, "--time", "0.1s", "--no-workarounds"]
     (case,) = cli_json("run", *words, cwd=tmp_path, env=fake_gpu.environment(echo=1))[1]["cases"]
     assert (case["verdict"], case["symptom"], case["simulated"]) == ("serial-fault", "unordered", True), case["reason"]

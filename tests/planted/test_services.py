@@ -1,5 +1,6 @@
 """The scheduler alone must find faults in pools, coroutines, batchers and background work, and pass their twins."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -98,6 +99,18 @@ def test_a_timer_that_changes_the_answers_is_no_race_and_is_owned_up_to(project)
     case = explore("SaysItsGeneration")
     assert case.verdict == "clean"
     assert "not watched: background work on a timer" in case.reason
+
+
+def test_a_package_that_was_installed_into_a_folder_is_no_code_of_the_users(project, monkeypatch):
+    (project / "vendored" / "keeper-1.dist-info").mkdir(parents=True)
+    (project / "vendored" / "keeper-1.dist-info" / "RECORD").write_text("keeper.py,,\n")
+    (project / "vendored" / "keeper.py").write_text(
+        "class Keeper:\n    def __call__(self, x):\n        self.last = x\n        return self.last\n"
+    )
+    (project / "use.py").write_text("from keeper import Keeper\n")
+    monkeypatch.setenv("PYTHONPATH", str(project / "vendored"), prepend=os.pathsep)
+    (case,) = ortstress.run("use.py:Keeper", inputs=[1, 2, 3], scenario="interleave", seed=1, workarounds=False).cases
+    assert (case.verdict, case.location) == ("race", "__call__ (keeper.py:3)")
 
 
 @pytest.mark.parametrize(("answer", "verdict"), [("self.last", "race"), slow("x", "clean")])

@@ -103,12 +103,16 @@ def _as_text(model: ModelAdvice) -> str:
     from ortstress.advice.page import HEADINGS, cells
 
     recommendation = model.recommendation
-    lines = ["", f"{model.name} on {model.ep}", f"  {'':<29}{'verdict':<13}" + "".join(f"{one:>9}" for one in HEADINGS)]
+    table = [HEADINGS, *(cells(row.costs) for row in model.arrangements if row.costs)]
+    widths = [max(8, *map(len, column)) for column in zip(*table, strict=True)]
+
+    def aligned(texts: tuple[str, ...]) -> str:
+        return "".join(f" {text:>{width}}" for text, width in zip(texts, widths, strict=True))
+
+    lines = ["", f"{model.name} on {model.ep}", f"  {'':<29}{'verdict':<13}{aligned(HEADINGS)}"]
     for row in model.arrangements:
         mark = ">" if row.name == recommendation.arrangement else "=" if row.name in recommendation.ties else " "
-        figures = (
-            "".join(f"{cell:>9}" for cell in cells(row.costs)) if row.costs else " ".join(row.reason.split())[:160]
-        )
+        figures = aligned(cells(row.costs)) if row.costs else " ".join(row.reason.split())[:160]
         lines.append(f"{mark} {row.name:<29}{row.verdict:<13}{figures}")
     lines += ["(> recommended, = ties with it for speed)", ""]
     lines += [f"{row.name}: {row.reason}" for row in model.arrangements if row.costs and row.verdict != "clean"]

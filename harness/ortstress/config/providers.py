@@ -10,7 +10,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ortstress.errors import SetupError, did_you_mean
-from ortstress.protocol.plan import ACCELERATOR_ROUNDING, CPU, CPU_ROUNDING, CUDA, CUDA_GRAPH, Scenario, SessionSpec
+from ortstress.protocol.plan import (
+    ACCELERATOR_ROUNDING,
+    CPU,
+    CPU_ROUNDING,
+    CUDA,
+    GRAPH_OPTIONS,
+    Scenario,
+    SessionSpec,
+)
 from ortstress.protocol.replies import Installation
 from ortstress.results.records import SIMULATED_EP
 
@@ -26,7 +34,7 @@ def _directml_forbids(scenario: Scenario, _: Options) -> str | None:
 
 
 def captures_graphs(options: Options) -> bool:
-    return any(options.get(key, "").lower() in ("1", "true") for key in (CUDA_GRAPH, "trt_cuda_graph_enable"))
+    return any(options.get(key, "").lower() in ("1", "true") for key in GRAPH_OPTIONS)
 
 
 def _graph_capture_forbids(scenario: Scenario, options: Options) -> str | None:

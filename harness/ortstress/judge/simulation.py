@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ortstress.protocol.evidence import Evidence
-from ortstress.results.records import FINDINGS, CaseResult, Confirmation, ScenarioResult, Suspect
+from ortstress.results.reasons import case_reason
+from ortstress.results.records import FINDINGS, CaseResult, Confirmation, Gap, ScenarioResult, Suspect
 from ortstress.wording import count
 
 _A_GUESS = "two streams use one piece of memory with no order, but whether either writes there is a guess"
@@ -63,3 +64,14 @@ def with_confirmation(case: CaseResult, on_gpu: ScenarioResult) -> CaseResult:
     confirmed = on_gpu.verdict == "race"
     outcome = "confirmed on the GPU" if confirmed else f"not confirmed on the GPU, made to lag: {on_gpu.reason}"
     return replace(case, confirmed=confirmed, reason=f"{case.reason}; {outcome}")
+
+
+def with_missing_waits(on_gpu: CaseResult, simulated: CaseResult) -> CaseResult:
+    """The user's code showed no fault on a GPU. Of the simulated device, only what it says of order is taken."""
+    if simulated.finding and simulated.symptom == "unordered":
+        note = f"on the GPU, which is mostly in time, it is {on_gpu.verdict}: {on_gpu.reason}"
+        return replace(simulated, ep=on_gpu.ep, calls=simulated.calls + on_gpu.calls, notes=(note, *simulated.notes))
+    if simulated.verdict == "clean":
+        return replace(on_gpu, notes=(*on_gpu.notes, f"no wait is missing: {simulated.reason}"))
+    gap = Gap("the search for missing waits", "unproved", simulated.reason.partition("\n")[0])
+    return replace(on_gpu, reason=case_reason(on_gpu.reason, [gap]), gaps=(*on_gpu.gaps, gap))

@@ -20,6 +20,8 @@ OURS = "ortstress."
 API, SOURCE, SHARE, STREAM = (f"{OURS}{name}" for name in ("api", "source", "share", "stream"))
 ALLOCATOR_CAP = f"{OURS}allocator_cap"
 CUDA_GRAPH = "enable_cuda_graph"
+#: The provider options that turn on the capture of CUDA graphs.
+GRAPH_OPTIONS = (CUDA_GRAPH, "trt_cuda_graph_enable")
 #: Among the provider's options, these two describe the simulated device, and never reach ORT.
 CAPABILITY = "compute_capability"
 DEVICE_COUNT = "device_count"
@@ -208,11 +210,10 @@ class SessionSpec:
     def unarranged(self) -> SessionSpec:
         """The plain session that must give the same answers, and that takes any input."""
         ignored = (OURS, "session.use_env_allocators", "session.use_ort_model", "session.use_memory_mapped")
-        graphs = (CUDA_GRAPH, "trt_cuda_graph_enable")
         return replace(
             self,
             options={key: value for key, value in self.options.items() if not key.startswith(ignored)},
-            provider_options={key: value for key, value in self.provider_options.items() if key not in graphs},
+            provider_options={key: value for key, value in self.provider_options.items() if key not in GRAPH_OPTIONS},
         )
 
 

@@ -116,6 +116,8 @@ class RecordedSession:
     feeds: str
     feed_count: int
     runs_async: bool = False
+    #: It was run with an IOBinding, which leaves some of the waiting for a device to the caller.
+    is_bound: bool = False
 
 
 @dataclass(frozen=True)

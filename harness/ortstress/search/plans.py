@@ -7,19 +7,21 @@ from dataclasses import replace
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.passthrough import write_passthrough
 from ortstress.config.providers import captures_graphs
-from ortstress.protocol.plan import HAMMER, INTRA_OP, Plan, Scenario
+from ortstress.protocol.plan import GRAPH_OPTIONS, HAMMER, INTRA_OP, Feeds, Plan, Scenario
 from ortstress.runtime.probes import write_probe
 from ortstress.search.applicability import sessions_that_fit
 from ortstress.worker.values.feed_files import load_feed
 
 
-def adapted(scenario: Scenario, case: Case) -> Scenario:
-    """CUDA graphs that the user turned on are no setting of ours."""
-    return replace(scenario, provider_options={}) if captures_graphs(case.session.provider_options) else scenario
+def with_only_our_options(scenario: Scenario, case: Case) -> Scenario:
+    """CUDA graphs that the user turned on are no setting of ours, so a failure under them is a plain finding."""
+    theirs = GRAPH_OPTIONS if captures_graphs(case.session.provider_options) else ()
+    ours = {key: value for key, value in scenario.provider_options.items() if key not in theirs}
+    return replace(scenario, provider_options=ours)
 
 
 def plan_for(case: Case, scenario: Scenario, threads: int) -> Plan:
-    scenario = adapted(scenario, case)
+    scenario = with_only_our_options(scenario, case)
     session = replace(
         case.session,
         options={INTRA_OP: str(scenario.intra_op), **case.session.options, **scenario.options},
@@ -42,8 +44,11 @@ def with_other_model(plan: Plan, case: Case) -> Plan:
     return plan
 
 
-def hammered(plan: Plan) -> Plan:
-    """The hammer's plan that comes nearest to a schedule, for where none can be chosen."""
+def hammered(plan: Plan, feeds: Feeds | None = None) -> Plan:
+    """The hammer's plan that comes nearest to a schedule, for where none can be chosen.
+
+    Given the ``feeds``, a race between calls of one shape is hammered with that shape, as state is often kept for each.
+    """
     scenario, schedule = plan.scenario, plan.schedule
     if not scenario.detector.chooses_schedules:
         return plan
@@ -56,5 +61,6 @@ def hammered(plan: Plan) -> Plan:
             nearest,
             sharing="per-thread" if own_session else "shared",
             age="warm" if schedule.history or own_session else "fresh-session",
+            inputs="values" if feeds and set(schedule.inputs) <= set(feeds.values) else scenario.inputs,
         )
     return replace(plan, scenario=nearest)

@@ -90,6 +90,7 @@ class ScenarioRun:
         scenario = self.plan.scenario
         is_called_for = scenario.call == "temporaries" and golden.borrows_inputs
         is_called_for |= scenario.one_caller and golden.failure is not None
+        is_called_for |= self.explores and bool(self.plan.session.simulator)  # A GPU that is in time hides its faults.
         may_prove = self.explores and self.experiments.proves_by_schedules and can_prove(self.runs)
         return Standing(
             scenario.weight,

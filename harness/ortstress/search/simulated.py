@@ -23,7 +23,7 @@ def simulated_twin(case: Case) -> Case:
 
 def on_lagging_gpu(simulated: Plan, case: Case) -> Plan:
     """The hammer's nearest plan. The GPU can be made to lag only beside calls that go on."""
-    nearest = hammered(simulated).scenario
+    nearest = hammered(simulated, case.feeds).scenario
     scenario = replace(nearest, name=LAGGING.name, summary=LAGGING.summary, meanwhile=LAGGING.meanwhile, age="warm")
     options = {**case.session.provider_options, **scenario.provider_options}
     session = replace(simulated.session, simulator=None, provider_options=options)

@@ -118,7 +118,7 @@ def _in_parts(whole: KernelCase) -> Iterator[KernelCase]:
         sources = [first, *(source for _, source in _showing_more(schema, whole.sources))]
         best = filter(None, (next(_fitting_forms(source, schema), None) for source in sources))
         in_turn = itertools.chain.from_iterable(
-            itertools.zip_longest(*(edges_of(one, schema) for one in best if not one.in_place))
+            itertools.zip_longest(*(edges_of(one, schema) for one in best if not one.shared_buffers))
         )
         for edge in itertools.islice(filter(None, in_turn), MOST_PARTS):
             yield KernelCase(edge.label, schema, (_own_kernel(whole.kernels, edge),), (_plain(edge),))
@@ -176,7 +176,7 @@ def _has_elements(source: _Source) -> bool:
 
 def _features(example: Example, schema: Schema) -> set[Hashable]:
     """What may send a kernel down another branch."""
-    features: set[Hashable] = {("outputs", example.outputs), ("in place", bool(example.in_place))}
+    features: set[Hashable] = {("outputs", example.outputs), ("in place", bool(example.shared_buffers))}
     for name, value in example.attributes.items():
         known = schema.attributes.get(name)
         if known and value != known.default and name not in SET_BY_THE_TYPE:

@@ -67,6 +67,13 @@ class Example:
     #: The changes that ORT's refusals led to.
     demanded: tuple[str, ...] = ()
 
+    @property
+    def shared_buffers(self) -> dict[int, int]:
+        """The pairs of ``in_place`` that are left, as a changed example may lack either end."""
+        asked = {position for position, is_asked in enumerate(self.outputs) if is_asked}
+        given = {position for position, operand in enumerate(self.operands) if operand is not None}
+        return {out: into for out, into in self.in_place.items() if out in asked and into in given}
+
 
 def formal_at(formals: tuple[Parameter, ...], position: int) -> Parameter | None:
     """A variadic parameter is the last one, and stands for all further positions."""

@@ -110,10 +110,7 @@ class _Pack:
             self.helpers.update([(inner.op_type, node.output_types[0])] if inner.op_type == "Identity" else [])
             inner.input[:] = [values[int(one[6:])] if one.startswith("outer_") else one for one in inner.input]
         self.nodes.append(proto)
-        for out, into in example.in_place.items():
-            # A changed example may have left out either end.
-            if any(outputs[out : out + 1]) and any(values[into : into + 1]):
-                self.in_place[outputs[out]] = values[into]
+        self.in_place |= {outputs[out]: values[into] for out, into in example.shared_buffers.items()}
         for output, type_ in zip(outputs, node.output_types, strict=True):
             if output:
                 self._result(output, type_)

@@ -5,8 +5,11 @@ import pytest
 from ortstress.config.providers import PROVIDERS, find_provider, locate
 from ortstress.config.scenarios import SCENARIOS
 from ortstress.errors import SetupError
+from ortstress.protocol.plan import Feeds, Plan, SessionSpec
 from ortstress.protocol.replies import Installation
+from ortstress.protocol.schedules import Schedule
 from ortstress.runtime.interpreters import requirements_for
+from ortstress.search.plans import hammered
 
 
 @pytest.mark.parametrize(
@@ -60,3 +63,9 @@ def test_an_ort_spec_becomes_requirements(spec, requirements):
 def test_a_bad_ort_spec_is_refused(spec):
     with pytest.raises(SetupError, match="--ort"):
         requirements_for(spec, "onnxruntime")
+
+
+@pytest.mark.parametrize(("second", "inputs"), [(1, "values"), (2, "shapes")])
+def test_a_schedule_is_hammered_with_one_shape_if_its_calls_had_one(second, inputs):
+    plan = Plan(SCENARIOS["interleave"], SessionSpec("model.onnx"), 4, schedule=Schedule.of_two((), 0, second))
+    assert hammered(plan, Feeds(("a", "b", "c"), values=(0, 1), shapes=(0, 2))).scenario.inputs == inputs

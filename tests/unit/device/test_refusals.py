@@ -80,6 +80,13 @@ def test_freed_memory_is_refused_and_the_fault_shows_again_at_the_next_wait(cuda
     assert (cuda.cudaMemsetAsync(memory, 0, BYTES, stream), cuda.cudaFree(memory)) == (INVALID_VALUE, INVALID_VALUE)
 
 
+@pytest.mark.parametrize("address", [0, 4, -4])
+def test_a_copy_from_an_empty_tensor_is_refused(cuda, address):
+    count, device_to_host = ctypes.c_int(), 2
+    status = cuda.cudaMemcpyAsync(byref(count), c_void_p(address), c_size_t(4), device_to_host, cuda.stream())
+    assert (status, cuda.cudaGetLastError()) == (INVALID_VALUE, INVALID_VALUE)
+
+
 def test_a_stream_or_memory_of_another_device_is_refused(cuda):
     first_memory, first_stream = cuda.new("cudaMalloc", BYTES), cuda.stream()
     cuda.cudaSetDevice(1)

@@ -27,7 +27,7 @@ from ortstress.runtime.simulation.folder import on_own_device
 from ortstress.runtime.supervisor import Death
 from ortstress.search.detectors.interleave import why_not_here
 from ortstress.search.model_experiments import ModelExperiments
-from ortstress.search.plans import adapted, hammered, with_other_model
+from ortstress.search.plans import hammered, with_only_our_options, with_other_model
 from ortstress.search.simulated import on_lagging_gpu
 
 
@@ -104,15 +104,17 @@ def revive(bundle: Bundle, workers: WorkerPool, where: Where, seed: int) -> Repr
     scenario = SCENARIOS["values" if manifest.loading_fails else manifest.finding.name]
     # A case has only the user's options, and a scenario that finds its own among them does not run.
     users = {key: text for key, text in session.options.items() if key not in scenario.options}
-    case = replace(case, session=replace(session, options=users), feeds=feeds, signature=signature)
     case = replace(
         case,
+        session=replace(session, options=users),
+        feeds=feeds,
+        signature=signature,
         synthetic=not manifest.holds_user_data,
         has_edges=scenario.edges,
         subject=(manifest.operator,) if manifest.operator and provider.ort_name != manifest.provider else (),
     )
     schedule = manifest.finding.schedule
-    plan = Plan(adapted(scenario, case), session, manifest.threads, gpus=case.gpus, schedule=schedule)
+    plan = Plan(with_only_our_options(scenario, case), session, manifest.threads, gpus=case.gpus, schedule=schedule)
     plan = with_other_model(plan, case)
     if provider.needs_gpu and manifest.finding.simulated and manifest.finding.verdict == "race":
         plan = on_lagging_gpu(plan, case)

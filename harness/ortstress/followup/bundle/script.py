@@ -62,7 +62,7 @@ class _Calls:
 
 def repro_script(manifest: Manifest, summary: str, case: Case, plan: Plan, golden: GoldenRuns | None) -> str:
     """``golden`` is None when loading the model is what fails."""
-    spec, schedule, plan = _portable(manifest, plan), plan.schedule, hammered(plan)
+    spec, schedule, plan = _portable(manifest, plan), plan.schedule, hammered(plan, case.feeds)
     finding, scenario, in_place = manifest.finding, plan.scenario, bool(manifest.in_place)
     difference = finding.failure.difference if finding.failure else None
     calls = _calls(manifest, case, plan, golden, difference) if golden else None

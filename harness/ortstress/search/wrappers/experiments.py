@@ -13,7 +13,7 @@ from ortstress.cases.wrapper import accepted, open_wrapper, random_outputs, user
 from ortstress.config.providers import find_provider
 from ortstress.config.settings import usable_cores
 from ortstress.judge.blame import Usage, is_its_own, with_blame
-from ortstress.judge.simulation import simulated_code
+from ortstress.judge.simulation import simulated_code, with_missing_waits
 from ortstress.judge.steps import Conditions
 from ortstress.judge.wrappers import (
     before_the_hunt,
@@ -45,6 +45,7 @@ from ortstress.search.budget import Budget
 from ortstress.search.detectors.asking import evidence_from
 from ortstress.search.experiments import Experiments, FollowUp, GoldenRuns, Setting
 from ortstress.search.jobs import Job
+from ortstress.search.wrappers.missing_waits import hunt_on_the_simulated_device, waits_for_a_gpu
 from ortstress.search.wrappers.scenarios import wrapper_scenarios
 from ortstress.search.wrappers.sessions import device_of, hunt_alone, provider_of
 from ortstress.worker.subjects.code.answers import allow_rounding
@@ -64,7 +65,7 @@ class WrapperExperiments(Experiments):
         super().__init__(job.workers, job.target.settings.seed)
         self._job, self.name, self.conditions = job, job.target.name, Conditions(usable_cores(), under_the_gil=True)
         self._wrapper, opened, self._given = open_wrapper(job.workers, make, job.target.settings, device_of(job))
-        self.is_a_service = opened.is_a_service
+        self._make, self.is_a_service = make, opened.is_a_service
         #: Single numbers that were wrong, and are known to be no timings.
         self._no_timings: set[tuple[str, ...]] = set()
         #: A worker crashed or hung while a destroyed session still had a callback of ``run_async`` to finish.
@@ -81,6 +82,8 @@ class WrapperExperiments(Experiments):
         sessions = self.goldens.sessions
         providers = [provider_of(job, one) for one in sessions]
         self.ep = next((one.name for one in providers if one.is_simulated), providers[0].name if providers else "cpu")
+        if waits_for_a_gpu(job, sessions):  # A schedule of Python's lines does not choose when the GPU gets there.
+            self.conditions, self.proves_by_schedules = replace(self.conditions, on_host=False), False
         self.closing_seconds, self._saved = _SESSIONS_SHARE * seconds * bool(sessions), self._saved_inputs()
 
     def _remove_created_files(self) -> None:
@@ -218,7 +221,12 @@ class WrapperExperiments(Experiments):
             budget = Budget.of_wrapped_session(None)
         sessions = [hunt_alone(self._job, one, dead_inputs, budget, follow_up) for one in recorded]
         blamed = with_own_faults(with_blame(case, sessions, usage), self.notebook.own_faults)
+        if not blamed.finding and waits_for_a_gpu(self._job, recorded):
+            blamed = with_missing_waits(blamed, hunt_on_the_simulated_device(self._job, self._anew, budget))
         return replace(blamed, seconds=case.seconds + time.monotonic() - start)
+
+    def _anew(self, job: Job, seconds: float, follow_up: FollowUp) -> Experiments:
+        return WrapperExperiments(job, self._make, seconds)
 
     def _saved_inputs(self) -> list[str]:
         root, sessions = self._job.inputs_folder, self.goldens.sessions

@@ -24,7 +24,7 @@ from ortstress.search.model_experiments import prepare_model
 _SCENARIOS = ("interleave", "values", "shapes", "intra-op")
 
 
-class _Quiet:
+class Quiet:
     def working(self, case: str, activity: str) -> None:
         pass
 
@@ -79,7 +79,7 @@ def hunt_alone(
 
     try:
         (job,) = plan_jobs(wrapper.workers, [provider], [Target(recorded.name, Path(spec.model), settings)], settings)
-        Campaign([job], budget, Staff(prepare_model, document, _Quiet())).run()
+        Campaign([job], budget, Staff(prepare_model, document, Quiet())).run()
     except SetupError as error:  # The wrapper did load it, so this is a limit of ours, and no fault of the user's.
         return unsupported_case(recorded.name, provider.name, str(error))
     assert job.result is not None

@@ -25,7 +25,7 @@ def trial_call(caller: Caller, spec: SessionSpec) -> Call:
     def calling(feed: Feed) -> Sequence[Any]:
         steps: list[Any] = []
         try:
-            with logging_into(steps):
+            with logging_into(steps), supplying([], is_rehearsed=False):
                 outputs = call(feed)
         except Exception:
             if not any(step["downloaded"] for step in steps) or witness_for(spec) is None:
@@ -36,7 +36,7 @@ def trial_call(caller: Caller, spec: SessionSpec) -> Call:
                 return outputs
         witness = witness_for(spec)
         assert witness is not None
-        with supplying(witness.downloads(feed)):
+        with supplying(witness.downloads(feed), is_rehearsed=False):
             return call(feed)
 
     return calling

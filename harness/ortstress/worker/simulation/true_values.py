@@ -23,6 +23,7 @@ from ortstress.worker.values.feed_files import Feed
 _COPY = "MemcpyToHost"
 #: These read back how many elements they have selected, which is the size of their output along one axis.
 _COUNTS: dict[str, Callable[[Any], int]] = {"NonZero": lambda output: output.shape[-1]}
+_COUNT_BYTES = (4, 8)
 _latest: dict[str, Witness | None] = {}
 _SOURCE = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -43,7 +44,7 @@ class Download:
         """None if a download of this size is another one."""
         if self.read_back.operator == _COPY:
             return bytes(self.value.tobytes()) if self.value.nbytes == size else None
-        return _COUNTS[self.read_back.operator](self.value).to_bytes(size, "little") if size in (4, 8) else None
+        return _COUNTS[self.read_back.operator](self.value).to_bytes(size, "little") if size in _COUNT_BYTES else None
 
 
 class Witness:
@@ -86,14 +87,22 @@ def witness_for(spec: SessionSpec) -> Witness | None:
 
 
 @contextlib.contextmanager
-def supplying(downloads: list[Download]) -> Iterator[list[tuple[ReadBack | None, int, bytes]]]:
-    """Give the device each value as its turn comes. For every download, it lists whose value it got, and its digest."""
+def supplying(
+    downloads: list[Download], *, is_rehearsed: bool = True
+) -> Iterator[list[tuple[ReadBack | None, int, bytes]]]:
+    """Give the device each value as its turn comes. For every download, it lists whose value it got, and its digest.
+
+    With no rehearsal the device knows of no kernel's writes, so a count would be some earlier upload: a size of
+    gigabytes. One that has no true value is then 0.
+    """
     waiting, given = deque(downloads), []
 
     def supply(digest: int, to: int, size: int) -> None:
         value = waiting[0].as_bytes(size) if waiting else None
         if value is not None:
             ctypes.memmove(to, value, size)
+        elif size in _COUNT_BYTES and not is_rehearsed:
+            ctypes.memset(to, 0, size)
         given.append((None if value is None else waiting.popleft().read_back, digest, value or b""))
 
     source = _SOURCE(supply)

@@ -4,6 +4,7 @@
 #include "device.h"
 
 enum { TO, FROM };
+enum { FIRST_MAPPED = 4096 };
 /* A larger filling is a workspace, which nobody reads back, and would cost real memory. */
 enum { LARGEST_REAL_FILLING = 4096 };
 
@@ -128,7 +129,8 @@ static int perform_filling(const Step *step, Stream *stream, const Origin *origi
 
 static int send_copy(uintptr_t to, uintptr_t from, size_t bytes, Handle stream) {
     if (!bytes) return 0;
-    if (!to || !from) return refuse(INVALID_VALUE, "a copy is given a null pointer");
+    /* An empty tensor has no memory, and a pointer into it lies just above or below zero. */
+    if ((intptr_t)to < FIRST_MAPPED || (intptr_t)from < FIRST_MAPPED) return refuse(INVALID_VALUE, "a copy is given a null pointer");
     Step *step = begin_step(on_device(to) ? on_device(from) ? "a copy" : "an upload" : "a download", bytes);
     step->perform = perform_copy;
     USES(step, WRITES, to, bytes), USES(step, READS, from, bytes);

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib.metadata
+import importlib.util
 import linecache
 import os
 import re
@@ -19,14 +21,37 @@ STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
 _IN_A_PACKAGE = re.compile(r".*[\\/](?:site|dist)-packages[\\/]")
 
 
+@functools.cache
+def _packages_elsewhere() -> dict[str, str]:
+    """Those that ``pip install --target`` put on the path, and a build of ORT's: each with the folder that it is in."""
+    folders = [one for one in sys.path if not _IN_A_PACKAGE.match(one + os.sep)]
+    found = {
+        Path(str(one.locate_file(file.parts[0]))).absolute()
+        for one in importlib.metadata.distributions(path=folders)
+        if one.read_text("RECORD")  # A project's own egg-info has none, and lists its sources.
+        for file in one.files or ()
+        if file.suffix == ".py" and file.parts[0] != ".."
+    }
+    if (spec := importlib.util.find_spec("onnxruntime")) and spec.origin:
+        found.add(Path(spec.origin).parent)
+    return {str(one) + os.sep * one.is_dir(): str(one.parent) + os.sep for one in found}
+
+
+@functools.cache
+def _installed_in(file: str) -> str:
+    if found := _IN_A_PACKAGE.match(file):
+        return found[0]
+    return next((folder for package, folder in _packages_elsewhere().items() if file.startswith(package)), "")
+
+
 def is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
+    return bool(_installed_in(file))
 
 
 @functools.cache
 def shown(file: str) -> str:
     """From the project's folder, or from where packages are installed."""
-    return _IN_A_PACKAGE.sub("", file).removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
+    return file.removeprefix(_installed_in(file) or os.getcwd() + os.sep)  # noqa: PTH109
 
 
 @functools.cache

@@ -86,7 +86,9 @@ class Recorder(Listener):
         model = Path(spec.model)
         name, feeds = model.stem if model.parent == self._folder else model.name, self._folder / f"feeds-{len(known)}"
         recorded = known.get(repr(spec)) or RecordedSession(name, spec, str(feeds), 0)
-        known[repr(spec)] = replace(recorded, runs_async=recorded.runs_async or run.is_async)
+        known[repr(spec)] = replace(
+            recorded, runs_async=recorded.runs_async or run.is_async, is_bound=recorded.is_bound or bool(run.binding)
+        )
         return repr(spec)
 
     def _saved(self, key: str, feed: dict[str, Any] | None) -> Path | None:
