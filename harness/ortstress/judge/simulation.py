@@ -12,6 +12,7 @@ from ortstress.wording import count
 
 _A_GUESS = "two streams use one piece of memory with no order, but whether either writes there is a guess"
 _MOST_NAMED = 3
+_SEARCH = "the search for missing waits"
 
 
 def not_modelled(used: Iterable[str]) -> str | None:
@@ -73,5 +74,7 @@ def with_missing_waits(on_gpu: CaseResult, simulated: CaseResult) -> CaseResult:
         return replace(simulated, ep=on_gpu.ep, calls=simulated.calls + on_gpu.calls, notes=(note, *simulated.notes))
     if simulated.verdict == "clean":
         return replace(on_gpu, notes=(*on_gpu.notes, f"no wait is missing: {simulated.reason}"))
-    gap = Gap("the search for missing waits", "unproved", simulated.reason.partition("\n")[0])
+    gap = Gap(_SEARCH, "unproved", simulated.reason)
+    if simulated.verdict != "inconclusive":  # It may bring kernels of its own, as PyTorch does.
+        gap = Gap(_SEARCH, "could-not-run", "your code fails on the simulated device, as --ep cuda-sim shows")
     return replace(on_gpu, reason=case_reason(on_gpu.reason, [gap]), gaps=(*on_gpu.gaps, gap))

@@ -72,7 +72,10 @@ def require_provider(workers: WorkerPool, provider: Provider, provider_options: 
     try:
         for probe in provider.probes_for(provider_options):
             model, feed = write_probe(workers.scratch, probe)
-            reply = workers.ask(Try(provider.session(model, {}, provider_options).unarranged(), feed))
+            request = Try(provider.session(model, {}, provider_options).unarranged(), feed)
+            reply = workers.ask(request)
+            if isinstance(reply, Death) and reply.failure.symptom == "error":  # A busy GPU can fault once in a while.
+                reply = workers.ask(request)
             if not isinstance(reply, Accepted):
                 said = reply.failure.message if isinstance(reply, Death) else reply.message
                 log = reply.failure.log if isinstance(reply, Death) else workers.last_log()

@@ -8,13 +8,14 @@ from ortstress.config.scenarios import SCENARIOS
 from ortstress.judge.blame import Usage, with_blame
 from ortstress.judge.case import on_case, unsupported_case
 from ortstress.judge.recurrence import on_recurrence
+from ortstress.judge.simulation import with_missing_waits
 from ortstress.judge.steps import Conditions
 from ortstress.judge.unfailed import not_run
 from ortstress.judge.wrappers import on_investigated, on_undecided_rounds, with_own_faults
 from ortstress.protocol.evidence import Events, Evidence, Failure, GoldenReport
 from ortstress.protocol.plan import EXPLORER, Plan, Scenario, SessionSpec
 from ortstress.protocol.schedules import Exploration, Schedule, Stop
-from ortstress.results.records import Control, ScenarioResult, SwitchPoints
+from ortstress.results.records import CaseResult, Control, ScenarioResult, SwitchPoints
 
 SCHEDULES = [Schedule.of_two((), 0, 1).stopped_at(Stop("line", False, place, 0)) for place in range(500)]
 SHARES = Usage(shares_a_session=True)
@@ -209,3 +210,13 @@ def test_rounds_that_could_not_be_put_in_order_keep_the_hammer_from_clean():
 def test_only_a_failure_after_a_stop_is_a_schedules_race(result, run, verdict):
     plan = Plan(Scenario("interleave", "", detector=EXPLORER), SessionSpec(""), 2)
     assert on_investigated(plan, result, [replace(run, failure=result.failure)]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("verdict", "clause"), [("unsupported", "could not run"), ("inconclusive", "is unproved: its reason")]
+)
+def test_code_on_a_gpu_owns_up_when_no_missing_wait_could_be_looked_for(verdict, clause):
+    on_gpu, simulated = CaseResult("app", "cuda", "clean", "fine"), CaseResult("app", "cuda-sim", verdict, "its reason")
+    judged = with_missing_waits(on_gpu, simulated)
+    assert (judged.verdict, len(judged.gaps)) == ("clean", 1)
+    assert judged.reason.startswith(f"fine; the search for missing waits {clause}")

@@ -83,7 +83,7 @@ class WrapperExperiments(Experiments):
         providers = [provider_of(job, one) for one in sessions]
         self.ep = next((one.name for one in providers if one.is_simulated), providers[0].name if providers else "cpu")
         if waits_for_a_gpu(job, sessions):  # A schedule of Python's lines does not choose when the GPU gets there.
-            self.conditions, self.proves_by_schedules = replace(self.conditions, on_host=False), False
+            self.conditions = replace(self.conditions, on_host=False)
         self.closing_seconds, self._saved = _SESSIONS_SHARE * seconds * bool(sessions), self._saved_inputs()
 
     def _remove_created_files(self) -> None:
