@@ -23,6 +23,12 @@ SOFTMAX = """g (float[n,8,w] x) => (float[n,8,w] y) {{
     b = Softmax<axis = {axis}>(a)
     y = Abs(b)
 }}"""
+SOFTMAX_IN_A_BODY = """g (float[2,8,16] x) => (float[2,8,16] y) <int64 most = {2}, bool yes = {1}> {
+    y = Loop(most, yes, x) <body = step (int64 i, bool go, float[2,8,16] v) => (bool again, float[2,8,16] w) {
+        w = Softmax<axis = 1>(v)
+        again = Identity(go)
+    }>
+}"""
 #: The host reads back a count and a length, and a wrong one of either is an error.
 SHAPED_BY_VALUES = """g (float[n,4] x) => (float[?] y) <float zero = {0}, int64[1] flat = {-1}, int64[1] axes = {0}> {
     is_positive = Greater(x, zero)
@@ -161,6 +167,18 @@ def test_a_model_that_cannot_be_rehearsed_is_not_clean(gpu_python, tmp_path):
     text = "g (int8[n,64] x, int8[64,64] w) => (int32[n,64] y) { y = MatMulInteger(x, w) }"
     (case,) = simulate(save_model(tmp_path / "int8.onnx", text), cwd=tmp_path, python=gpu_python)[1]["cases"]
     assert (case["verdict"], "does not model" in case["reason"]) == ("inconclusive", True), case["reason"]
+
+
+def test_a_race_in_a_body_is_blamed_on_the_node_that_holds_the_memory(gpu_python, tmp_path):
+    save_model(tmp_path / "body.onnx", SOFTMAX_IN_A_BODY)
+    cases = simulate("body.onnx", "control-scan", cwd=tmp_path, python=gpu_python)[1]["cases"]
+    assert [(one["verdict"], one["operator"]) for one in cases] == [("race", "Softmax"), ("race", "Scan")]
+
+
+def test_a_case_that_cannot_be_clean_is_still_searched_to_its_end(gpu_python, tmp_path):
+    words = ["--op", "com.microsoft::GreedySearch/opset-1", "--scenario", "interleave", "--seed", 1, "--no-workarounds"]
+    (case,) = cli_json("run", "--ep", "cuda-sim", "--python", gpu_python, *words, cwd=tmp_path)[1]["cases"]
+    assert (case["verdict"], case["operator"]) == ("race", "GreedySearch")
 
 
 def test_a_race_that_needs_a_return_to_a_known_shape_is_found(gpu_python, tmp_path):

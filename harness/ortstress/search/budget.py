@@ -102,7 +102,7 @@ class Standing:
     #: It has only so much to try, and goes first. What it still needs to finish that.
     exhaustible: bool = False
     to_finish: float = 0.0
-    #: Finishing would give the case its verdict.
+    #: Finishing would give the case its verdict, or else all that more time can give.
     proves: bool = False
 
 

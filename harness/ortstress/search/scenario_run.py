@@ -104,7 +104,7 @@ class ScenarioRun:
             self._seconds_to(_GOAL_CALLS) if self._deciding else 0.0,
             exhaustible=self.explores,
             to_finish=seconds_to_finish(self.runs) if self.explores and self.runs else 0.0,
-            proves=may_prove and not blind_spot(golden),
+            proves=may_prove,  # Where nothing can be proved, it may still find a race.
         )
 
     def seconds_to_prove(self, golden: GoldenReport) -> float:

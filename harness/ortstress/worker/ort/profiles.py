@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortstress.protocol.plan import SessionSpec
 from ortstress.protocol.replies import NodeRun
@@ -50,19 +50,35 @@ def _stop_profiler(session: Any, *, with_nodes: bool) -> tuple[float, list[dict[
     ]
 
 
+class Visit(NamedTuple):
+    """One run of a node. That of a loop's body has many."""
+
+    node: str
+    operator: str
+    start: int
+
+
 def nodes_running_at(session: Any, moments: Sequence[float]) -> list[tuple[str | None, str | None]]:
     """For each moment, in microseconds, the name and operator of the innermost node."""
+    return [nested[-1][:2] if nested else (None, None) for nested in visits_at(session, moments)]
+
+
+def visits_at(session: Any, moments: Sequence[float]) -> list[list[Visit]]:
+    """For each moment, the nodes that are running, each in the body of the one before."""
     origin, events = _stop_profiler(session, with_nodes=bool(moments))
     # Old releases also record a fence before and after each node.
     nodes = [one for one in events if "op_name" in one.get("args", {}) and "provider" in one["args"]]
     since = [moment - origin for moment in moments]
     order = sorted(range(len(since)), key=since.__getitem__)
-    ordered, found = sorted(since), dict[int, tuple[str, str]]()
+    ordered, found = sorted(since), [list[Visit]() for _ in moments]
     for node in sorted(nodes, key=lambda one: -one.get("dur", 0)):
         # Both its start and its length are rounded down.
         start, end = (bisect.bisect_left(ordered, node["ts"] + offset) for offset in (0, node.get("dur", 0) + 2))
-        found |= dict.fromkeys(order[start:end], (node["name"].removesuffix("_kernel_time"), node["args"]["op_name"]))
-    return [found.get(position, (None, None)) for position in range(len(moments))]
+        for position in order[start:end]:
+            found[position].append(
+                Visit(node["name"].removesuffix("_kernel_time"), node["args"]["op_name"], node["ts"])
+            )
+    return found
 
 
 def nodes_run(session: Any) -> tuple[NodeRun, ...]:

@@ -13,7 +13,7 @@ from ortstress.protocol.evidence import DeviceStep, Failure
 from ortstress.protocol.plan import Feeds, SessionSpec
 from ortstress.worker.devices import simulator
 from ortstress.worker.ort.makers import caller_of, make_call
-from ortstress.worker.ort.profiles import nodes_running_at, profiled
+from ortstress.worker.ort.profiles import Visit, nodes_running_at, profiled, visits_at
 from ortstress.worker.ort.sessions import create_session
 from ortstress.worker.values.feed_files import load_feed
 
@@ -36,7 +36,11 @@ def logging_into(steps: list[Any]) -> Iterator[None]:
 
 def nodes_of(session: Any, steps: Sequence[Any]) -> list[tuple[str | None, str | None]]:
     """It ends the session's profile."""
-    return nodes_running_at(session, [int(step["nanoseconds"]) / 1e3 for step in steps])
+    return nodes_running_at(session, _moments(steps))
+
+
+def _moments(steps: Sequence[Any]) -> list[float]:
+    return [int(step["nanoseconds"]) / 1e3 for step in steps]
 
 
 def unordered(error: simulator.UnorderedError) -> Failure:
@@ -58,15 +62,30 @@ def with_nodes(failure: Failure, spec: SessionSpec, feeds: Feeds) -> Failure:
                 call(load_feed(file))
             if {step.identity for step in failure.device_steps} - {0} <= {int(one["identity"]) for one in logged}:
                 break
-    nodes = nodes_of(session, logged)
-
-    def named(step: DeviceStep) -> DeviceStep:
-        """Many nodes send the very same step, so its position in the call decides."""
-        alike = [at for at, one in enumerate(logged) if one["identity"] == step.identity]
-        nearest = min(alike, key=lambda at: abs(int(logged[at]["position"]) - step.position), default=None)
-        return step if nearest is None else replace(step, node=nodes[nearest][0], operator=nodes[nearest][1])
-
-    steps = tuple(map(named, failure.device_steps))
-    # It is the earlier work that was still queued when its memory was let go.
-    blamed = next((step for step in steps if step.operator), failure)
+    visits = visits_at(session, _moments(logged))
+    places = [_place_of(step, logged) for step in failure.device_steps]
+    found = [(step, at) for step, at in zip(failure.device_steps, places) if at is not None and visits[at]]
+    inner = {step: visits[at][-1] for step, at in found}
+    steps = tuple(
+        replace(step, node=inner[step].node, operator=inner[step].operator) if step in inner else step
+        for step in failure.device_steps
+    )
+    if not found:
+        return failure
+    step, at = found[0]  # It is the earlier work that was still queued when its memory was let go.
+    blamed = _owner(visits, at, writes=step.writes) if failure.symptom == "unordered" else visits[at][-1]
     return replace(failure, device_steps=steps, node=blamed.node, operator=blamed.operator)
+
+
+def _place_of(step: DeviceStep, logged: Sequence[Any]) -> int | None:
+    """Many nodes send the very same step, so its position in the call decides."""
+    alike = [at for at, one in enumerate(logged) if one["identity"] == step.identity]
+    return min(alike, key=lambda at: abs(int(logged[at]["position"]) - step.position), default=None)
+
+
+def _owner(visits: Sequence[Sequence[Visit]], at: int, *, writes: bool) -> Visit:
+    """A node's last step writes its output, and its first reads its input. In a body, the outer node holds those."""
+    inner, neighbour = visits[at][-1], at + 1 if writes else at - 1
+    is_its_own = 0 <= neighbour < len(visits) and inner in visits[neighbour]
+    outer = [one for one in visits[at][:-1] if one.operator in WITH_A_BODY]
+    return inner if is_its_own or not outer else outer[-1]

@@ -17,7 +17,7 @@ from ortstress.worker.ort.profiles import nodes_running_at, profiled
 from ortstress.worker.scheduling.native import copies, interleaving
 from ortstress.worker.scheduling.native.children import Child
 from ortstress.worker.scheduling.scheduler import CannotWatchError, Scheduler
-from ortstress.worker.simulation.step_log import WITH_A_BODY, with_nodes
+from ortstress.worker.simulation.step_log import with_nodes
 from ortstress.worker.subjects.session import failures
 from ortstress.worker.subjects.session.bookkeeping import bookkeeping_for
 from ortstress.worker.subjects.session.scheduler import SessionScheduler
@@ -93,11 +93,10 @@ class Isolation:
             named = functools.partial(with_nodes, failure, self._asked.plan.session, self._model.feeds)
             failure = self._in_a_copy(lambda _: named()).result or failure
         schedule, new_scheduler = failure.schedule, self._scheduler()
-        if not (schedule and schedule.stops):
+        if not (schedule and schedule.stops) or (failure.symptom == "unordered" and failure.operator):
             return failure
         node, operator = self._in_a_copy(lambda _: _stopped_node(new_scheduler(), schedule)).result or (None, None)
-        # A step that differs may be far from the cause. So may work in a body whose node has let the memory go.
-        is_nearer = operator in WITH_A_BODY if failure.symptom == "unordered" else operator and failure.device_steps
+        is_nearer = operator and failure.device_steps  # A step that differs may be far from the cause.
         return replace(failure, node=node, operator=operator) if is_nearer or not failure.operator else failure
 
 
