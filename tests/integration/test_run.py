@@ -213,3 +213,12 @@ def test_a_binding_with_device_memory_does_not_outlive_its_session(tmp_path):
     (case,) = ortstress.run("gqa-shared-cache", out=tmp_path, **settings).cases
     assert case.calls > 0
     assert case.verdict != "serial-fault"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("release", "verdict"), [("1.24.1", "race"), ("1.32.0", "clean")])
+def test_the_race_in_the_packing_of_2_bit_weights_is_found_where_it_is(tmp_path, release, verdict):
+    arguments = {"scenario": "interleave", "seed": 1, "workarounds": False, "out": tmp_path}
+    (case,) = ortstress.run(op="MatMulNBits/2-bit-lookup-table", ort=release, **arguments).cases
+    assert case.verdict == verdict, case.reason
+    assert verdict == "clean" or case.finding.schedule.calls[0].opens

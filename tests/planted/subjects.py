@@ -82,6 +82,7 @@ SCHEDULED_RACES = [
     race("counted-pieces", ["CountedPieces"], ["wrong-output"], 0),
     race("summed-rows", ["SummedRows"], ["wrong-output"], 0),
     race("own-thread", ["OwnThread"], ["wrong-output"], 0),
+    race("packed-at-load", ["PackedAtLoad"], ["wrong-output"], 0),
     race("recycled-head", ["RecycledHead"], ["wrong-output"], 0),
     race("file-position", ["FilePosition"], ["wrong-output", "error"], 0),
     race("ring-of-four", ["RingOfFour"], ["wrong-output"], 0, held_out=True),

@@ -72,8 +72,9 @@ def test_code_that_opens_no_cuda_session_is_not_called_simulated(project, gpu_py
 def test_a_missing_wait_is_found_in_code_that_runs_on_a_gpu(project, fake_gpu):
     shutil.copy(ON_CUDA, project)
     words = ["on_cuda.py:EarlyUnlock", "on_cuda.py:EarlyUnlockTwin", "--python", fake_gpu.python, "--seed", 1]
+    words += ["--op", "Neg/opset-13", "--time", "10s"]
     _, result = cli_json("run", *words, "--no-workarounds", cwd=project, env=fake_gpu.environment(echo=1))
-    faulty, twin = result["cases"]
+    faulty, twin, _ = result["cases"]
     assert (faulty["verdict"], faulty["symptom"], faulty["ep"], faulty["simulated"]) == (
         "race",
         "unordered",

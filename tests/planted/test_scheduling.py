@@ -14,7 +14,7 @@ pytestmark = needs_interleaver
 
 #: One of each kind is in the quick suite.
 QUICK = {"mapped-scratch", "three-slots", "every-hundredth", "lost-wake-up", "counted-pieces", "own-thread"}
-QUICK |= {"summed-rows"}
+QUICK |= {"summed-rows", "packed-at-load"}
 RACES = [
     pytest.param(subject, id=subject.name, marks=[pytest.mark.slow] * (subject.name not in QUICK))
     for subject in SCHEDULED_RACES

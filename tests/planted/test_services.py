@@ -103,7 +103,7 @@ def test_a_timer_that_changes_the_answers_is_no_race_and_is_owned_up_to(project)
 
 def test_a_package_that_was_installed_into_a_folder_is_no_code_of_the_users(project, monkeypatch):
     (project / "vendored" / "keeper-1.dist-info").mkdir(parents=True)
-    (project / "vendored" / "keeper-1.dist-info" / "RECORD").write_text("keeper.py,,\n")
+    (project / "vendored" / "keeper-1.dist-info" / "RECORD").write_text("\nkeeper.py,,\n")
     (project / "vendored" / "keeper.py").write_text(
         "class Keeper:\n    def __call__(self, x):\n        self.last = x\n        return self.last\n"
     )

@@ -130,7 +130,12 @@ _BY_DEFAULT = {
         Scenario("cold-process", "a fresh process's first calls, released together", age="fresh-process", weight=3),
     )
 }
-LAGGING = _on_gpu("lagging", "one session, on a GPU that is kept behind the host", inputs="shapes", meanwhile="lag")
+_on_a_lagging_gpu = functools.partial(_on_gpu, meanwhile="lag")
+LAGGING = (
+    _on_a_lagging_gpu("lagging", "one session, on a GPU that is kept behind the host", inputs="shapes"),
+    _on_a_lagging_gpu("lagging-values", "like lagging, with one shape"),
+    _on_a_lagging_gpu("lagging-per-thread", "like lagging, with a session each", sharing="per-thread", inputs="shapes"),
+)
 #: Before 1.30 this fails for every model, which says nothing of the model or of a caller that keeps its inputs.
 _ASYNC_TEMPORARIES = Scenario(
     "async-temporaries", "run_async, whose inputs die as it returns", call="async-temporaries", intra_op=_INTRA_OP
@@ -142,9 +147,9 @@ _FORK = Scenario(
     intra_op=_INTRA_OP,
     forked=True,
 )
-#: Those three, and the ways of sharing that ``advise`` compares, run only when they are named.
+#: Those, and the ways of sharing that ``advise`` compares, run only when they are named.
 SCENARIOS = _BY_DEFAULT | {
-    one.name: one for one in (LAGGING, _ASYNC_TEMPORARIES, _FORK, *ARRANGEMENTS) if one.name not in _BY_DEFAULT
+    one.name: one for one in (*LAGGING, _ASYNC_TEMPORARIES, _FORK, *ARRANGEMENTS) if one.name not in _BY_DEFAULT
 }
 
 

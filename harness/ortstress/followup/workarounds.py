@@ -11,7 +11,7 @@ from ortstress.followup.recurrence import look_for
 from ortstress.judge.recurrence import Recurrence
 from ortstress.protocol.evidence import Evidence
 from ortstress.protocol.plan import Plan
-from ortstress.results.records import ScenarioResult, Workaround, WorkaroundOutcome
+from ortstress.results.records import SIMULATED_EP, ScenarioResult, Workaround, WorkaroundOutcome
 from ortstress.search.experiments import Experiments
 from ortstress.search.model_experiments import ModelExperiments
 from ortstress.search.plans import hammered
@@ -61,7 +61,7 @@ def as_workaround(name: str, recurrence: Recurrence, baseline: float | None = No
 
 def _baseline(experiments: Experiments, plan: Plan, result: ScenarioResult, seconds: float) -> float | None:
     """Calls a second of the configuration that fails."""
-    if experiments.conditions.is_simulated:  # Its speed says nothing of a GPU's.
+    if experiments.ep == SIMULATED_EP:  # Its speed says nothing of a GPU's.
         return None
     if result.symptom in ("crash", "hang"):  # It cannot be run for long, so its runs up to each failure must do.
         return result.calls / result.seconds if result.seconds and result.calls > 1000 * result.episodes else None

@@ -43,7 +43,7 @@ def _with_doubts(result: ScenarioResult, doubts: Iterable[str]) -> ScenarioResul
     return replace(result, simulated=True, suspects=suspects)
 
 
-def in_the_light_of(on_gpu: ScenarioResult, scenarios: Sequence[ScenarioResult]) -> list[ScenarioResult]:
+def revised_by_the_gpu(on_gpu: ScenarioResult, scenarios: Sequence[ScenarioResult]) -> list[ScenarioResult]:
     """``on_gpu`` is what the GPU did, lagging, under the calls that raced on the simulated device."""
     (raced,) = (one for one in scenarios if one.simulated and one.verdict == "race")
     assert raced.failure is not None
@@ -71,10 +71,18 @@ def with_missing_waits(on_gpu: CaseResult, simulated: CaseResult) -> CaseResult:
     """The user's code showed no fault on a GPU. Of the simulated device, only what it says of order is taken."""
     if simulated.finding and simulated.symptom == "unordered":
         note = f"on the GPU, which is mostly in time, it is {on_gpu.verdict}: {on_gpu.reason}"
-        return replace(simulated, ep=on_gpu.ep, calls=simulated.calls + on_gpu.calls, notes=(note, *simulated.notes))
-    if simulated.verdict == "clean":
+        notes = tuple(dict.fromkeys((note, *simulated.notes, *on_gpu.notes)))
+        return replace(simulated, ep=on_gpu.ep, calls=simulated.calls + on_gpu.calls, notes=notes)
+    if simulated.verdict == "clean" and simulated.simulated:
         return replace(on_gpu, notes=(*on_gpu.notes, f"no wait is missing: {simulated.reason}"))
-    gap = Gap(_SEARCH, "unproved", simulated.reason)
-    if simulated.verdict != "inconclusive":  # It may bring kernels of its own, as PyTorch does.
-        gap = Gap(_SEARCH, "could-not-run", "your code fails on the simulated device, as --ep cuda-sim shows")
+    gap = _gap_in_the_search(simulated)
     return replace(on_gpu, reason=case_reason(on_gpu.reason, [gap]), gaps=(*on_gpu.gaps, gap))
+
+
+def _gap_in_the_search(simulated: CaseResult) -> Gap:
+    if not simulated.simulated:
+        return Gap(_SEARCH, "could-not-run", "your code opened no CUDA session on the simulated device")
+    if simulated.verdict == "inconclusive":
+        return Gap(_SEARCH, "unproved", simulated.reason)
+    headline = simulated.reason.partition("\n")[0].rstrip(".:")
+    return Gap(_SEARCH, "could-not-run", f"{headline}; --ep cuda-sim shows more")

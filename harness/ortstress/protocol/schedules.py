@@ -48,6 +48,8 @@ class Call:
 
     input: int
     instance: int = 0
+    #: It first makes an instance of its own. ORT's threads pack the weights then.
+    opens: bool = False
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ def _task_name(schedule: Schedule, task: int) -> str:
         return "background work" if schedule.timer else "a thread of the operator's"
     call = schedule.calls[task]
     own = f", on its own {_what_is_shared(schedule)}" if call.instance else ""
+    own += ", which opens the session" * call.opens
     return f"{_call_name(schedule, task) if len(schedule.calls) > 1 else 'the call'} (input {call.input}{own})"
 
 

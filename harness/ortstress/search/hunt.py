@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ortstress.judge.case import on_case
-from ortstress.judge.simulation import in_the_light_of, with_confirmation
+from ortstress.judge.simulation import revised_by_the_gpu, with_confirmation
 from ortstress.protocol.evidence import GoldenReport
 from ortstress.protocol.plan import Plan
 from ortstress.protocol.schedules import Schedule
@@ -150,7 +150,7 @@ class Hunt:
         judged = on_case(
             experiments.name,
             experiments.ep,
-            in_the_light_of(on_gpu, results) if on_gpu else results,
+            revised_by_the_gpu(on_gpu, results) if on_gpu else results,
             self._deciding,
             expected=experiments.expected([one.name for one in self._scenarios]),
             seconds=preparation_seconds + self.seconds + self.overtime,

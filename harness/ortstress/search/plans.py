@@ -7,7 +7,7 @@ from dataclasses import replace
 from ortstress.cases.case import Case
 from ortstress.cases.graphs.passthrough import write_passthrough
 from ortstress.config.providers import captures_graphs
-from ortstress.protocol.plan import GRAPH_OPTIONS, HAMMER, INTRA_OP, Feeds, Plan, Scenario
+from ortstress.protocol.plan import GRAPH_OPTIONS, HAMMER, INTRA_OP, Age, Feeds, Plan, Scenario
 from ortstress.runtime.probes import write_probe
 from ortstress.search.applicability import sessions_that_fit
 from ortstress.worker.values.feed_files import load_feed
@@ -54,7 +54,8 @@ def hammered(plan: Plan, feeds: Feeds | None = None) -> Plan:
         return plan
     nearest = replace(scenario, detector=HAMMER)
     if schedule and schedule.stops_a_helper:
-        nearest = replace(nearest, one_caller=len(schedule.calls) == 1, inputs="large")
+        age: Age = "fresh-session" if schedule.calls[0].opens else "warm"
+        nearest = replace(nearest, one_caller=len(schedule.calls) == 1, inputs="large", age=age)
     elif schedule:
         own_session = schedule.instances > 1 or scenario.sharing != "shared"
         nearest = replace(

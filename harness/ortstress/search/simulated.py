@@ -24,7 +24,6 @@ def simulated_twin(case: Case) -> Case:
 def on_lagging_gpu(simulated: Plan, case: Case) -> Plan:
     """The hammer's nearest plan. The GPU can be made to lag only beside calls that go on."""
     nearest = hammered(simulated, case.feeds).scenario
-    scenario = replace(nearest, name=LAGGING.name, summary=LAGGING.summary, meanwhile=LAGGING.meanwhile, age="warm")
-    options = {**case.session.provider_options, **scenario.provider_options}
-    session = replace(simulated.session, simulator=None, provider_options=options)
+    scenario = max(LAGGING, key=lambda one: (one.sharing == nearest.sharing, one.inputs == nearest.inputs))
+    session = replace(simulated.session, simulator=None, provider_options=case.session.provider_options)
     return replace(simulated, scenario=scenario, session=session, schedule=None)

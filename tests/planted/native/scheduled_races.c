@@ -264,6 +264,28 @@ static const char *generated_code(Kernel *kernel, Call *call) {
     return NULL;
 }
 
+/* Two threads each set their own bit of one byte while the session is made. The twin uses the copy that they set safely. */
+typedef struct {
+    volatile uint8_t bits;
+    _Atomic uint8_t safe_bits;
+} Packed;
+
+static void pack(Packed *packed, uint8_t bit) { packed->bits |= bit, packed->safe_bits |= bit; }
+static void *pack_the_low_bit(void *packed) { return pack(packed, 1), NULL; }
+
+static void pack_on_two_threads(void *packed) {
+    pthread_t other;
+    pthread_create(&other, NULL, pack_the_low_bit, packed);
+    pack(packed, 2);
+    pthread_join(other, NULL);
+}
+
+static const char *packed_at_load(Kernel *kernel, Call *call) {
+    Packed *packed = kernel->state;
+    scale_output(call, (kernel->fixed ? packed->safe_bits : packed->bits) / 3.0f);
+    return NULL;
+}
+
 static void *doze(void *unused) {
     for (;;) usleep(50 * 1000);
     return NULL;
@@ -284,6 +306,7 @@ const Operator SCHEDULED_RACES[] = {
     {"CountedPieces", counted_pieces},
     {"SummedRows", summed_rows},
     {"OwnThread", own_thread},
+    {"PackedAtLoad", packed_at_load, sizeof(Packed), .set_up = pack_on_two_threads},
     {"RecycledHead", recycled_head, sizeof(FreeList), .set_up = link_nodes},
     {"FilePosition", file_position, sizeof(FILE *), close_the_table, .set_up = write_a_table},
     {"CrashReporter", crash_reporter, 16},

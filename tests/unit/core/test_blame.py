@@ -213,10 +213,16 @@ def test_only_a_failure_after_a_stop_is_a_schedules_race(result, run, verdict):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "clause"), [("unsupported", "could not run"), ("inconclusive", "is unproved: its reason")]
+    ("ep", "verdict", "clause"),
+    [
+        ("cuda-sim", "unsupported", "could not run: its reason"),
+        ("cuda-sim", "inconclusive", "is unproved: its reason"),
+        ("cpu", "clean", "could not run: your code opened no CUDA session"),
+    ],
 )
-def test_code_on_a_gpu_owns_up_when_no_missing_wait_could_be_looked_for(verdict, clause):
-    on_gpu, simulated = CaseResult("app", "cuda", "clean", "fine"), CaseResult("app", "cuda-sim", verdict, "its reason")
+def test_code_on_a_gpu_owns_up_when_no_missing_wait_could_be_looked_for(ep, verdict, clause):
+    on_gpu = CaseResult("app", "cuda", "clean", "fine")
+    simulated = CaseResult("app", ep, verdict, "its reason", simulated=ep == "cuda-sim")
     judged = with_missing_waits(on_gpu, simulated)
     assert (judged.verdict, len(judged.gaps)) == ("clean", 1)
     assert judged.reason.startswith(f"fine; the search for missing waits {clause}")

@@ -222,7 +222,8 @@ class WrapperExperiments(Experiments):
         sessions = [hunt_alone(self._job, one, dead_inputs, budget, follow_up) for one in recorded]
         blamed = with_own_faults(with_blame(case, sessions, usage), self.notebook.own_faults)
         if not blamed.finding and waits_for_a_gpu(self._job, recorded):
-            blamed = with_missing_waits(blamed, hunt_on_the_simulated_device(self._job, self._anew, budget))
+            simulated = hunt_on_the_simulated_device(self._job, self._anew, budget, follow_up)
+            blamed = with_missing_waits(blamed, simulated)
         return replace(blamed, seconds=case.seconds + time.monotonic() - start)
 
     def _anew(self, job: Job, seconds: float, follow_up: FollowUp) -> Experiments:

@@ -23,14 +23,14 @@ def waits_for_a_gpu(wrapper: Job, sessions: Sequence[RecordedSession]) -> bool:
 
 
 def hunt_on_the_simulated_device(
-    wrapper: Job, prepare: Callable[[Job, float, FollowUp], Experiments], budget: Budget
+    wrapper: Job, prepare: Callable[[Job, float, FollowUp], Experiments], budget: Budget, follow_up: FollowUp
 ) -> CaseResult:
-    changes = {"ep": (SIMULATED_EP,), "scenario": (INTERLEAVE,), "shard": None, "save_inputs": None}
+    changes = {"ep": (SIMULATED_EP,), "scenario": (INTERLEAVE,), "op": (), "shard": None, "save_inputs": None}
     settings = wrapper.target.settings.model_copy(update=changes)
     target = replace(wrapper.target, settings=settings)
     try:
         (job,) = plan_jobs(wrapper.workers, [PROVIDERS[SIMULATED_EP]], [target], settings)
-        Campaign([job], budget, Staff(prepare, lambda experiments, plan, case: case, Quiet())).run()
+        Campaign([job], budget, Staff(prepare, follow_up, Quiet())).run()
     except SetupError as error:  # It does run on the GPU, so this is a limit of ours.
         return unsupported_case(target.name, SIMULATED_EP, str(error))
     assert job.result is not None

@@ -28,8 +28,10 @@ def trial_call(caller: Caller, spec: SessionSpec) -> Call:
             with logging_into(steps), supplying([], is_rehearsed=False):
                 outputs = call(feed)
         except Exception:
-            if not any(step["downloaded"] for step in steps) or witness_for(spec) is None:
+            if not any(step["downloaded"] for step in steps):
                 raise
+            if witness_for(spec) is None:  # The host may have been given 0 for a number that it had uploaded itself.
+                return call(feed)
         else:
             downloads = [bool(step["downloaded"]) for step in steps]
             if (downloads == sorted(downloads) and sum(downloads) <= len(outputs)) or witness_for(spec) is None:

@@ -112,6 +112,7 @@ static bool is_on_a_callers_stack(uintptr_t address) {
 
 /* Returns whether the page must be closed again after this one write. */
 bool note_helpers_write(uintptr_t address, uintptr_t pc) {
+    if (in_loader(pc)) return false; /* It sets up a new thread's own storage. */
     bool on_a_stack = is_on_a_callers_stack(address);
     int flags = flags_of_instruction(pc);
     if (on_a_stack && flags & COUNTER && in_ort(pc)) {

@@ -13,12 +13,23 @@ from ortstress.worker.scheduling.native.watching import Watcher
 from ortstress.worker.scheduling.scheduler import Batch
 
 
-def helper_threads(watcher: Watcher, history: tuple[int, ...]) -> Iterator[Batch]:
+def in_a_call(watcher: Watcher, history: tuple[int, ...]) -> Iterator[Batch]:
     """ORT shares out only the work of large inputs."""
     feeds = watcher.feeds
     large = feeds.shapes[-1] if feeds.shapes else feeds.values[0]
     # With no copies of the process, a tensor has the same address in each trial only once its shape is familiar.
-    eager = Schedule(history if watcher.can_copy() else (*history, large, large), (Call(large),), (Choice(1),))
+    history = history if watcher.can_copy() else (*history, large, large)
+    yield from _stopping_a_helper(watcher, Schedule(history, (Call(large),), (Choice(1),)))
+
+
+def while_opening(watcher: Watcher) -> Iterator[Batch]:
+    """Helpers pack the weights as a session is made. The smallest input then shows whether they came out right."""
+    small = watcher.feeds.group("small")[0]
+    yield from _stopping_a_helper(watcher, Schedule((), (Call(small, opens=True),), (Choice(1),)))
+
+
+def _stopping_a_helper(watcher: Watcher, eager: Schedule) -> Iterator[Batch]:
+    """In ``eager``, a helper runs whenever it can."""
     wanted = watch_for_words(eager)
     assert wanted is not None
     (survey,) = watcher.record([wanted[0]], wanted[1])
@@ -34,10 +45,10 @@ def helper_threads(watcher: Watcher, history: tuple[int, ...]) -> Iterator[Batch
     # A helper that is stopped at its last visit has left no work to the others.
     stops = [stop for one in found if one.event.nth < 2 for stop in _stops_at(one)]
     # The second call's own helpers may meet the stopped one in a static.
-    pair = replace(eager, calls=(*eager.calls, Call(feeds.values[-1])))
+    pair = replace(eager, calls=(*eager.calls, Call(watcher.feeds.values[-1])))
     unwatched = watch.unwatched() | _lost_sight(survey, watch)
     yield Batch([replace(eager, choices=(Choice(1, stop), Choice(0))) for stop in stops], unwatched=unwatched)
-    if not survey.parallel_pieces:
+    if not survey.parallel_pieces and not eager.calls[0].opens:
         yield Batch([replace(pair, choices=(Choice(2, stop), Choice(1))) for stop in stops if stop.after])
 
 

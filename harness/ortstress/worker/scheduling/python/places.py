@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.metadata
-import importlib.util
 import linecache
 import os
 import re
@@ -22,26 +20,20 @@ _IN_A_PACKAGE = re.compile(r".*[\\/](?:site|dist)-packages[\\/]")
 
 
 @functools.cache
-def _packages_elsewhere() -> dict[str, str]:
-    """Those that ``pip install --target`` put on the path, and a build of ORT's: each with the folder that it is in."""
-    folders = [one for one in sys.path if not _IN_A_PACKAGE.match(one + os.sep)]
-    found = {
-        Path(str(one.locate_file(file.parts[0]))).absolute()
-        for one in importlib.metadata.distributions(path=folders)
-        if one.read_text("RECORD")  # A project's own egg-info has none, and lists its sources.
-        for file in one.files or ()
-        if file.suffix == ".py" and file.parts[0] != ".."
-    }
-    if (spec := importlib.util.find_spec("onnxruntime")) and spec.origin:
-        found.add(Path(spec.origin).parent)
-    return {str(one) + os.sep * one.is_dir(): str(one.parent) + os.sep for one in found}
+def _packages_in(folder: Path) -> frozenset[str]:
+    """The top-level modules that ``pip install --target`` put there, and a build of ORT's."""
+    records = (record.read_text(errors="replace") for record in folder.glob("*.dist-info/RECORD"))
+    installed = {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
+    return frozenset(installed | {"onnxruntime"} if (folder / "onnxruntime" / "capi").is_dir() else installed)
 
 
 @functools.cache
 def _installed_in(file: str) -> str:
+    """The folder of packages that holds it, if any."""
     if found := _IN_A_PACKAGE.match(file):
         return found[0]
-    return next((folder for package, folder in _packages_elsewhere().items() if file.startswith(package)), "")
+    holding = (one for one in Path(file).parents if Path(file).relative_to(one).parts[0] in _packages_in(one))
+    return next((f"{one}{os.sep}" for one in holding), "") if Path(file).is_absolute() else ""
 
 
 def is_installed(file: str) -> bool:

@@ -93,7 +93,8 @@ class Isolation:
             named = functools.partial(with_nodes, failure, self._asked.plan.session, self._model.feeds)
             failure = self._in_a_copy(lambda _: named()).result or failure
         schedule, new_scheduler = failure.schedule, self._scheduler()
-        if not (schedule and schedule.stops) or (failure.symptom == "unordered" and failure.operator):
+        is_named = failure.symptom == "unordered" and failure.operator
+        if not (schedule and schedule.stops) or schedule.calls[0].opens or is_named:  # No node runs during an opening.
             return failure
         node, operator = self._in_a_copy(lambda _: _stopped_node(new_scheduler(), schedule)).result or (None, None)
         is_nearer = operator and failure.device_steps  # A step that differs may be far from the cause.

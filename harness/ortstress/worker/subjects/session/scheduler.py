@@ -13,9 +13,8 @@ from ortstress.protocol.requests import Experiment, Model
 from ortstress.protocol.schedules import MOST_CALLS, Call, Choice, Schedule
 from ortstress.worker.devices import simulator
 from ortstress.worker.heartbeat import Heartbeat
-from ortstress.worker.scheduling.native import copies, interleaving
+from ortstress.worker.scheduling.native import copies, helper_threads, interleaving
 from ortstress.worker.scheduling.native.frames import address_of
-from ortstress.worker.scheduling.native.helper_threads import helper_threads
 from ortstress.worker.scheduling.native.interleaving import Trial, new_trial, watch_for_words
 from ortstress.worker.scheduling.native.narration import steps_of
 from ortstress.worker.scheduling.native.strategies import CallsMeeting
@@ -61,10 +60,13 @@ class SessionScheduler:
         self.sessions.bring_to(by_history[0][0].history)
         # An operator may start threads of its own in each call.
         may_have_helpers = interleaving.count_helpers() or self._plan.session.custom_ops
-        inside = functools.partial(helper_threads, self, by_history[0][0].history)
         if not may_have_helpers or self.device_lock:
             return [between]
-        return [inside, between] if self.can_copy() else [between, inside]  # Statics are cold only once then.
+        inside = functools.partial(helper_threads.in_a_call, self, by_history[0][0].history)
+        opening = functools.partial(helper_threads.while_opening, self)
+        if not self.can_copy():
+            return [between, inside]  # Statics are cold only once then, and a session has new addresses each time.
+        return [inside, between, opening] if self._plan.second_session else [inside, between]
 
     def _size_of(self, number: int) -> int:
         return sum(part.size for value in self.sessions.feed(number).values() for part in as_value(value).parts)
@@ -132,7 +134,8 @@ class SessionScheduler:
         return places
 
     def _seconds_of(self, schedule: Schedule) -> float:
-        return sum(self._expected.seconds[call.input] for call in schedule.calls)
+        expected = self._expected
+        return sum(expected.seconds[call.input] + call.opens * expected.load_seconds for call in schedule.calls)
 
     def words_for(self, schedule: Schedule) -> set[int]:
         wanted = watch_for_words(schedule) if schedule.stops else None

@@ -77,6 +77,8 @@ class Sessions:
         return functools.partial(make_call("run", caller), self.feed(number))
 
     def call(self, call: Call) -> Callable[[], Any]:
+        if call.opens:
+            return lambda: self._call(create_session(self.spec), call.input)()
         return self._call(self.opened[call.instance], call.input)
 
     def at_once(self) -> int:
@@ -88,7 +90,8 @@ class Sessions:
     def ready_for(self, schedules: Sequence[Schedule]) -> None:
         """They have one history."""
         calls = [call for schedule in schedules for call in schedule.calls]
-        self.bring_to(schedules[0].history, 1 + max(call.instance for call in calls))
+        if not all(call.opens for call in calls):
+            self.bring_to(schedules[0].history, 1 + max(call.instance for call in calls))
         for call in calls:
             self.feed(call.input)
 
