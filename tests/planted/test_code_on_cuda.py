@@ -72,14 +72,17 @@ def test_code_that_opens_no_cuda_session_is_not_called_simulated(project, gpu_py
 def test_a_missing_wait_is_found_in_code_that_runs_on_a_gpu(project, fake_gpu):
     shutil.copy(ON_CUDA, project)
     words = ["on_cuda.py:EarlyUnlock", "on_cuda.py:EarlyUnlockTwin", "--python", fake_gpu.python, "--seed", 1]
-    words += ["--op", "Neg/opset-13", "--time", "10s"]
     _, result = cli_json("run", *words, "--no-workarounds", cwd=project, env=fake_gpu.environment(echo=1))
-    faulty, twin, _ = result["cases"]
-    assert (faulty["verdict"], faulty["symptom"], faulty["ep"], faulty["simulated"]) == (
-        "race",
-        "unordered",
-        "cuda",
-        True,
-    )
+    faulty, twin = result["cases"]
+    assert (faulty["verdict"], faulty["symptom"]) == ("race", "unordered")
+    assert (faulty["ep"], faulty["simulated"]) == ("cuda", True)
     assert (twin["symptom"], twin["simulated"]) == (None, False)
     assert any(note.startswith("no wait is missing") for note in twin["notes"])
+
+
+@slow
+def test_code_on_a_gpu_can_share_a_run_with_operators(project, fake_gpu):
+    shutil.copy(ON_CUDA, project)
+    words = ["on_cuda.py:EarlyUnlockTwin", "--op", "Neg/opset-13", "--python", fake_gpu.python, "--scenario", "values"]
+    _, result = cli_json("run", *words, cwd=project, env=fake_gpu.environment(echo=1))
+    assert [case["name"] for case in result["cases"]] == ["on_cuda.py:EarlyUnlockTwin", "Neg/opset-13"]
