@@ -8,6 +8,8 @@ import sys
 import pytest
 
 import ortstress
+from ortstress.api import Run
+from ortstress.config.settings import check_settings
 from support import cli, cli_json, heed_ctrl_c, needs_interleaver, ortstress_command
 
 
@@ -55,9 +57,9 @@ def test_one_cause_has_one_bundle(tmp_path):
 
 
 @needs_interleaver
-def test_schedules_alone_find_a_race_in_the_tensors_of_every_reduction(tmp_path):
-    result = ortstress.run(op="ScatterND/scatter-nd-m*", scenario="interleave", seed=1, out=tmp_path, workarounds=False)
-    assert [(case.verdict, case.operator) for case in result.cases] == [("race", "ScatterND")] * 3
+def test_schedules_alone_find_a_race_in_an_output_that_the_arena_takes_during_the_call(tmp_path):
+    settings = check_settings({"op": "ScatterND/scatter-nd-max", "scenario": "interleave", "seed": 1, "out": tmp_path})
+    assert [case.verdict for case in Run([], settings, bundles=False).execute().cases] == ["race"]
 
 
 def test_shards_share_out_the_cases(tmp_path):

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 /* The arena asks for regions of at least this size. */
 enum { ARENA_REGION = 1 << 20, FENCED_ALIGNMENT = 256, MOST_DEFERRED = 1 << 14, MOST_SPOILED = 1 << 16 };
@@ -91,4 +92,16 @@ EXPORT void *realloc(void *block, size_t bytes) {
 void free_deferred(void) {
     for (int at = 0; at < deferred_count && at < MOST_DEFERRED; at++) free(deferred[at]);
     deferred_count = 0;
+}
+
+/* glibc's cache for this thread also holds the small blocks that other threads made and this one freed, as when it closed
+ * a session. A new session must get none of those, as only the main heap is watched. */
+EXPORT void interleave_drop_foreign_blocks(void) {
+    enum { SIZE_STEP = 16, LARGEST_CACHED = 1032, MOST_CACHED = 16 };
+    for (size_t bytes = 24; bytes <= LARGEST_CACHED; bytes += SIZE_STEP) {
+        void *blocks[MOST_CACHED];
+        for (int at = 0; at < MOST_CACHED; at++) blocks[at] = malloc(bytes);
+        for (int at = MOST_CACHED; at--;)
+            if ((uintptr_t)blocks[at] >= main_heap.start && blocks[at] < sbrk(0)) free(blocks[at]);
+    }
 }

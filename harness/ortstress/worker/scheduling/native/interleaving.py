@@ -130,6 +130,11 @@ def take_for_routine(lock: int) -> None:
     ctypes.CDLL(None).interleave_note_allocator_lock(c_void_p(lock))
 
 
+def drop_foreign_blocks() -> None:
+    """Call it before a session is made, so that all of that lies in memory which is watched."""
+    ctypes.CDLL(None).interleave_drop_foreign_blocks()
+
+
 def count_helpers() -> int:
     return int(ctypes.CDLL(None).interleave_count_helpers())
 

@@ -53,6 +53,7 @@ class Sessions:
         self.are_used &= history == self._history
         self._history = history
         while len(self.opened) < instances:
+            interleaving.drop_foreign_blocks()
             try:
                 self.opened.append(create_session(self.spec))
             except Exception as error:
